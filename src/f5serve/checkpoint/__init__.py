@@ -1,0 +1,1 @@
+"""Find, read and check a model's weights, configuration and vocabulary."""

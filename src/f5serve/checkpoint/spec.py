@@ -1,0 +1,67 @@
+"""The sizes and switches that tell one model from another."""
+
+from dataclasses import dataclass, replace
+
+from f5serve.core import limits
+
+
+@dataclass(frozen=True)
+class MelSpec:
+    sample_rate: int = limits.SAMPLE_RATE
+    channels: int = 100
+    n_fft: int = 1024
+    win_length: int = 1024
+    hop_length: int = limits.HOP_LENGTH
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """The defaults are F5TTS_v1_Base."""
+
+    dim: int = 1024
+    depth: int = 22
+    heads: int = 16
+    head_dim: int = 64
+    ff_dim: int = 2048
+    text_dim: int = 512
+    text_layers: int = 4
+    vocab_size: int = 2545  # the embedding has one more row, for the filler
+    rotated_heads: int | None = None  # how many heads get the rotary embedding; None is all
+    text_masking: bool = True
+    text_upsampling: bool = False
+    qk_norm: bool = False
+    long_skip: bool = False
+    tokenizer: str = "pinyin"
+    mel: MelSpec = MelSpec()
+
+    @property
+    def attention_dim(self) -> int:
+        return self.heads * self.head_dim
+
+    @property
+    def rotated(self) -> int:
+        return self.heads if self.rotated_heads is None else min(self.rotated_heads, self.heads)
+
+    def as_variant(self, variant: str) -> "ModelSpec":
+        """v0 and v1 have the same weights' names and shapes, and differ only in these two switches."""
+        return replace(self, rotated_heads=1 if variant == "v0" else None, text_masking=variant != "v0")
+
+
+@dataclass(frozen=True)
+class VocosSpec:
+    """The defaults are charactr/vocos-mel-24khz."""
+
+    dim: int = 512
+    ff_dim: int = 1536
+    depth: int = 8
+    mel: MelSpec = MelSpec()
+
+
+_SMALL = ModelSpec(dim=768, depth=18, heads=12, ff_dim=1536)
+
+STOCK_SPECS = {
+    "F5TTS_v1_Base": ModelSpec(),
+    "F5TTS_Base": ModelSpec().as_variant("v0"),
+    "F5TTS_v1_Small": _SMALL,
+    "F5TTS_Small": _SMALL.as_variant("v0"),
+}

@@ -1,0 +1,1 @@
+"""Errors, options and limits that every other package shares."""

@@ -1,0 +1,18 @@
+"""Turn a missing optional package into a message that names the extra to install."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from f5serve.core.errors import SetupError
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports that `purpose`, such as "Transcribing", needs from `extra`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{purpose} needs the '{extra}' extra, and {error.name} is not installed. "
+            f"In the f5serve checkout, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,63 @@
+"""What one request may choose."""
+
+import re
+import secrets
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+
+from f5serve.core import limits
+from f5serve.core.errors import InputError
+
+PRIORITIES = ("live", "bulk")
+
+
+def check_range(name: str, value: object, bounds: tuple[float, float], *, whole: bool = False) -> None:
+    """Refuse anything but a number within `bounds`, ends included. NaN is outside every range."""
+    low, high = bounds
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high):  # type: ignore[operator]
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r:.40}")
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r:.40}")
+
+
+def check_language(language: object) -> None:
+    if not (isinstance(language, str) and re.fullmatch(r"auto|none|[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}", language)):
+        raise InputError(f"language must be a code such as en or zh-CN, or auto or none, not {language!r:.40}")
+
+
+@dataclass(frozen=True)
+class Options:
+    """A request's settings, checked when built."""
+
+    steps: int = 16
+    cfg_strength: float = 2.0
+    sway: float = -1.0
+    speed: float = 1.0
+    duration: float | None = None  # seconds of new speech in all; overrides `speed`
+    seed: int | None = None
+    language: str | None = None  # how numbers are read; None takes the deployment's
+    priority: str = "live"
+
+    def __post_init__(self) -> None:
+        check_range("steps", self.steps, limits.STEPS, whole=True)
+        check_range("cfg_strength", self.cfg_strength, limits.CFG_STRENGTH)
+        check_range("sway", self.sway, limits.SWAY)
+        check_range("speed", self.speed, limits.SPEED)
+        check_choice("priority", self.priority, PRIORITIES)
+        if self.duration is not None:
+            # Rounded, since the float32 nearest to a limit may lie just outside it.
+            seconds = round(self.duration, 6) if isinstance(self.duration, float) else self.duration
+            check_range("duration", seconds, limits.DURATION_SECONDS)
+        if self.seed is not None:
+            check_range("seed", self.seed, limits.SEED, whole=True)
+        if self.language is not None:
+            check_language(self.language)
+
+    def seeded(self) -> "Options":
+        """These options, with a random seed if they have none. It is short enough to survive JSON."""
+        return self if self.seed is not None else replace(self, seed=secrets.randbits(31))

@@ -1,0 +1,13 @@
+"""The tiny demo checkpoint and the reference clips that ship with the package."""
+
+from pathlib import Path
+
+CHECKPOINT_DIR = Path(__file__).parent / "checkpoint"
+VOICES = ("john", "ljspeech")
+DEFAULT_VOICE = "john"
+
+
+def clip(name: str = DEFAULT_VOICE) -> tuple[Path, str]:
+    """A bundled clip's audio file and transcript."""
+    audio = Path(__file__).parent / "voices" / f"{name}.wav"
+    return audio, audio.with_suffix(".txt").read_text(encoding="utf-8").strip()
