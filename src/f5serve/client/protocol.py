@@ -1,0 +1,176 @@
+"""What crosses the wire between a client and the Triton models, written and read in one place.
+
+Every tensor has a batch axis of 1. Types go by their wire names, where text is BYTES; config.pbtxt calls it STRING.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from f5serve.client.clip import Clip
+from f5serve.core import errors, limits
+from f5serve.core.chunk import Chunk
+from f5serve.core.errors import F5ServeError, InputError
+from f5serve.core.options import Options, check_range
+
+MODEL = "f5_tts"
+STREAM_MODEL = "f5_tts_stream"
+DEPLOYMENT_PARAMETER = "deployment"  # in MODEL's config: a JSON object that says what is served
+
+REQUIRED_INPUTS = {
+    "reference_wav": "FP32",
+    "reference_wav_len": "INT32",
+    "reference_text": "BYTES",
+    "target_text": "BYTES",
+}
+OPTION_INPUTS = {
+    "steps": "INT32",
+    "cfg_strength": "FP32",
+    "sway": "FP32",
+    "speed": "FP32",
+    "duration": "FP32",
+    "seed": "INT64",
+    "language": "BYTES",
+    "priority": "BYTES",
+}
+INPUTS = {**REQUIRED_INPUTS, "sample_rate": "INT32", **OPTION_INPUTS}
+WAVEFORM = "waveform"
+OUTPUTS = {WAVEFORM: "FP32", "seed": "INT64", "steps": "INT32"}  # upstream's HTTP client reads the first
+DTYPES = {"FP32": np.float32, "INT32": np.int32, "INT64": np.int64, "BYTES": np.object_}
+
+Tensors = dict[str, np.ndarray]
+Parameters = dict[str, str | int | bool]
+
+_DEFAULTS = asdict(Options())
+_MAX_DUE_MS = 10**12
+_ERRORS: dict[str, type[F5ServeError]] = {
+    kind.cause: kind
+    for kind in (
+        errors.InputError,
+        errors.BusyError,
+        errors.UnavailableError,
+        errors.SynthesisError,
+        errors.OutOfMemoryError,
+        errors.NonFiniteError,
+        errors.EngineDeadError,
+        errors.SetupError,
+    )
+}
+_TAGGED = re.compile(rf"\[({'|'.join(_ERRORS)})\] (.*)", re.DOTALL)
+
+
+def request_tensors(text: str, clip: Clip, options: Options) -> Tensors:
+    """The inputs of one request. Options at their defaults are left out, since each tensor costs the server time."""
+    check_range("sample_rate", clip.rate, limits.SAMPLE_RATES, whole=True)
+    samples = np.ascontiguousarray(clip.samples, np.float32)
+    if samples.ndim != 1:
+        raise InputError(f"The reference clip must be mono, with one axis, not of shape {samples.shape}")
+    values = {
+        "reference_wav_len": len(samples),
+        "reference_text": clip.transcript,
+        "target_text": text,
+        "sample_rate": clip.rate,
+        **{name: value for name in OPTION_INPUTS if (value := getattr(options, name)) != _DEFAULTS[name]},
+    }
+    return {"reference_wav": samples[None], **{name: _scalar_tensor(name, value) for name, value in values.items()}}
+
+
+def read_request(
+    tensors: Mapping[str, np.ndarray], default_rate: int = limits.SAMPLE_RATE
+) -> tuple[str, Clip, Options]:
+    """The text, clip and options in a request's inputs. The clip's samples are a view of `reference_wav`."""
+    if missing := [name for name in REQUIRED_INPUTS if name not in tensors]:
+        raise InputError(f"The request lacks the input {' and '.join(missing)}")
+    values = {name: _scalar(name, tensors[name]) for name in INPUTS if name in tensors and name != "reference_wav"}
+    samples = tensors["reference_wav"].reshape(-1)
+    if not len(samples):
+        raise InputError("reference_wav holds no samples")
+    length, rate = values["reference_wav_len"], values.get("sample_rate", default_rate)
+    check_range("reference_wav_len", length, (1, len(samples)), whole=True)
+    check_range("sample_rate", rate, limits.SAMPLE_RATES, whole=True)
+    options = Options(**{name: values[name] for name in OPTION_INPUTS if name in values})
+    return values["target_text"], Clip(samples[:length], rate, values["reference_text"]), options
+
+
+def chunk_parameters(chunk: Chunk) -> Parameters:
+    """The request parameters that mark a request as one chunk of a stream. Its text and options go as tensors."""
+    return {
+        "stream_id": chunk.stream,
+        "chunk_index": chunk.index,
+        "due_in_ms": round(chunk.due_in * 1000),  # BLS carries no fractions
+        "opening": chunk.opening,
+    }
+
+
+def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Chunk | None:
+    """The chunk that a request stands for, or None if it is a whole request."""
+    if "stream_id" not in parameters:
+        return None
+    index, due_in_ms = parameters.get("chunk_index", 0), parameters.get("due_in_ms", 0)
+    check_range("chunk_index", index, (0, limits.MAX_STREAMED_CHARACTERS), whole=True)
+    check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)
+    return Chunk(
+        text, options, str(parameters["stream_id"]), index, due_in_ms / 1000, parameters.get("opening") is True
+    )
+
+
+def cancel_request(stream: str) -> tuple[Tensors, Parameters]:
+    """A call to MODEL that drops a stream's chunks, for BLS, which cannot cancel a call in flight.
+
+    Its tensors are there only because Triton requires them, and its reply carries no audio.
+    """
+    placeholder = Clip(np.zeros(1, np.float32), limits.SAMPLE_RATE, "-")
+    return request_tensors("-", placeholder, Options()), {"cancel_stream": stream}
+
+
+def stream_to_cancel(parameters: Mapping[str, Any]) -> str | None:
+    """The stream that a `cancel_request` names, or None for any other request."""
+    return str(parameters["cancel_stream"]) if "cancel_stream" in parameters else None
+
+
+def encode_error(error: BaseException) -> tuple[str, str]:
+    """The name of a TritonError code, and a message tagged with its cause: BLS and gRPC streams lose the code."""
+    if not isinstance(error, F5ServeError):
+        return "INTERNAL", f"[{F5ServeError.cause}] {type(error).__name__}: {error}"
+    codes = {"input": "INVALID_ARG", "busy": "UNAVAILABLE", "unavailable": "UNAVAILABLE", "engine_dead": "UNAVAILABLE"}
+    return codes.get(error.cause, "INTERNAL"), f"[{error.cause}] {error}"
+
+
+def decode_error(message: str, fallback: type[F5ServeError] = errors.SynthesisError) -> F5ServeError:
+    """The error behind a message from `encode_error`. Triton's own messages have no tag, and become `fallback`."""
+    tagged = _TAGGED.search(message)
+    return _ERRORS[tagged[1]](tagged[2]) if tagged else fallback(message)
+
+
+def raw_bytes(tensor: np.ndarray) -> bytes:
+    """An input as gRPC and binary HTTP carry it. Text, always one value here, has its length in front."""
+    if tensor.dtype != np.object_:
+        return tensor.tobytes()
+    text: bytes = tensor.item()
+    return len(text).to_bytes(4, "little") + text
+
+
+def _scalar_tensor(name: str, value: Any) -> np.ndarray:
+    if INPUTS[name] == "BYTES":
+        try:
+            value = value.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(f"{name} is not valid Unicode at character {error.start}") from None
+    return np.array([[value]], DTYPES[INPUTS[name]])
+
+
+def _scalar(name: str, tensor: np.ndarray) -> Any:
+    if tensor.size != 1:
+        raise InputError(f"{name} must hold one value, not {tensor.size}")
+    value = tensor.reshape(-1)[0]
+    if INPUTS[name] == "FP32":
+        return float(str(value))  # the shortest decimal, so that 0.1 arrives as 0.1
+    if INPUTS[name] != "BYTES":
+        return int(value)
+    try:
+        return bytes(value).decode()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not valid UTF-8 at byte {error.start}") from None
