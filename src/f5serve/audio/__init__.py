@@ -1,0 +1,1 @@
+"""Decoding, checking, trimming, joining and encoding sound."""

@@ -1,0 +1,121 @@
+"""Read sound from files that we did not write. Only the given bytes are read, and only up to a limit."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+import soxr
+
+from f5serve.core import limits
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.options import check_range
+
+Block = tuple[np.ndarray, int]  # mono samples and their rate
+
+# FFmpeg also knows playlists and scripts (hls, concat, dash and more), which would open whatever they name.
+_CONTAINERS = "aac,aiff,amr,asf,caf,flac,matroska,mov,mp3,ogg,w64,wav"
+_BLOCK_VALUES = 1 << 18
+_UNREADABLE = "The audio cannot be read: it is damaged, or is not WAV, FLAC, MP3, M4A, AAC, Ogg or WebM"
+
+
+def decode(
+    source: str | os.PathLike[str] | bytes, *, max_seconds: float = limits.MAX_UPLOAD_SECONDS
+) -> tuple[np.ndarray, int]:
+    """The mono float32 samples of an audio file or its bytes, and their rate. The name plays no part."""
+    if isinstance(source, bytes):
+        return _decode(io.BytesIO(source), max_seconds)
+    try:
+        with Path(source).open("rb") as file:
+            return _decode(file if file.seekable() else io.BytesIO(file.read()), max_seconds)
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def resample(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
+    return samples if rate == to_rate else soxr.resample(samples, rate, to_rate)
+
+
+def as_mono(samples: object) -> np.ndarray:
+    """Mono float32 from a caller's array: floats, or PCM integers, with any channels on the shorter axis."""
+    try:
+        array = np.asarray(samples)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The samples must be an array of numbers: {error}") from error
+    if array.ndim not in (1, 2) or not (array.dtype.kind == "f" or array.dtype in (np.int16, np.int32)):
+        raise InputError(
+            f"The samples must be floats, int16 or int32, with one or two axes, not {array.dtype} {list(array.shape)}"
+        )
+    if array.dtype.kind == "i":
+        array = array / -np.iinfo(array.dtype).min
+    if array.ndim == 2:
+        array = array.mean(axis=int(np.argmin(array.shape))) if array.size else array.ravel()
+    return np.ascontiguousarray(array, dtype=np.float32)
+
+
+def _decode(file: BinaryIO, max_seconds: float) -> Block:
+    """libsndfile reads the lossless formats. It takes an MP3's length on trust, so FFmpeg reads all the rest."""
+    magic = file.read(4)
+    if not magic:
+        raise InputError("The audio file is empty")
+    if magic in (b"RIFF", b"RF64", b"FORM", b"fLaC"):
+        file.seek(0)
+        try:
+            return _gather(_sndfile_blocks(file), max_seconds)
+        except (soundfile.LibsndfileError, EOFError):
+            pass  # such as a file written to a pipe, whose header has no length
+    file.seek(0)
+    try:
+        return _gather(_ffmpeg_blocks(file), max_seconds)
+    except EOFError:
+        raise InputError("The audio file holds no sound") from None
+
+
+def _gather(blocks: Iterable[Block], max_seconds: float) -> Block:
+    """Join blocks until they pass the limit. Raises EOFError if they hold nothing."""
+    kept: list[np.ndarray] = []
+    count = first_rate = 0
+    for samples, rate in blocks:
+        if not kept:
+            check_range("The audio's sample rate", rate, limits.SAMPLE_RATES, whole=True)
+            first_rate = rate
+        elif rate != first_rate:
+            raise InputError(f"The audio's sample rate changes midway, from {first_rate} to {rate} Hz")
+        count += len(samples)
+        if count > max_seconds * rate:
+            raise InputError(f"The audio is longer than the limit of {max_seconds:g} s")
+        kept.append(samples)
+    if not count:
+        raise EOFError
+    return np.concatenate(kept), first_rate
+
+
+def _sndfile_blocks(file: BinaryIO) -> Iterator[Block]:
+    with soundfile.SoundFile(file) as sound:
+        while len(block := sound.read(_BLOCK_VALUES // sound.channels, dtype="float32", always_2d=True)):
+            yield block.mean(axis=1), sound.samplerate
+
+
+def _ffmpeg_blocks(file: BinaryIO) -> Iterator[Block]:
+    try:
+        import av
+    except ModuleNotFoundError as error:
+        raise SetupError("Reading audio other than WAV, AIFF and FLAC needs PyAV. Run: pip install av") from error
+
+    # No protocol is called "none", so nothing but `file` can be opened.
+    confined = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    try:
+        with av.open(file, "r", container_options=confined, metadata_errors="ignore") as container:
+            if not container.streams.audio:
+                return
+            to_float = av.AudioResampler(format="flt")
+            for coded in container.decode(audio=0):
+                for frame in to_float.resample(coded):
+                    yield frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1), frame.sample_rate
+    except (av.FFmpegError, ValueError) as error:
+        raise InputError(_UNREADABLE) from error

@@ -1,0 +1,108 @@
+"""Check a reference clip and its transcript, and bring the clip to the form that the model learnt from."""
+
+import hashlib
+import unicodedata
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from f5serve.audio.decode import resample
+from f5serve.audio.silence import trim_silence
+from f5serve.core import limits
+from f5serve.core.errors import InputError
+from f5serve.core.options import check_range
+from f5serve.text.duration import Pace
+
+TARGET_RMS = 0.1
+_CLOSING_SILENCE = limits.SAMPLE_RATE // 20  # upstream's 50 ms
+_MAX_PEAK = 8.0  # float files overshoot 1 a little; PCM integers sent as floats reach thousands
+_LETTERS_A_SECOND = (1.5, 35.0)  # ordinary speech has about 12
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    samples: np.ndarray = field(repr=False)  # 24 kHz, trimmed, and raised to TARGET_RMS if quieter
+    transcript: str
+    gain: float  # takes the model's output back to the clip's own level
+    pace: Pace
+
+    @property
+    def nbytes(self) -> int:
+        return self.samples.nbytes + len(self.transcript.encode())
+
+
+def prepare_reference(samples: np.ndarray, rate: int, transcript: str) -> Reference:
+    """Check, resample, trim and level mono float samples. A long clip is refused and never cut, since its
+    transcript would then hold words that the model does not hear, and would speak first."""
+    transcript = _clean_transcript(transcript)
+    _check_samples(samples, rate)
+    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, limits.SAMPLE_RATE))
+    _check_speech(len(speech) / limits.SAMPLE_RATE, transcript)
+    speech = np.pad(speech, (0, _CLOSING_SILENCE))
+    gain = min(1.0, float(np.sqrt(np.mean(np.square(speech)))) / TARGET_RMS)
+    return Reference(speech / gain, transcript, gain, Pace(len(speech) // limits.HOP_LENGTH, transcript))
+
+
+def reference_key(samples: np.ndarray, rate: int, transcript: str) -> str:
+    """Equal only for equal clips. The hash is cryptographic, so that no caller can aim at another's voice."""
+    digest = hashlib.sha256(ascii((int(rate), transcript)).encode())
+    digest.update(np.ascontiguousarray(samples, dtype=np.float32).data)
+    return digest.hexdigest()
+
+
+def _clean_transcript(transcript: str) -> str:
+    if not isinstance(transcript, str):
+        raise InputError(f"The reference transcript must be a string, not {type(transcript).__name__}")
+    if len(transcript) > limits.MAX_TRANSCRIPT_CHARACTERS:
+        raise InputError(
+            f"The reference transcript does not match the clip: it has {len(transcript):,} characters, "
+            f"and the limit is {limits.MAX_TRANSCRIPT_CHARACTERS:,}"
+        )
+    if any(unicodedata.category(character) == "Cs" for character in transcript):
+        raise InputError("The reference transcript is not valid UTF-8")
+    if not any(character.isalnum() for character in transcript):
+        raise InputError("The reference transcript is empty: give the words that the clip says")
+    return " ".join(transcript.replace("\ufeff", "").split())
+
+
+def _check_samples(samples: np.ndarray, rate: int) -> None:
+    check_range("sample_rate", rate, limits.SAMPLE_RATES, whole=True)
+    seconds = len(samples) / rate
+    if seconds < limits.MIN_REFERENCE_SECONDS:
+        raise InputError(
+            f"The reference audio is too short: {len(samples):,} samples at {rate:,} Hz last {seconds:.2f} s, "
+            f"and it needs {limits.MIN_REFERENCE_SECONDS:g} s of speech"
+        )
+    if seconds > limits.MAX_UPLOAD_SECONDS:
+        raise InputError(
+            f"The reference audio is too long: it lasts {seconds:.1f} s, "
+            f"and the limit is {limits.MAX_UPLOAD_SECONDS:g} s, silence included"
+        )
+    peak = float(np.abs(samples).max())
+    if not np.isfinite(peak):
+        raise InputError("The reference audio holds NaN or infinite samples")
+    if peak > _MAX_PEAK:
+        raise InputError(f"The reference audio reaches {peak:g}, and samples must be scaled to lie from -1 to 1")
+
+
+def _check_speech(seconds: float, transcript: str) -> None:
+    if seconds < limits.MIN_REFERENCE_SECONDS:
+        raise InputError(
+            f"The reference audio is nearly all silence or noise: it has {seconds:.2f} s of speech, "
+            f"and needs {limits.MIN_REFERENCE_SECONDS:g} s"
+        )
+    if seconds > limits.MAX_REFERENCE_SECONDS:
+        raise InputError(
+            f"The reference audio is too long: it has {seconds:.1f} s of speech, and the limit is "
+            f"{limits.MAX_REFERENCE_SECONDS:g} s. Cut the clip and its transcript at the same word; 5 to 12 s is best"
+        )
+    # A Chinese, Japanese or Korean character is a syllable, which takes as long as three letters.
+    characters = unicodedata.normalize("NFC", transcript).replace(" ", "")
+    letters = sum(3 if unicodedata.east_asian_width(character) == "W" else 1 for character in characters)
+    slowest, fastest = _LETTERS_A_SECOND
+    if not slowest <= letters / seconds <= fastest:
+        raise InputError(
+            f"The reference transcript does not match the clip: {len(transcript):,} characters in {seconds:.1f} s "
+            f"is {letters / seconds:.1f} letters a second, and speech has {slowest:g} to {fastest:g}. "
+            "Give exactly the words that the clip says"
+        )

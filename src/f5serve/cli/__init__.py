@@ -1,0 +1,1 @@
+"""The `f5serve` command, one file a subcommand."""

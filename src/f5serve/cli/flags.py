@@ -1,0 +1,78 @@
+"""The flags that commands share: one for each field of `Settings` and of `Options`."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any
+
+import typer
+
+from f5serve.core.options import PRIORITIES, Options
+from f5serve.core.settings import ENGINES, PRECISIONS, Settings
+
+Command = Callable[..., None]
+
+HELP = {
+    "model": "A stock name, demo, a checkpoint's file or folder, or hf://org/repo/file.",
+    "variant": "v0 or v1, for a checkpoint that has no config.",
+    "config": "The checkpoint's YAML config, in upstream's format.",
+    "vocab": "The checkpoint's vocab.txt.",
+    "vocoder": "A Vocos folder or hf://org/repo, in place of the model's own.",
+    "weights": "Which weights of a training checkpoint to use: ema or raw.",
+    "engine": f"One of {', '.join(ENGINES)}.",
+    "precision": f"One of {', '.join(PRECISIONS)}. auto is fp16 on a GPU and fp32 on a CPU.",
+    "device": "auto, cpu, cuda or cuda:N.",
+    "language": "How numbers are read: en, zh, auto (either, by script) or none.",
+    "lexicon": "A file of words and their spoken spellings.",
+    "frame_budget": "Mel frames in one step, over all its sequences.",
+    "max_queue": "Requests accepted and not yet finished, beyond which new ones are refused.",
+    "voice_cache_mb": "Memory for prepared reference clips.",
+    "steps": "Flow steps. Fewer are faster and rougher.",
+    "cfg_strength": "Classifier-free guidance. 0 turns it off.",
+    "sway": "Where the steps crowd, from -1 (early) to 1 (late).",
+    "speed": "Pace, as a multiple of the reference clip's.",
+    "duration": "Seconds of speech in all. Overrides --speed.",
+    "seed": "Repeats a result. Random if left out.",
+    "priority": f"{' or '.join(PRIORITIES)}: bulk work yields to live work.",
+}
+
+
+def flag(name: str, help: str, *aliases: str, **extra: Any) -> Any:
+    """The option `--some-name`, which the variable F5SERVE_SOME_NAME also sets. Use it inside `Annotated`."""
+    return typer.Option(f"--{name.replace('_', '-')}", *aliases, help=help, envvar=f"F5SERVE_{name.upper()}", **extra)
+
+
+def with_settings(command: Command) -> Command:
+    """Replace the command's parameter `settings` by a flag for each field. Put it below `@app.command()`."""
+    return _spread(command, "settings", Settings, panel="Model")
+
+
+def with_options(command: Command) -> Command:
+    """Replace the command's parameter `options` by a flag for each field. Put it below `@app.command()`."""
+    return _spread(command, "options", Options, panel="Speech")
+
+
+def _spread(command: Command, target: str, record: type, panel: str) -> Command:
+    """A field whose flag the command already has, as `language` is in both records, shares that flag."""
+    kept = [each for each in inspect.signature(command, eval_str=True).parameters.values() if each.name != target]
+    own = {each.name for each in kept}
+    added = [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=field.default,
+            annotation=Annotated[field.type, flag(field.name, HELP[field.name], rich_help_panel=panel)],
+        )
+        for field in fields(record)
+        if field.name not in own
+    ]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        value = record(**{field.name: given[field.name] for field in fields(record)})
+        command(**{name: given[name] for name in own}, **{target: value})
+
+    run.__signature__ = inspect.Signature([*kept, *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in [*kept, *added]}
+    return run

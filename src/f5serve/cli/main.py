@@ -1,0 +1,85 @@
+"""The root command. A subcommand's module is imported only when it is run, so that `--help` answers at once."""
+
+import logging
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_command
+
+from f5serve.core.errors import F5ServeError
+from f5serve.core.extras import needs_extra
+
+COMMANDS = {
+    "say": "Speak text in a voice, here or through a server.",
+    "serve": "Run Triton and the gateway.",
+    "build": "Build and check the engines, and write a model repository.",
+    "check": "Compare the engines with the float32 reference.",
+    "gateway": "Run the OpenAI speech API in front of Triton.",
+    "voices": "Manage stored voices.",
+    "bench": "Measure speed and quality.",
+    "doctor": "Report what this host can run, and how to close each gap.",
+}
+
+
+def load_command(name: str) -> Any:
+    """The `app` of the module `cli.NAME`, as a command."""
+    with needs_extra("server", f"f5serve {name}"):
+        module = import_module(f"f5serve.cli.{name}")
+    command = get_command(module.app)
+    # Typer gives every app these two flags, which make no sense on a subcommand.
+    command.params = [each for each in command.params if each.name not in ("install_completion", "show_completion")]
+    return command
+
+
+class _LazyGroup(TyperGroup):
+    """Lists the commands by their summaries, and swaps in the real one when it is named."""
+
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        for name, summary in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            self.add_command(load_command(args[0]), args[0])
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except F5ServeError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from error
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"f5serve {import_module('importlib.metadata').version('f5serve')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # importing rich would take longer than all the rest of `--help`
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """F5-TTS voice cloning, in this process or served on NVIDIA Triton Inference Server."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("f5serve").setLevel(logging.INFO)
+    app(prog_name="f5serve")
