@@ -26,7 +26,9 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 
 def check_language(language: object) -> None:
-    if not (isinstance(language, str) and re.fullmatch(r"auto|none|[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}", language)):
+    if not (
+        isinstance(language, str) and re.fullmatch(r"auto|none|[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}", language)
+    ):
         raise InputError(f"language must be a code such as en or zh-CN, or auto or none, not {language!r:.40}")
 
 

@@ -1,0 +1,53 @@
+"""Where each sequence lies in a batch whose frames are laid end to end."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+GAP = 15  # how far a position convolution reaches
+
+
+class Indices(NamedTuple):
+    """A layout as tensors. The spaced order is the packed one with `GAP` empty rows between sequences."""
+
+    sequence: Tensor  # [frames] the sequence that each frame belongs to
+    position: Tensor  # [frames] its position there
+    spaced_row: Tensor  # [frames] its row in the spaced order
+    spaced_frame: Tensor  # [spaced rows] the frame in each row, or 0 in a gap
+    spaced_filled: Tensor  # [spaced rows] false in a gap
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Built on the host, so that no engine has to read a length back from the GPU."""
+
+    lengths: tuple[int, ...]
+
+    @cached_property
+    def frames(self) -> int:
+        return sum(self.lengths)
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        return tuple(accumulate(self.lengths[:-1], initial=0))
+
+    @cached_property
+    def sequence(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def position(self) -> np.ndarray:
+        return np.arange(self.frames) - np.repeat(self.starts, self.lengths)
+
+    def indices(self, device: torch.device | str = "cpu") -> Indices:
+        frames = np.arange(self.frames)
+        rows = frames + GAP * self.sequence
+        spaced = np.full(rows[-1] + 1, -1)
+        spaced[rows] = frames
+        arrays = (self.sequence, self.position, rows, spaced.clip(min=0), spaced >= 0)
+        return Indices(*(torch.from_numpy(array).to(device, non_blocking=True) for array in arrays))

@@ -1,0 +1,1 @@
+"""From a voice and text to speech, in this process."""
