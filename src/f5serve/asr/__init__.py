@@ -1,0 +1,1 @@
+"""Speech to text with Whisper, for missing transcripts and for word error rates."""

@@ -1,0 +1,56 @@
+"""A Whisper model from the hub or a folder."""
+
+import re
+
+import numpy as np
+
+from f5serve.audio.decode import resample
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.extras import needs_extra
+
+
+class Transcriber:
+    """Decodes greedily, so that the same audio always gives the same text. Not thread-safe."""
+
+    def __init__(self, model_name: str, device: str = "cpu") -> None:
+        with needs_extra("asr", "Transcribing"):
+            import torch
+            import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        dtype = torch.float32 if device == "cpu" else torch.float16
+        try:
+            self._processor = transformers.WhisperProcessor.from_pretrained(model_name)
+            self._model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(model_name, dtype=dtype).to(device)
+        except (OSError, ValueError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise SetupError(f"The Whisper model {model_name} could not be loaded: {reason}") from error
+
+    def transcribe(self, samples: np.ndarray, rate: int, language: str | None = None) -> str:
+        """What mono audio of any length says. Without a language code, Whisper detects the language."""
+        extractor = self._processor.feature_extractor
+        samples = resample(samples, rate, extractor.sampling_rate)
+        # Whisper hears 30 s at a time, and finds its way through longer audio by its own timestamps.
+        is_long = len(samples) > extractor.n_samples
+        heard = extractor(
+            samples,
+            sampling_rate=extractor.sampling_rate,
+            truncation=False,
+            padding="longest" if is_long else "max_length",
+            return_attention_mask=True,
+            return_tensors="pt",
+        ).to(self._model.device, self._model.dtype)
+        tokens = self._model.generate(**heard, return_timestamps=is_long, **self._task(language))
+        return str(self._processor.decode(tokens[0], skip_special_tokens=True)).strip()
+
+    def _task(self, language: str | None) -> dict[str, str]:
+        config = self._model.generation_config
+        if not getattr(config, "is_multilingual", False):
+            return {}
+        if language in (None, "auto", "none"):
+            return {"task": "transcribe"}
+        code = re.split("[-_]", str(language))[0].lower()
+        if f"<|{code}|>" not in config.lang_to_id:
+            raise InputError(f"Whisper does not know the language {language!r}")
+        return {"task": "transcribe", "language": code}
