@@ -1,0 +1,1 @@
+"""Measure a deployment: speed under load, quality, and reports of both."""

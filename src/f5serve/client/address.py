@@ -1,0 +1,22 @@
+"""Server addresses as people type them."""
+
+from urllib.parse import urlsplit
+
+from f5serve.core.errors import InputError
+
+
+def split_address(address: str, default_port: int) -> tuple[str, int]:
+    """The host and port in `host`, `host:port` or `[IPv6]:port`, with or without a scheme."""
+    address = address.strip()
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+        if host and host.encode("idna") and " " not in host:
+            return host, port or default_port
+    except ValueError:
+        pass
+    raise InputError(f"A server address must be HOST or HOST:PORT, with a port up to 65535, not {address!r:.80}")
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"

@@ -1,0 +1,173 @@
+"""Triton's gRPC API through its generated stubs, which carry raw tensors and let any call be cancelled."""
+
+import json
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import grpc
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from f5serve.audio.speech import Speech
+from f5serve.client import protocol
+from f5serve.client.address import join_address, split_address
+from f5serve.client.clip import Clip
+from f5serve.core.chunk import Chunk
+from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
+from f5serve.core.futures import fail, link, resolve
+from f5serve.core.options import Options
+
+T = TypeVar("T")
+
+DEFAULT_PORT = 8001
+_QUERY_SECONDS = 5.0
+_CHANNEL_OPTIONS = {
+    "grpc.max_send_message_length": -1,
+    "grpc.max_receive_message_length": -1,
+    # gRPC's own back-off grows to two minutes, which would keep a restarted server idle for as long.
+    "grpc.initial_reconnect_backoff_ms": 100,
+    "grpc.max_reconnect_backoff_ms": 250,
+    "grpc.min_reconnect_backoff_ms": 5_000,  # despite its name, the time allowed for one attempt
+    "grpc.use_local_subchannel_pool": 1,  # a new client inherits no other's back-off
+    "grpc.enable_retries": 0,  # they keep a copy of every request
+    "grpc.enable_http_proxy": 0,
+}
+_ERRORS: dict[grpc.StatusCode, type[F5ServeError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InputError,
+    grpc.StatusCode.UNAVAILABLE: UnavailableError,
+    grpc.StatusCode.NOT_FOUND: UnavailableError,
+    grpc.StatusCode.UNIMPLEMENTED: UnavailableError,
+    grpc.StatusCode.CANCELLED: UnavailableError,
+    grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
+}
+_PARAMETER_FIELDS = {str: "string_param", int: "int64_param", bool: "bool_param"}
+
+
+class GrpcClient:
+    """One connection to one Triton, which any number of threads may share.
+
+    Cancelling a future cancels its work on the server. Futures resolve on gRPC's one polling thread, so their
+    callbacks must not block.
+    """
+
+    def __init__(self, address: str, model: str = protocol.MODEL) -> None:
+        self.address = join_address(*split_address(address, DEFAULT_PORT))
+        self.model = model
+        self._channel = grpc.insecure_channel(f"dns:///{self.address}", list(_CHANNEL_OPTIONS.items()))
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+
+    def speak(self, text: str, clip: Clip, options: Options) -> Future[Speech]:
+        """The whole of `text` in one reply."""
+        options = options.seeded()
+        seed = options.seed
+        assert seed is not None
+        request = _request(self.model, protocol.request_tensors(text, clip, options), {})
+        return self._call(
+            self._stub.ModelInfer,
+            request,
+            lambda reply: Speech(_waveform(reply), seed),
+        )
+
+    def submit(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
+        """The samples of one chunk, for a narrator on this side of the wire."""
+        tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
+        request = _request(self.model, tensors, protocol.chunk_parameters(chunk))
+        return self._call(self._stub.ModelInfer, request, _waveform)
+
+    def stream(
+        self, text: str, clip: Clip, options: Options, *, timeout: float | None = None
+    ) -> Generator[np.ndarray, None, None]:
+        """Pieces of audio as they are made. Closing the generator cancels the rest; a stream cut short raises."""
+        model = protocol.STREAM_MODEL if self.model == protocol.MODEL else self.model
+        parameters: protocol.Parameters = {"triton_enable_empty_final_response": True}
+        request = _request(model, protocol.request_tensors(text, clip, options), parameters)
+        replies = self._stub.ModelStreamInfer(iter([request]), timeout=timeout)
+        try:
+            complete = False
+            for reply in replies:
+                if reply.error_message:
+                    raise protocol.decode_error(reply.error_message)
+                complete = reply.infer_response.parameters["triton_final_response"].bool_param
+                if len(piece := _waveform(reply.infer_response)):
+                    yield piece
+            if not complete:
+                raise UnavailableError(f"Triton at {self.address} ended the stream before its last piece")
+        except grpc.RpcError as error:
+            raise self._explain(error) from None
+        finally:
+            replies.cancel()
+
+    def probe(self) -> Future[bool]:
+        """Whether the server takes new requests. It fails with UnavailableError if the server does not answer."""
+        request = service_pb2.ServerReadyRequest()
+        return self._call(self._stub.ServerReady, request, lambda reply: reply.ready, _QUERY_SECONDS)
+
+    def ready(self) -> bool:
+        probe = self.probe()
+        return probe.exception() is None and probe.result()
+
+    def describe(self) -> dict[str, Any]:
+        """What the server runs: model, engine, precision, GPU, versions and how it reads text."""
+        parameter = self.model_config()["config"].get("parameters", {}).get(protocol.DEPLOYMENT_PARAMETER, {})
+        return json.loads(parameter.get("string_value") or "{}")
+
+    def model_config(self) -> dict[str, Any]:
+        return self._query(self._stub.ModelConfig, service_pb2.ModelConfigRequest(name=self.model))
+
+    def statistics(self) -> dict[str, Any]:
+        """Triton's own counts and times, for every model."""
+        return self._query(self._stub.ModelStatistics, service_pb2.ModelStatisticsRequest())
+
+    def close(self) -> None:
+        """Fail every call in flight with UnavailableError. Never call this from a future's callback."""
+        self._channel.close()
+
+    def _query(self, method: Any, request: Any) -> dict[str, Any]:
+        reply = self._call(method, request, lambda reply: reply, _QUERY_SECONDS).result()
+        return MessageToDict(reply, preserving_proto_field_name=True)
+
+    def _call(self, method: Any, request: Any, read: Callable[[Any], T], timeout: float | None = None) -> Future[T]:
+        future: Future[T] = Future()
+
+        def finish(call: Any) -> None:
+            if call.cancelled():
+                return
+            try:
+                resolve(future, read(call.result()))
+            except grpc.RpcError as error:
+                fail(future, self._explain(error))
+            except Exception as error:  # gRPC would only log it, and the caller would wait for ever
+                fail(future, SynthesisError(f"Triton at {self.address} sent a reply that cannot be read: {error}"))
+
+        try:
+            call = method.future(request, timeout=timeout)
+        except ValueError:
+            fail(future, UnavailableError(f"The connection to Triton at {self.address} is closed"))
+        else:
+            link(future, call)
+            call.add_done_callback(finish)
+        return future
+
+    def _explain(self, error: grpc.RpcError) -> F5ServeError:
+        kind = _ERRORS.get(error.code(), SynthesisError)
+        where = f"Triton at {self.address} is unavailable: " if kind is UnavailableError else ""
+        return protocol.decode_error(f"{where}{error.details()}", kind)
+
+
+def _request(model: str, tensors: protocol.Tensors, parameters: protocol.Parameters) -> Any:
+    request = service_pb2.ModelInferRequest(model_name=model)
+    for name, tensor in tensors.items():
+        request.inputs.add(name=name, datatype=protocol.INPUTS[name], shape=tensor.shape)
+        request.raw_input_contents.append(protocol.raw_bytes(tensor))
+    for name, value in parameters.items():
+        setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
+    request.outputs.add(name=protocol.WAVEFORM)
+    return request
+
+
+def _waveform(reply: Any) -> np.ndarray:
+    """The reply's samples, copied so that the caller may change them. A stream's last reply has none."""
+    contents = reply.raw_output_contents
+    return np.frombuffer(contents[0] if contents else b"", np.float32).copy()

@@ -1,0 +1,75 @@
+"""Triton's HTTP API with binary tensors, which spares both sides from spelling audio out in JSON."""
+
+import json
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.parse import quote, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+import numpy as np
+
+from f5serve.audio.speech import Speech
+from f5serve.client import protocol
+from f5serve.client.address import join_address, split_address
+from f5serve.client.clip import Clip
+from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
+from f5serve.core.options import Options
+
+DEFAULT_PORT = 8000
+_HEADER_LENGTH = "Inference-Header-Content-Length"  # how much of a body is JSON; the tensors follow
+_ERRORS: dict[int, type[F5ServeError]] = {400: InputError, 404: UnavailableError, 503: UnavailableError}
+
+direct = build_opener(ProxyHandler({}))  # a proxy set for downloads cannot reach a private server
+
+
+def speak(server: str, text: str, clip: Clip, options: Options, *, model: str = protocol.MODEL) -> Speech:
+    """The whole of `text` from the Triton at `server`: HOST, HOST:PORT or an http(s) URL."""
+    options = options.seeded()
+    assert options.seed is not None
+    base = _base_url(server)
+    body, json_length = _body(protocol.request_tensors(text, clip, options))
+    headers = {"Content-Type": "application/octet-stream", _HEADER_LENGTH: str(json_length)}
+    try:
+        with direct.open(Request(f"{base}/v2/models/{quote(model, safe='')}/infer", body, headers)) as reply:
+            audio, offset = reply.read(), reply.headers[_HEADER_LENGTH]
+    except HTTPError as error:
+        raise protocol.decode_error(_message(error), _ERRORS.get(error.code, SynthesisError)) from None
+    except (OSError, HTTPException) as error:
+        reason = getattr(error, "reason", type(error).__name__)
+        raise UnavailableError(f"Triton's HTTP port at {base} is unavailable: {reason}") from None
+    if offset is None:
+        raise UnavailableError(f"{base} answered without audio. Is it Triton's HTTP port?")
+    samples = np.frombuffer(audio, np.float32, offset=int(offset)).copy()
+    return Speech(samples, options.seed)
+
+
+def _base_url(server: str) -> str:
+    address = join_address(*split_address(server, DEFAULT_PORT))
+    if "://" not in server:
+        return f"http://{address}"
+    if urlsplit(server.strip()).scheme not in ("http", "https"):
+        raise InputError(f"A server URL must start with http:// or https://, not {server!r:.80}")
+    return server.strip().rstrip("/")
+
+
+def _body(tensors: protocol.Tensors) -> tuple[bytes, int]:
+    contents = [protocol.raw_bytes(tensor) for tensor in tensors.values()]
+    inputs = [
+        {
+            "name": name,
+            "datatype": protocol.INPUTS[name],
+            "shape": tensor.shape,
+            "parameters": {"binary_data_size": len(content)},
+        }
+        for (name, tensor), content in zip(tensors.items(), contents, strict=True)
+    ]
+    outputs = [{"name": protocol.WAVEFORM, "parameters": {"binary_data": True}}]
+    header = json.dumps({"inputs": inputs, "outputs": outputs}).encode()
+    return b"".join([header, *contents]), len(header)
+
+
+def _message(error: HTTPError) -> str:
+    try:
+        return str(json.loads(error.read())["error"])
+    except (ValueError, KeyError, TypeError):
+        return f"{error.url} answered {error.code} {error.reason}. Is it Triton's HTTP port?"
