@@ -1,0 +1,28 @@
+// The gateway's `pcm` format: 16-bit mono samples at 24 kHz, held here as Int16Array pieces.
+
+export const RATE = 24000;
+
+/** The samples of a response as they arrive. The network may cut a sample in two. */
+export async function* readPieces(response) {
+  const reader = response.body.getReader();
+  let carried = [];
+  for (;;) {
+    const { value, done } = await reader.read();
+    if (done) return;
+    const bytes = new Uint8Array(carried.length + value.length);
+    bytes.set(carried);
+    bytes.set(value, carried.length);
+    const samples = bytes.length >> 1;
+    carried = bytes.slice(2 * samples);
+    if (samples) yield new Int16Array(bytes.buffer, 0, samples);
+  }
+}
+
+export function toWav(pieces) {
+  const size = pieces.reduce((total, piece) => total + piece.byteLength, 0);
+  const u16 = (...values) => new Uint16Array(values);
+  const u32 = (...values) => new Uint32Array(values);
+  const format = [u16(1, 1), u32(RATE, 2 * RATE), u16(2, 16)]; // PCM, mono; samples and bytes a second; bytes and bits
+  const header = ["RIFF", u32(36 + size), "WAVEfmt ", u32(16), ...format, "data", u32(size)];
+  return new Blob([...header, ...pieces], { type: "audio/wav" });
+}
