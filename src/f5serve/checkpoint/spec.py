@@ -31,7 +31,7 @@ class ModelSpec:
     text_upsampling: bool = False
     qk_norm: bool = False
     long_skip: bool = False
-    tokenizer: str = "pinyin"
+    tokenizer: str = "pinyin"  # or "char"
     mel: MelSpec = MelSpec()
 
     @property
@@ -44,7 +44,8 @@ class ModelSpec:
 
     def as_variant(self, variant: str) -> "ModelSpec":
         """v0 and v1 have the same weights' names and shapes, and differ only in these two switches."""
-        return replace(self, rotated_heads=1 if variant == "v0" else None, text_masking=variant != "v0")
+        masking = variant != "v0" or self.text_upsampling  # upsampling is defined only over masked text
+        return replace(self, rotated_heads=1 if variant == "v0" else None, text_masking=masking)
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,6 @@ _SMALL = ModelSpec(dim=768, depth=18, heads=12, ff_dim=1536)
 STOCK_SPECS = {
     "F5TTS_v1_Base": ModelSpec(),
     "F5TTS_Base": ModelSpec().as_variant("v0"),
-    "F5TTS_v1_Small": _SMALL,
+    "F5TTS_v1_Small": replace(_SMALL, tokenizer="char"),
     "F5TTS_Small": _SMALL.as_variant("v0"),
 }

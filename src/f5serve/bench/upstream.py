@@ -1,0 +1,63 @@
+"""Upstream's own model on our checkpoints: the oracle of the tests, and the baseline of the benchmark.
+
+The `f5-tts` and `vocos` packages import far more than their models use, so they are installed without their
+dependencies and imported here around what is missing.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import torch
+
+from f5serve.checkpoint.config import config_document
+from f5serve.checkpoint.stock import read_stock_model
+from f5serve.core.errors import SetupError
+from f5serve.core.settings import Settings
+
+
+def import_upstream(name: str) -> ModuleType:
+    """A module of `f5_tts.model` or of `vocos`."""
+    try:
+        if name.startswith("f5_tts.") and "f5_tts.model" not in sys.modules:
+            # The package's own __init__ imports the trainer, so it is registered without being run.
+            spec = importlib.util.find_spec("f5_tts.model")
+            if spec is not None:
+                sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        # Only the BigVGAN mel calls librosa, and only Vocos's other variant calls EnCodec.
+        with _standing_in_for("librosa", "librosa.filters"), _standing_in_for("encodec"):
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"Comparing with upstream needs {error.name}, which is not installed. "
+            "In the f5serve checkout, ./run.sh test installs upstream's packages"
+        ) from error
+
+
+def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> Any:
+    """Upstream's `CFM`, with the weights and vocabulary that `settings` names, cast as upstream casts it."""
+    stock = read_stock_model(settings)
+    arch = config_document(stock.spec)["model"]["arch"]
+    with mock.patch("torch.nn.Linear.reset_parameters"):  # seconds at Base size, for values about to be replaced
+        dit = import_upstream("f5_tts.model.backbones.dit").DiT(**arch, text_num_embeds=stock.spec.vocab_size)
+    dit.load_state_dict(stock.weights | {"rotary_embed.inv_freq": dit.rotary_embed.inv_freq})
+    ids = {token: index for index, token in enumerate(stock.vocabulary.tokens)}
+    cfm = import_upstream("f5_tts.model.cfm").CFM(dit, vocab_char_map=ids)
+    return cfm.to(device, dtype).requires_grad_(False).eval()
+
+
+@contextmanager
+def _standing_in_for(package: str, *modules: str) -> Iterator[None]:
+    """Let an absent package be imported for a while. It must not stay, since transformers looks for such packages."""
+    names = [] if importlib.util.find_spec(package) else [package, *modules]
+    sys.modules.update({name: mock.Mock() for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            del sys.modules[name]

@@ -1,0 +1,101 @@
+"""A checkpoint as upstream saves it, read and checked against its config and vocabulary."""
+
+import logging
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from f5serve.checkpoint.digest import digest_of, file_digest
+from f5serve.checkpoint.layout import SIZES, stock_shapes, with_sizes_of
+from f5serve.checkpoint.locate import ModelFiles, locate_model
+from f5serve.checkpoint.spec import ModelSpec
+from f5serve.checkpoint.tensors import Weights, check_layout, only_tensors, read_file
+from f5serve.core.errors import InputError
+from f5serve.core.settings import Settings
+from f5serve.text.files import read_text
+from f5serve.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
+
+_PREFIXES = re.compile(r"^(?:(?:ema_model|module|_orig_mod|transformer)\.)+")
+_NOT_WEIGHTS = re.compile(r"(initted|step|mel_spec\..*)$")
+_ROTARY_FREQUENCIES = "rotary_embed.inv_freq"
+
+
+@dataclass(frozen=True)
+class StockModel:
+    name: str
+    spec: ModelSpec
+    vocabulary: Vocabulary = field(repr=False)
+    weights: Weights = field(repr=False)  # under the names of upstream's DiT, in the file's own dtypes
+    fingerprint: str  # differs whenever the sound could
+
+
+def read_stock_model(settings: Settings) -> StockModel:
+    """Quick at any size, since the weights are mapped and not read."""
+    files = locate_model(settings)
+    weights, choice = _choose_weights(files.weights, settings.weights)
+    try:
+        spec = _spec(weights, files, settings.variant)
+    except InputError as error:
+        raise InputError(f"In {files.weights}, {error}") from None
+    tokens = _read_tokens(files, spec.vocab_size)
+    variant = "v1" if spec.rotated_heads is None else "v0"
+    log.info("Model %s: %s, %d wide and %d deep, %s", files.name, variant, spec.dim, spec.depth, choice)
+    fingerprint = digest_of(file_digest(files.weights), choice, spec, tokens)
+    return StockModel(files.name, spec, Vocabulary(tokens, spec.tokenizer), weights, fingerprint)
+
+
+def _choose_weights(path: Path, wanted: str) -> tuple[Weights, str]:
+    """The set of weights asked for, under bare names, and which set that is in words."""
+    contents = read_file(path)
+    sets = [
+        contents[key] for key in ("ema_model_state_dict", "model_state_dict") if isinstance(contents.get(key), dict)
+    ]
+    if len(sets) == 2:
+        state, choice = (sets[0], "EMA weights") if wanted == "ema" else (sets[1], "raw weights")
+    else:
+        state = sets[0] if sets else contents
+        # Upstream's pruning files either set under the EMA's key, so only the names tell which it kept.
+        is_ema = any(str(name).startswith("ema_model.") for name in state)
+        if is_ema and wanted == "raw":
+            raise InputError(f"{path} holds only EMA weights, so --weights raw cannot apply")
+        choice = "EMA weights" if is_ema else "its only set of weights"
+    named = {_PREFIXES.sub("", str(name)): value for name, value in state.items()}
+    return only_tensors({name: value for name, value in named.items() if not _NOT_WEIGHTS.match(name)}, path), choice
+
+
+def _spec(weights: Weights, files: ModelFiles, variant: str | None) -> ModelSpec:
+    """Takes the rotary frequencies out of `weights`, since they are computed and not learnt."""
+    spec = files.declared or ModelSpec()
+    if (frequencies := weights.pop(_ROTARY_FREQUENCIES, None)) is not None and frequencies.numel():
+        spec = replace(spec, head_dim=2 * frequencies.numel())
+    spec = with_sizes_of(weights, spec)
+    check_layout(weights, stock_shapes(spec))
+    if files.declared is None:
+        return spec.as_variant(str(variant))
+    for size in SIZES:
+        if (found := getattr(spec, size)) != (declared := getattr(files.declared, size)):
+            missing = sorted(stock_shapes(files.declared).keys() - weights.keys())
+            lacks = f" ({missing[0]} is missing)" if missing else ""
+            raise InputError(f"{size} is {found}, but {files.declared_by} has {declared}{lacks}")
+    if variant is not None and spec.as_variant(variant) != spec:
+        log.warning("--variant %s overrides %s, which says otherwise", variant, files.declared_by)
+        return spec.as_variant(variant)
+    return spec
+
+
+def _read_tokens(files: ModelFiles, size: int) -> list[str]:
+    """One token a line. Nothing else ends a line and nothing is stripped, since any character may be a token."""
+    tokens = read_text(files.vocab).removesuffix("\n").split("\n")
+    tokens[0] = tokens[0] or " "  # editors trim the space that comes first
+    while len(tokens) > size and not tokens[-1]:
+        tokens.pop()
+    if len(tokens) != size and len(set(tokens)) == size:
+        return tokens[:size]  # upstream gives a repeated token no row, so lines past the last row were never learnt
+    if len(tokens) != size:
+        raise InputError(
+            f"{files.weights} has {size + 1:,} text embedding rows, which fit a vocabulary of {size:,} lines, "
+            f"but {files.vocab} has {len(tokens):,}. Pass the vocabulary that it was trained with as --vocab"
+        )
+    return tokens
