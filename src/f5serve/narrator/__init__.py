@@ -1,0 +1,1 @@
+"""Long text to chunks, and chunks to one stream of audio."""

@@ -1,0 +1,94 @@
+"""Choose where to cut a sentence that is too long for its chunk."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+
+from f5serve.text.alphabets import UNSPACED
+from f5serve.text.duration import size
+from f5serve.text.sentences import ends_sentence
+
+
+class Break(IntEnum):
+    """What lies between two chunks, from the worst place to stop to the best."""
+
+    BOUND = 0  # inside a word, or after "Dr.", "the" or a number
+    WORD = 1
+    PHRASE = 2  # before "and", "to" and their like
+    CLAUSE = 3
+    SENTENCE = 4
+    PARAGRAPH = 5
+
+
+_OPENERS = "\"'“‘«([「『（《"
+_CLOSERS = "\"'”’»)]」』）》"
+_STOPS = tuple("!?…。！？।॥؟۔")
+_PAUSES = tuple(",;:—–，、；：،؛")
+_GAP = re.compile(rf" +|(?:[。！？，、；：—]|(?<=[{UNSPACED}])[,;!?])[。！？—”’」』）》]* *")
+_LEANS_FORWARD = frozenset({"a", "an", "the", "my", "your", "our", "their", "of", "to", "in", "on", "at", "and", "i"})
+_OPENS_PHRASE = re.compile(
+    r"(?:and|but|or|because|that|which|who|when|while|where|if|so|to|for|with|from|in|on|at|by|before|after)\b"
+)
+_JOINED = re.compile(rf"[^\W{UNSPACED}]|[.,:'’-]")
+_CONTEXT = 40  # characters either side of a gap: enough to hold a word
+
+
+def cut(text: str, least: float, aim: float, most: float, language: str) -> tuple[int, Break]:
+    """Where to cut `text`, and the kind of break there. The head's size never passes `most`, or one character.
+
+    Best is the strongest break between the sizes `least` and `aim`. Next is the first one after that, and so on
+    down to a cut between two characters.
+    """
+    end = max(1, len(text[: int(most)].encode()[: int(most)].decode(errors="ignore")))
+    best, later, poor = [], [], []
+    for at, kind in _gaps(text, end, language):
+        head = size(text[:at].rstrip())
+        if kind == Break.BOUND or head < least:
+            poor.append((kind > Break.BOUND, at, kind))
+        elif head <= aim:
+            best.append((kind, at))
+        else:
+            later.append((at, kind))
+            break
+    if best:
+        kind, at = max(best)
+        return at, kind
+    if later:
+        return later[0]
+    if end >= len(text.rstrip()):
+        return len(text), Break.SENTENCE
+    late_enough = [gap for gap in poor if gap[1] > end // 2]
+    return max(late_enough)[1:] if late_enough else (_between_characters(text, end), Break.BOUND)
+
+
+def _gaps(text: str, end: int, language: str) -> Iterator[tuple[int, Break]]:
+    """Each place where a word begins, with no more than `end` characters and a space before it."""
+    for gap in _GAP.finditer(text, 0, end + _CONTEXT):
+        at = gap.end()
+        before, after = text[max(0, at - _CONTEXT) : at].split(), text[at : at + _CONTEXT].split()
+        if before and after and len(text[:at].rstrip()) <= end:
+            yield at, _kind(before[-1].strip(_OPENERS + _CLOSERS), after[0].lstrip(_OPENERS), language)
+
+
+def _kind(word: str, following: str, language: str) -> Break:
+    if following.startswith((*_STOPS, *_PAUSES)):  # French puts a space before these
+        return Break.BOUND
+    if word.endswith("."):
+        return Break.SENTENCE if ends_sentence(word, following, language) else Break.BOUND
+    if word.endswith(_STOPS):
+        return Break.CLAUSE if following[:1].islower() else Break.SENTENCE
+    if word.endswith(_PAUSES) or word in ("-", "--"):
+        return Break.CLAUSE
+    if word[-1:].isdigit() or word.lower() in _LEANS_FORWARD or following.lower().startswith(("a.m.", "p.m.")):
+        return Break.BOUND
+    return Break.PHRASE if _OPENS_PHRASE.match(following) else Break.WORD
+
+
+def _between_characters(text: str, end: int) -> int:
+    """The last place up to `end` that parts neither a number, a Latin word, nor a letter and its accent."""
+    for at in range(end, end // 2, -1):
+        joined = _JOINED.match(text[at - 1]) and _JOINED.match(text[at])
+        if not joined and not unicodedata.category(text[at]).startswith("M"):
+            return at
+    return end

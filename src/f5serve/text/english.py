@@ -1,0 +1,193 @@
+"""English numbers to words. Rules run in order, from the most telling context to none, and each removes its digits."""
+
+import re
+from collections.abc import Callable
+
+from f5serve.text.english_words import digits, ordinal, plural, quantity, year
+
+Reader = Callable[[re.Match[str]], str]
+_RULES: list[tuple[re.Pattern[str], Reader]] = []
+
+_START = r"(?<!\d)(?<!\d[.,])"
+_AMOUNT = r"(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+_MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+_MONTH = "|".join(_MONTHS)
+_DAY = r"3[01]|[12]\d|0?[1-9]"
+_CURRENCIES = {
+    "$": ("dollar", "dollars", "cent", "cents"),
+    "€": ("euro", "euros", "cent", "cents"),
+    "£": ("pound", "pounds", "penny", "pence"),
+    "₹": ("rupee", "rupees", "paisa", "paise"),
+    "¥": ("yen", "yen", "sen", "sen"),
+}
+_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+_UNITS = {
+    "%": "percent", "¢": "cent|s", "°C": "degree|s Celsius", "°F": "degree|s Fahrenheit", "°": "degree|s",
+    "km/h": "kilometer|s per hour", "mph": "mile|s per hour", "km": "kilometer|s", "cm": "centimeter|s",
+    "mm": "millimeter|s", "kg": "kilogram|s", "mg": "milligram|s", "ml": "milliliter|s", "lbs": "pound|s",
+    "lb": "pound|s", "oz": "ounce|s", "ms": "millisecond|s", "MB": "megabyte|s", "GB": "gigabyte|s",
+    "TB": "terabyte|s", "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz", "Hz": "hertz",
+}  # fmt: skip
+_FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
+_HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
+
+
+def spell_numbers(sentence: str) -> str:
+    if not _HAS_NUMBER.search(sentence):
+        return sentence
+    for pattern, reader in _RULES:
+        sentence = pattern.sub(reader, sentence)
+    return sentence
+
+
+def _rule(pattern: str) -> Callable[[Reader], Reader]:
+    """Add a rule, whose words are set apart from letters that touch them, as in "mp3"."""
+
+    def add(reader: Reader) -> Reader:
+        def spaced(match: re.Match[str]) -> str:
+            before, after = match.string[match.start() - 1 : match.start()], match.string[match.end() :][:1]
+            return " " * before.isalnum() + reader(match) + " " * after.isalnum()
+
+        _RULES.append((re.compile(pattern), spaced))
+        return reader
+
+    return add
+
+
+def _groups_of_digits(written: str) -> str:
+    return ", ".join(map(digits, re.findall(r"\d+", written)))
+
+
+@_rule(rf"[{''.join(_FRACTION_SIGNS)}]")
+def _fraction_sign(match: re.Match[str]) -> str:
+    return _FRACTION_SIGNS[match[0]]
+
+
+@_rule(rf"{_START}(\d{{4}})-(0[1-9]|1[0-2])-({_DAY})(?![\d-])")
+def _iso_date(match: re.Match[str]) -> str:
+    return f"{_MONTHS[int(match[2]) - 1]} {ordinal(match[3])}, {year(match[1])}"
+
+
+@_rule(
+    r"(?i)\b((?:pin|code|passcode|password|otp|zip|postcode|extension|ext\.|account|card|id|ending in)"
+    r"(?: number)?(?: is|:)?) #?(\d{3,}(?:[ -]\d{3,})*)(?![.,]?\d|%)"
+)
+def _code(match: re.Match[str]) -> str:
+    return f"{match[1]} {_groups_of_digits(match[2])}"
+
+
+@_rule(
+    rf"{_START}(?<![$€£₹¥])(?:\+\d{{1,3}}(?:[ -]?\(?\d{{2,4}}\)?){{3,5}}"  # +44 20 7946 0958
+    r"|(?:1[ -])?(?:\(\d{3}\) ?|\d{3}[-. ])\d{3}[-. ]\d{4}"  # (415) 555-0142
+    r"|\d{2,6}(?:-\d{2,6}){2,5}"  # 4111-1111-1111-1111
+    r"|\d{3}-\d\d(?!00)\d\d)(?!\d)"  # 555-0142, but not the range 500-1000
+)
+def _telephone(match: re.Match[str]) -> str:
+    return "plus " * match[0].startswith("+") + _groups_of_digits(match[0])
+
+
+@_rule(r"(?i)\b((?:call|dial) )(911|999|112)\b(?![.,]\d)")
+def _emergency(match: re.Match[str]) -> str:
+    return match[1] + digits(match[2])
+
+
+@_rule(r"(?:(?<=\d)|(?<=\d%)|(?<=\d[ap]m))[-–](?=[$€£₹¥]?\d)")
+def _range(_: re.Match[str]) -> str:
+    return "to"
+
+
+@_rule(r"(?<![^\s(])[-−](?=[$€£₹¥]?\.?\d)")
+def _minus(_: re.Match[str]) -> str:
+    return "minus"
+
+
+@_rule(rf"([$€£₹¥]) ?({_AMOUNT})(?i:(k|m|bn?)\b| (thousand|million|billion|trillion)\b)?")
+def _money(match: re.Match[str]) -> str:
+    one, many, one_small, many_small = _CURRENCIES[match[1]]
+    whole, _, decimals = match[2].replace(",", "").partition(".")
+    if scale := match[4] or _SCALES.get((match[3] or "").lower()):
+        return f"{quantity(match[2])} {scale} {many}"
+    if len(decimals) > 2:
+        return f"{quantity(match[2])} {many}"
+    cents = int(decimals.ljust(2, "0"))
+    large = f"{quantity(whole or '0')} {one if whole == '1' else many}"
+    small = f"{quantity(str(cents))} {one_small if cents == 1 else many_small}"
+    if not cents:
+        return large
+    return f"{large} and {small}" if whole.strip("0") else small
+
+
+@_rule(rf"{_START}({_AMOUNT}) ?([€£])")
+def _money_with_sign_last(match: re.Match[str]) -> str:
+    return spell_numbers(match[2] + match[1])
+
+
+@_rule(rf"{_START}(2[0-4]|[01]?\d)(?::([0-5]\d)(?::([0-5]\d))?(?!\d)|(?= ?(?i:[ap]m\b)))(?: ?((?i:[ap]m))\b)?")
+def _time(match: re.Match[str]) -> str:
+    hours, minutes, seconds, half = match.groups()
+    words = [quantity(hours)]
+    if minutes and minutes != "00":
+        words.append("oh " * minutes.startswith("0") + quantity(minutes))
+    elif not half and not re.match(r"(?i) ?[ap]\.m\b| o['’]clock", match.string[match.end() :]):
+        words.append("o'clock" if 1 <= int(hours) <= 12 else "hundred")
+    if seconds and seconds != "00":
+        words.append(f"and {quantity(seconds)} second{'s' * (seconds != '01')}")
+    return " ".join([*words, half.upper()] if half else words)
+
+
+@_rule(rf"(?:(?<!\w)['’])?{_START}(\d\d)?(\d0)['’]?s\b")
+def _decade(match: re.Match[str]) -> str:
+    return plural(year(match[1] + match[2]) if match[1] else quantity(match[2]))
+
+
+@_rule(rf"{_START}(\d{{1,3}}(?:,\d{{3}}){{1,4}}|\d{{1,15}})(?i:st|nd|rd|th)\b")
+def _ordinal(match: re.Match[str]) -> str:
+    return ordinal(match[1])
+
+
+@_rule(rf"\b({_MONTH}) ({_DAY})\b(?![.,:]\d)")
+def _month_and_day(match: re.Match[str]) -> str:
+    return f"{match[1]} {ordinal(match[2])}"
+
+
+@_rule(rf"(\b[Tt]he )?{_START}\b({_DAY}) ({_MONTH})\b")
+def _day_and_month(match: re.Match[str]) -> str:
+    return f"{match[1] or 'the '}{ordinal(match[2])} of {match[3]}"
+
+
+@_rule(rf"{_START}(?<!/)(?:(\d+) )?([1-9])/([2-9]|10|16)(?![\d/])")
+def _fraction(match: re.Match[str]) -> str:
+    whole, above, below = match.groups()
+    one, many = {"2": ("half", "halves"), "4": ("quarter", "quarters")}.get(below) or (ordinal(below), "")
+    part = f"{quantity(above)} {one if above == '1' else many or plural(one)}"
+    return f"{quantity(whole)} and {part}" if whole else part
+
+
+@_rule(rf"{_START}({_AMOUNT}) ?({'|'.join(_UNITS)})(?![^\W\d])")
+def _measure(match: re.Match[str]) -> str:
+    return f"{quantity(match[1])} {_UNITS[match[2]].replace('|s', '' if match[1] == '1' else 's')}"
+
+
+@_rule(rf"{_START}\d+(?:\.\d+){{2,}}")
+def _version(match: re.Match[str]) -> str:
+    return " point ".join(map(quantity, match[0].split(".")))
+
+
+@_rule(r"(?:#|\bNo\. ?)(?=\d)")
+def _number_sign(_: re.Match[str]) -> str:
+    return "number"
+
+
+@_rule(rf"{_START}(?:1[5-9]|20)\d\d(?![.,]?\d)|(?<=\b[Ii]n )1\d{{3}}(?![.,]?\d)")
+def _year(match: re.Match[str]) -> str:
+    return year(match[0])
+
+
+@_rule(_AMOUNT)
+def _number(match: re.Match[str]) -> str:
+    written = match[0]
+    is_label = written.isdecimal() and (written[0] == "0" or (len(written) > 6 and not written.endswith("000")))
+    return digits(written) if is_label else quantity(written)

@@ -1,0 +1,76 @@
+"""A deployment's own spellings for words that the model says wrongly."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+
+from f5serve.core.errors import InputError
+from f5serve.text.alphabets import UNSPACED
+from f5serve.text.files import read_text
+
+VERSION = 1
+_VERSION_LINE = re.compile(r"#\s*lexicon version (\d{1,9})", re.IGNORECASE)
+_ENTRY = re.compile(r"(.+?)[=\t](.+)")
+_SPACED_LETTER = re.compile(rf"[^\W{UNSPACED}]")
+
+
+def read_lexicon(path: str | Path) -> dict[str, str]:
+    """A file's entries, from lines of `written = spoken`. A tab may stand for the equals sign."""
+    entries: dict[str, str] = {}
+    for number, line in enumerate(map(str.strip, read_text(path).split("\n")), 1):
+        if (version := _VERSION_LINE.fullmatch(line)) and int(version[1]) > VERSION:
+            raise InputError(f"{path} is a version {version[1]} lexicon, and this f5serve reads up to {VERSION}")
+        if not line or line.startswith("#"):
+            continue
+        entry = _ENTRY.fullmatch(line)
+        written, spoken = (" ".join(side.split()) for side in entry.groups()) if entry else ("", "")
+        spoken = spoken.lstrip("= ")  # after a tab that only lines the signs up
+        if not spoken:
+            raise InputError(f"{path}, line {number}: expected 'written = spoken', not {line!r:.60}")
+        if entries.setdefault(written, spoken) != spoken:
+            raise InputError(f"{path}, line {number}: {written!r} is already spoken as {entries[written]!r}")
+    return entries
+
+
+class Lexicon:
+    """Replaces whole words and phrases, the longest first. An entry in lower case matches any case."""
+
+    def __init__(self, entries: Mapping[str, str]) -> None:
+        self._entries = {_plain(written): spoken for written, spoken in entries.items()}
+        self._lengths = sorted({len(written) for written in self._entries}, reverse=True)
+
+    def apply(self, text: str) -> str:
+        if not self._entries:
+            return text
+        plain, parts, at = _plain(text), [], 0
+        while at < len(text):
+            length, spoken = self._match(plain, at) or (1, text[at])
+            parts.append(spoken)
+            at += length
+        return "".join(parts)
+
+    def _match(self, text: str, start: int) -> tuple[int, str] | None:
+        if _inside_word(text, start):
+            return None
+        for length in self._lengths:
+            written = text[start : start + length]
+            spoken = self._entries.get(written) or self._entries.get(written.lower())
+            if spoken and not _inside_word(text, start + len(written)):
+                return len(written), spoken
+        return None
+
+
+def _plain(text: str) -> str:
+    return text.replace("’", "'")
+
+
+def _inside_word(text: str, at: int) -> bool:
+    """Whether a word runs across `at`. "Don't" is one word, but "Nguyen's" is a name and its ending."""
+    if not 0 < at < len(text) or not _is_letter(text[at - 1]):
+        return at > 1 and at < len(text) and text[at - 1] == "'" and _is_letter(text[at - 2])
+    return _is_letter(text[at]) or text[at : at + 2] == "'t"
+
+
+def _is_letter(character: str) -> bool:
+    return bool(_SPACED_LETTER.match(character)) or unicodedata.category(character).startswith("M")

@@ -1,0 +1,55 @@
+"""Find a text's paragraphs, undoing hard wrapping."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from f5serve.text.alphabets import UNSPACED
+from f5serve.text.marks import has_words, strip_marks
+
+_LINE = re.compile(r"([^\r\n\f\u2029]*)(\r\n?|[\n\f\u2029]|\Z)")
+_HEADING = re.compile(r"#{1,6}\s+")
+_ITEM = re.compile(r"[-*+•]\s+(?:\[[ xX]\]\s+)?|(?=\d{1,3}[.)]\s)")  # an item's number is spoken
+_QUOTED = re.compile(r"(?:>\s*)+(?!\d)")
+_FENCE = re.compile(r"(?:```|~~~)\w*")
+_WRAPPED_WITHOUT_SPACE = re.compile(rf"\w--?\n\w|[{UNSPACED}]\n|\n[{UNSPACED}]")
+
+
+def paragraphs(text: str) -> Iterator[str]:
+    """Each paragraph that has words, without its marks. A Markdown heading or list item counts as one."""
+    for lines in _blocks(text):
+        paragraph = strip_marks(_unwrap(lines))
+        if has_words(paragraph):
+            yield paragraph
+
+
+def _blocks(text: str) -> Iterator[list[str]]:
+    lines: list[str] = []
+    in_list = False
+    for match in _LINE.finditer(text):
+        line = _without(_QUOTED, match[1].strip())
+        heading, item = _HEADING.match(line), _ITEM.match(line)
+        # Wrapping can put a dash or a number at the start of any line, so a list needs an introduction.
+        starts_item = bool(item) and (in_list or not lines or lines[-1].endswith((":", "：")))
+        blank = not line or _FENCE.fullmatch(line)
+        if blank or heading or starts_item:
+            yield lines
+            lines, in_list = [], starts_item
+        if not blank:
+            lines.append(_without(_ITEM if starts_item else _HEADING, line))
+        if heading or match[2] in ("\f", "\u2029"):
+            yield lines
+            lines = []
+    yield lines
+
+
+def _without(prefix: re.Pattern[str], line: str) -> str:
+    match = prefix.match(line)
+    return line[match.end() :] if match else line
+
+
+def _unwrap(lines: list[str]) -> str:
+    parts = lines[:1]
+    for above, line in pairwise(lines):
+        parts.append(line if _WRAPPED_WITHOUT_SPACE.search(f"{above[-3:]}\n{line[:1]}") else f" {line}")
+    return "".join(parts)

@@ -1,0 +1,53 @@
+"""Gather sentences into chunks of a given size, cutting those that are too long."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from f5serve.text.breaks import Break, cut
+from f5serve.text.duration import size
+
+_SHORTEST_TAIL = 10  # bytes left by a cut, so that a sentence's last word is not spoken alone
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Sizes for one chunk, in bytes."""
+
+    least: float  # a shorter chunk takes the start of the next sentence
+    enough: float  # a chunk this long takes no further sentence
+    aim: float  # a longer sentence is cut, if it has a fair break
+    most: float  # a longer sentence is cut, come what may
+
+
+def split(sentences: Iterable[str], budget: Callable[[], Budget], language: str) -> Iterator[tuple[str, Break]]:
+    """One paragraph's chunks, each with the break that ends it. `budget` is asked anew for each chunk.
+
+    The chunks add up to the sentences exactly, spaces included.
+    """
+    held, sizes = "", budget()
+    for sentence in sentences:
+        if held.strip() and _is_full(held, sentence, sizes):
+            yield held, Break.SENTENCE
+            held, sizes = "", budget()
+        held += sentence
+        while (whole := size(held.rstrip())) > sizes.aim:
+            at, kind = cut(held, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
+            only_a_tail = size(held[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
+            if only_a_tail or not held[at:].strip():
+                break
+            yield held[:at], kind
+            held, sizes = held[at:], budget()
+    if held:
+        yield held, Break.PARAGRAPH
+
+
+def _is_full(held: str, sentence: str, sizes: Budget) -> bool:
+    if not _is_finished(held):
+        return False
+    so_far = size(held.rstrip())
+    return so_far >= sizes.least and (so_far >= sizes.enough or size((held + sentence).rstrip()) > sizes.aim)
+
+
+def _is_finished(held: str) -> bool:
+    """False after a part of a run-on sentence, which ends wherever its window did."""
+    return not held.rstrip()[-1].isalnum()
