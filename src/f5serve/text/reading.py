@@ -32,6 +32,11 @@ class Reading:
     def from_settings(cls, settings: Settings) -> "Reading":
         return cls(settings.language, read_lexicon(settings.lexicon) if settings.lexicon else {})
 
+    def warm_up(self) -> None:
+        """Load the grammars that this deployment's own language needs, so that no request waits for them."""
+        for _ in self.spoken("It is 1. 共有2人。", self.language_for(None)):
+            pass
+
     def language_for(self, requested: str | None) -> str:
         """A bare language code, "auto" or "none"."""
         return re.split("[-_]", requested or self.language or "none")[0].lower()
