@@ -19,7 +19,7 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """The file's contents, mapped into memory so that tensors which nobody uses, such as an optimiser's, stay unread."""
+    """Mapped into memory, so that tensors which nobody uses, such as an optimiser's, are never read."""
     try:
         with path.open("rb") as file:
             head = file.read(32)
