@@ -1,0 +1,66 @@
+# MODEL=F5TTS_v1_Base docker compose up
+# Variables come from the shell or from a .env file here. docs/deployment.md lists them.
+name: f5serve
+
+services:
+  tts:
+    build:
+      context: .
+      dockerfile: Dockerfile.server
+    init: true
+    shm_size: 2gb
+    ports:
+      - "${GATEWAY_BIND:-}:8080:8080"
+      # Triton's ports take no key, so setting keys also takes these ports off the network.
+      - "${TRITON_BIND:-${F5SERVE_API_KEYS:+127.0.0.1}}:8000-8002:8000-8002"
+    environment:
+      F5SERVE_MODEL: ${MODEL:-F5TTS_v1_Base}
+      F5SERVE_ENGINE: ${F5SERVE_ENGINE:-auto}
+      # Passed on only when they are set.
+      F5SERVE_VARIANT:
+      F5SERVE_CONFIG:
+      F5SERVE_VOCAB:
+      F5SERVE_VOCODER:
+      F5SERVE_WEIGHTS:
+      F5SERVE_PRECISION:
+      F5SERVE_LANGUAGE:
+      F5SERVE_LEXICON:
+      F5SERVE_FRAME_BUDGET:
+      F5SERVE_MAX_QUEUE:
+      F5SERVE_VOICE_CACHE_MB:
+      F5SERVE_BUILD_TIMEOUT:
+      F5SERVE_GPUS:
+      F5SERVE_API_KEYS:
+      F5SERVE_ROUTES:
+      F5SERVE_MAX_CONCURRENT:
+      F5SERVE_MAX_VOICES:
+      F5SERVE_MAX_UPLOAD_MB:
+      F5SERVE_ASR_MODEL:
+      HF_TOKEN:
+      HF_ENDPOINT:
+      HF_HUB_OFFLINE:
+    volumes:
+      - downloads:/cache/downloads
+      - engines:/cache/engines
+      - voices:/voices
+      - ${MODELS_DIR:-./models}:/models:ro
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+    healthcheck:
+      test: [CMD, python3, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 8080); c.request('GET', '/ready'); exit(c.getresponse().status != 200)"]
+      interval: 10s
+      timeout: 5s
+      retries: 3
+      start_period: 2h # the first start downloads the model and may try three engines
+    restart: unless-stopped
+    stop_grace_period: 140s # up to a minute for open streams, then another for Triton's own requests
+
+volumes:
+  downloads:
+  engines:
+  voices:
