@@ -29,7 +29,8 @@ def decode(
     if isinstance(source, bytes):
         return _decode(io.BytesIO(source), max_seconds)
     try:
-        with Path(source).open("rb") as file:
+        # Opened again by number, since both decoders would take hints from a name.
+        with Path(source).open("rb") as named, os.fdopen(named.fileno(), "rb", closefd=False) as file:
             return _decode(file if file.seekable() else io.BytesIO(file.read()), max_seconds)
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}") from error

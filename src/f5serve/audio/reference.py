@@ -35,12 +35,23 @@ def prepare_reference(samples: np.ndarray, rate: int, transcript: str) -> Refere
     """Check, resample, trim and level mono float samples. A long clip is refused and never cut, since its
     transcript would then hold words that the model does not hear, and would speak first."""
     transcript = _clean_transcript(transcript)
-    _check_samples(samples, rate)
-    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, limits.SAMPLE_RATE))
-    _check_speech(len(speech) / limits.SAMPLE_RATE, transcript)
+    speech = find_speech(samples, rate)
+    _check_match(len(speech) / limits.SAMPLE_RATE, transcript)
     speech = np.pad(speech, (0, _CLOSING_SILENCE))
     gain = min(1.0, float(np.sqrt(np.mean(np.square(speech)))) / TARGET_RMS)
     return Reference(speech / gain, transcript, gain, Pace(len(speech) // limits.HOP_LENGTH, transcript))
+
+
+def find_speech(samples: np.ndarray, rate: int) -> np.ndarray:
+    """A clip at 24 kHz without its silence, after every check that needs no transcript."""
+    _check_samples(samples, rate)
+    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, limits.SAMPLE_RATE))
+    if (seconds := len(speech) / limits.SAMPLE_RATE) < limits.MIN_REFERENCE_SECONDS:
+        raise InputError(
+            f"The reference audio is nearly all silence or noise: it has {seconds:.2f} s of speech, "
+            f"and needs {limits.MIN_REFERENCE_SECONDS:g} s"
+        )
+    return speech
 
 
 def reference_key(samples: np.ndarray, rate: int, transcript: str) -> str:
@@ -85,12 +96,7 @@ def _check_samples(samples: np.ndarray, rate: int) -> None:
         raise InputError(f"The reference audio reaches {peak:g}, and samples must be scaled to lie from -1 to 1")
 
 
-def _check_speech(seconds: float, transcript: str) -> None:
-    if seconds < limits.MIN_REFERENCE_SECONDS:
-        raise InputError(
-            f"The reference audio is nearly all silence or noise: it has {seconds:.2f} s of speech, "
-            f"and needs {limits.MIN_REFERENCE_SECONDS:g} s"
-        )
+def _check_match(seconds: float, transcript: str) -> None:
     if seconds > limits.MAX_REFERENCE_SECONDS:
         raise InputError(
             f"The reference audio is too long: it has {seconds:.1f} s of speech, and the limit is "

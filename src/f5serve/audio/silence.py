@@ -15,14 +15,19 @@ _LOUD_WINDOWS = 10  # so that one click does not set a clip's level
 _PAUSE_WINDOWS = 100  # kept on each side of a longer pause, as upstream does
 
 
+def window_levels(samples: np.ndarray) -> np.ndarray:
+    """The level of each WINDOW in dBFS, leaving out any DC offset."""
+    windows = np.pad(samples, (0, -len(samples) % WINDOW), mode="edge").reshape(-1, WINDOW)
+    return 20 * np.log10(np.maximum(windows.std(axis=1), 1e-10))
+
+
 def trim_silence(samples: np.ndarray) -> np.ndarray:
     """24 kHz samples without the silence at their ends, and with no pause longer than 2 s. May be empty."""
-    windows = np.pad(samples, (0, -len(samples) % WINDOW), mode="edge").reshape(-1, WINDOW)
-    levels = 20 * np.log10(np.maximum(windows.std(axis=1), 1e-10))  # the deviation ignores a DC offset
+    levels = window_levels(samples)
     sounding = np.flatnonzero(levels >= _threshold(levels))
     if not len(sounding):
         return samples[:0]
-    keep = np.zeros(len(windows), dtype=bool)
+    keep = np.zeros(len(levels), dtype=bool)
     keep[sounding[0] : sounding[-1] + 1] = True
     for gap in np.flatnonzero(np.diff(sounding) > 2 * _PAUSE_WINDOWS):
         keep[sounding[gap] + 1 + _PAUSE_WINDOWS : sounding[gap + 1] - _PAUSE_WINDOWS] = False

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Annotated, Any
 
@@ -45,16 +45,19 @@ def flag(name: str, help: str, *aliases: str, **extra: Any) -> Any:
 
 def with_settings(command: Command) -> Command:
     """Replace the command's parameter `settings` by a flag for each field. Put it below `@app.command()`."""
-    return _spread(command, "settings", Settings, panel="Model")
+    return spread(command, "settings", Settings, panel="Model")
 
 
 def with_options(command: Command) -> Command:
     """Replace the command's parameter `options` by a flag for each field. Put it below `@app.command()`."""
-    return _spread(command, "options", Options, panel="Speech")
+    return spread(command, "options", Options, panel="Speech")
 
 
-def _spread(command: Command, target: str, record: type, panel: str) -> Command:
-    """A field whose flag the command already has, as `language` is in both records, shares that flag."""
+def spread(command: Command, target: str, record: type, panel: str, helps: Mapping[str, str] = HELP) -> Command:
+    """Replace the command's parameter `target` by a flag for each field of the dataclass `record`.
+
+    A field whose flag the command already has, as `language` is in `Settings` and `Options`, shares that flag.
+    """
     kept = [each for each in inspect.signature(command, eval_str=True).parameters.values() if each.name != target]
     own = {each.name for each in kept}
     added = [
@@ -62,7 +65,7 @@ def _spread(command: Command, target: str, record: type, panel: str) -> Command:
             field.name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[field.type, flag(field.name, HELP[field.name], rich_help_panel=panel)],
+            annotation=Annotated[field.type, flag(field.name, helps[field.name], rich_help_panel=panel)],
         )
         for field in fields(record)
         if field.name not in own

@@ -1,6 +1,8 @@
 """The root command. A subcommand's module is imported only when it is run, so that `--help` answers at once."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -33,6 +35,15 @@ def load_command(name: str) -> Any:
     return command
 
 
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except F5ServeError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise SystemExit(1) from error
+
+
 class _LazyGroup(TyperGroup):
     """Lists the commands by their summaries, and swaps in the real one when it is named."""
 
@@ -47,11 +58,8 @@ class _LazyGroup(TyperGroup):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        try:
+        with _errors_as_messages():
             return super().invoke(ctx)
-        except F5ServeError as error:
-            typer.echo(f"Error: {error}", err=True)
-            raise typer.Exit(1) from error
 
 
 def _print_version(asked: bool) -> None:
@@ -79,7 +87,9 @@ def _root(
     """F5-TTS voice cloning, in this process or served on NVIDIA Triton Inference Server."""
 
 
-def main() -> None:
+def main(command: typer.Typer = app, prog_name: str = "f5serve", **context_settings: Any) -> None:
+    """Run `command` as this process's program, with our log on standard error."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("f5serve").setLevel(logging.INFO)
-    app(prog_name="f5serve")
+    with _errors_as_messages():
+        command(prog_name=prog_name, **context_settings)

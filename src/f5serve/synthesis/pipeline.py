@@ -1,0 +1,197 @@
+"""A request's way through one loaded model: voice, text, admission, worker, vocoder."""
+
+import math
+import platform
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from f5serve import demo
+from f5serve.audio.cache import VoiceCache
+from f5serve.audio.decode import decode
+from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.checkpoint.load import Checkpoint, load_checkpoint
+from f5serve.checkpoint.locate import locate
+from f5serve.checkpoint.vocoder import load_vocoder
+from f5serve.core.chunk import Chunk
+from f5serve.core.errors import InputError, NonFiniteError
+from f5serve.core.futures import fail, link, resolve
+from f5serve.core.observer import Observer
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.engine.seam import resolve_device
+from f5serve.engine.select import Selection, open_engine
+from f5serve.engine.torch_vocoder import TorchVocoder
+from f5serve.model.mel import log_mel
+from f5serve.narrator.narration import Narration
+from f5serve.narrator.script import write_script
+from f5serve.synthesis.admission import Admission
+from f5serve.synthesis.sampler import Sampler, Task
+from f5serve.synthesis.urgent_pool import UrgentPool
+from f5serve.synthesis.voice import Voice
+from f5serve.synthesis.worker import Worker
+from f5serve.text.duration import speech_frames
+from f5serve.text.prompt import join_prompt
+from f5serve.text.reading import Reading
+
+Vocode = Callable[[np.ndarray], np.ndarray]  # a mel [channels, frames] to samples
+
+_VOCODER_THREADS = 4
+
+
+class Pipeline:
+    """Every method may be called from any thread. Checks and text work run on the caller's."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        checkpoint: Checkpoint,
+        reading: Reading,
+        worker: Worker,
+        vocode: Vocode,
+        observer: Observer,
+    ) -> None:
+        self._name, self._mel_spec, self._vocabulary = checkpoint.name, checkpoint.spec.mel, checkpoint.vocabulary
+        self._reading, self._worker, self._vocode, self._observer = reading, worker, vocode, observer
+        self._voices: VoiceCache[Voice] = VoiceCache(settings.voice_cache_mb * 2**20, observer.voice_looked_up)
+        self._admission = Admission(settings.max_queue)
+        self._pool = UrgentPool(_VOCODER_THREADS, "f5serve-vocoder")
+
+    @classmethod
+    def load(
+        cls,
+        settings: Settings,
+        *,
+        selection: Selection | None = None,
+        vocode: Vocode | None = None,
+        observer: Observer | None = None,
+    ) -> "Pipeline":
+        """`vocode` replaces the model's own vocoder. It is called from several threads, and never while loading."""
+        observer = observer or Observer()
+        device, reading = resolve_device(settings), Reading.from_settings(settings)
+        locate(settings)  # so that one message lists every file that is missing
+        checkpoint = load_checkpoint(settings)
+        vocode = vocode or TorchVocoder(load_vocoder(settings), device)
+        worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings, selection)), observer)
+        pipeline = cls(settings, checkpoint, reading, worker, vocode, observer)
+        try:
+            pipeline._warm_up()
+        except BaseException:
+            pipeline.close()
+            raise
+        return pipeline
+
+    @property
+    def pending(self) -> int:
+        """How many requests have a chunk in flight."""
+        return len(self._admission)
+
+    def voice(self, samples: np.ndarray, rate: int, transcript: str) -> Voice:
+        def prepare() -> Voice:
+            return Voice.of(prepare_reference(samples, rate, transcript), self._mel_spec, self._vocabulary)
+
+        with self._stage("voice"):
+            return self._voices.get(reference_key(samples, rate, transcript), prepare)
+
+    def narrate(self, text: str, voice: Voice, options: Options, *, streaming: bool) -> Narration:
+        """Start speaking text of any length."""
+        script = write_script(text, voice.pace, options, self._reading, streaming=streaming)
+        return Narration(script, partial(self.submit, voice))
+
+    def submit(self, voice: Voice, chunk: Chunk) -> Future[np.ndarray]:
+        """One chunk's samples. Chunk 0 raises BusyError or UnavailableError if its request is not admitted."""
+        result = self._admission.admit(chunk)
+        if result.cancelled():
+            return result
+        try:
+            with self._stage("text"):
+                task = self._task(voice, chunk)
+            mel = self._worker.submit(task, due_in=chunk.due_in, opening=chunk.opening)
+        except BaseException:
+            result.cancel()
+            raise
+        link(result, mel)
+        urgency = _urgency(chunk)
+        mel.add_done_callback(lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result)))
+        return result
+
+    def cancel(self, stream: str) -> None:
+        """Drop every chunk of a stream, for a caller that does not hold their futures."""
+        self._admission.cancel(stream)
+
+    def drain(self) -> None:
+        """Refuse new requests from now on. Those already admitted go on to their end."""
+        self._admission.drain()
+
+    def describe(self) -> dict[str, Any]:
+        engine = self._worker.sampler.engine
+        versions = {"f5serve": version("f5serve"), "python": platform.python_version(), "torch": str(torch.__version__)}
+        on_gpu = engine.device.type == "cuda"
+        return {
+            "model": self._name,
+            "engine": engine.name,
+            "precision": engine.precision,
+            "device": str(engine.device),
+            "gpu": torch.cuda.get_device_name(engine.device) if on_gpu else None,
+            "versions": {**versions, "cuda": torch.version.cuda} if on_gpu else versions,
+        }
+
+    def close(self) -> None:
+        """Fail what is pending with UnavailableError, and let the threads end."""
+        self.drain()
+        self._worker.close()
+        self._pool.close()
+
+    def _task(self, voice: Voice, chunk: Chunk) -> Task:
+        text = self._vocabulary.speakable(chunk.text)
+        if not text.strip():
+            raise InputError("text is empty")
+        tokens = self._vocabulary.encode(join_prompt(voice.transcript, text))
+        frames = voice.pace.frames + speech_frames(voice.pace, text, chunk.options)
+        # As upstream does, give every token a frame, however short the time asked for.
+        return Task(voice.mel, tokens, max(frames, len(tokens) + 1), chunk.options)
+
+    def _finish(self, voice: Voice, mel: Future[Tensor], result: Future[np.ndarray]) -> None:
+        if result.done():
+            return
+        try:
+            speech = np.ascontiguousarray(mel.result().numpy()[voice.pace.frames :].T)
+            with self._stage("vocoder"):
+                samples = np.multiply(self._vocode(speech), voice.gain, dtype=np.float32)
+            if not np.isfinite(samples).all():
+                raise NonFiniteError(f"The vocoder's audio for {speech.shape[1]} frames is not finite")
+        except Exception as error:
+            fail(result, error)
+        else:
+            resolve(result, samples)
+
+    def _warm_up(self) -> None:
+        """Load the grammars, dictionaries and kernels that the first request would otherwise wait for."""
+        self._reading.warm_up()
+        path, transcript = demo.clip()
+        reference = prepare_reference(*decode(path), transcript)
+        write_script(transcript, reference.pace, Options(), self._reading, streaming=True)
+        tokens = self._vocabulary.encode("Hi, 你好。")
+        mel = log_mel(torch.from_numpy(reference.samples), self._mel_spec)[: len(tokens)]
+        self._worker.submit(Task(mel, tokens, 2 * len(tokens), Options(steps=1))).exception()
+        if self._worker.error:
+            raise self._worker.error
+
+    @contextmanager
+    def _stage(self, stage: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self._observer.staged(stage, time.monotonic() - began)
+
+
+def _urgency(chunk: Chunk) -> float:
+    """A place in the vocoder's queue: openings first, and the rest by when they are needed."""
+    return -math.inf if chunk.opening else time.monotonic() + chunk.due_in

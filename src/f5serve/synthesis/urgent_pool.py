@@ -1,0 +1,40 @@
+"""A thread pool that runs the most urgent job first, so that first audio never queues behind a book."""
+
+import itertools
+import math
+import threading
+from collections.abc import Callable
+from queue import PriorityQueue
+
+
+class UrgentPool:
+    """Its threads are daemons, so it keeps working for other threads after the main one has ended."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self._threads = threads
+        self._lock = threading.Lock()
+        self._closed = False
+        self._arrivals = itertools.count()
+        self._queue: PriorityQueue[tuple[float, int, Callable[[], None] | None]] = PriorityQueue()
+        for _ in range(threads):
+            threading.Thread(target=self._work, name=name, daemon=True).start()
+
+    def submit(self, deadline: float, job: Callable[[], None]) -> None:
+        """`job` must handle its own errors. Once the pool is closed it runs on the caller's thread."""
+        with self._lock:
+            if not self._closed:
+                self._queue.put((deadline, next(self._arrivals), job))
+                return
+        job()
+
+    def close(self) -> None:
+        """Let the threads end once the jobs already submitted have run."""
+        with self._lock:
+            self._closed = True
+        for _ in range(self._threads):
+            self._queue.put((math.inf, next(self._arrivals), None))
+
+    def _work(self) -> None:
+        while (job := self._queue.get()[-1]) is not None:
+            job()
+            del job  # or an idle thread would keep its last chunk alive
