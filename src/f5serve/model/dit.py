@@ -27,6 +27,11 @@ def time_features(time: Tensor) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 
+def embed_time(time: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
+    """Float32 [sequences] to [sequences, dim], the input of every modulation."""
+    return F.silu(second(F.silu(first(time_features(time).to(first.weight.dtype)))))
+
+
 def position_angles(position: Tensor, width: int) -> Tensor:
     """[frames] to [frames, width // 2] in float32."""
     rates = 1 / 10_000 ** (torch.arange(0, width, 2, device=position.device).float() / width)
@@ -98,15 +103,10 @@ class DiT(nn.Module):
         self.final_modulation = nn.Linear(spec.dim, 2 * spec.dim)
         self.output = nn.Linear(spec.dim, spec.mel.channels)
 
-    def embed_time(self, time: Tensor) -> Tensor:
-        """Float32 [sequences] to [sequences, dim], the input of every modulation."""
-        features = time_features(time).to(self.time_in.weight.dtype)
-        return F.silu(self.time_out(F.silu(self.time_in(features))))
-
     def forward(self, x: Tensor, condition: Tensor, time: Tensor, indices: Indices, attend: Attend) -> Tensor:
         """x [frames, channels], condition [frames, dim] and time [sequences] to a float32 velocity like x."""
         dtype = self.input.weight.dtype
-        time = self.embed_time(time)
+        time = embed_time(time, self.time_in, self.time_out)
         angles = position_angles(indices.position, self.spec.head_dim)[:, None]
         cos, sin = angles.cos(), angles.sin()
 
