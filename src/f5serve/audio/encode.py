@@ -1,0 +1,140 @@
+"""Turn 24 kHz speech into the bytes of an audio format, piece by piece or all at once."""
+
+import io
+import struct
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.options import check_choice
+
+
+@dataclass(frozen=True)
+class Format:
+    media_type: str
+    muxer: str | None = None  # None for the formats that need no FFmpeg
+    codec: str | None = None
+    bit_rate: int | None = None
+    muxer_options: dict[str, str] = field(default_factory=dict)
+    codec_options: dict[str, str] = field(default_factory=dict)
+    rates: tuple[int, ...] = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
+    default_rate: int = SAMPLE_RATE
+
+
+FORMATS = {
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000),
+    # Ogg holds back a second of audio to fill a page, unless told to close one every 20 ms.
+    "opus": Format(
+        "audio/ogg", "ogg", "libopus", 48_000, {"page_duration": "20000"}, rates=(8_000, 12_000, 16_000, 24_000, 48_000)
+    ),
+    "aac": Format("audio/aac", "adts", "aac", 64_000, codec_options={"aac_coder": "fast"}),
+    "flac": Format("audio/flac", "flac", "flac"),
+    "wav": Format("audio/wav"),
+    "pcm": Format("audio/pcm"),
+    "mulaw": Format("audio/PCMU", default_rate=8_000),
+}
+_UNKNOWN_SIZE = 0xFFFFFFFF
+
+
+def _output_rate(format: str, rate: int | None = None) -> int:
+    """`rate` if the format can carry it, or the format's default."""
+    check_choice("response_format", format, tuple(FORMATS))
+    rates = FORMATS[format].rates
+    if rate is not None and rate not in rates:
+        raise InputError(f"sample_rate for {format} must be one of {', '.join(map(str, rates))}, not {rate!r:.40}")
+    return rate or FORMATS[format].default_rate
+
+
+def encode(samples: np.ndarray, format: str, rate: int | None = None) -> bytes:
+    """A whole file, whose header states its true length."""
+    return Encoder(format, rate, streamed=False).write(samples, last=True)
+
+
+class Encoder:
+    """One mono stream. Any thread may call it, but only one at a time.
+
+    Unless it is `streamed`, all its bytes come from the last call, since the header must state their length.
+    """
+
+    def __init__(self, format: str, rate: int | None = None, *, streamed: bool = True) -> None:
+        self.rate = _output_rate(format, rate)
+        self._format = format
+        self._streamed = streamed
+        self._sink = _Pipe() if streamed else io.BytesIO()
+        self._resampler = None if self.rate == SAMPLE_RATE else soxr.ResampleStream(SAMPLE_RATE, self.rate, 1)
+        self._muxer = _Muxer(self._sink, FORMATS[format], self.rate) if FORMATS[format].muxer else None
+        if format == "wav":
+            self._sink.write(_wav_header(self.rate, None))
+
+    def write(self, samples: np.ndarray, *, last: bool = False) -> bytes:
+        """The bytes that are ready once `samples` are added. Codecs hold some back until the `last` call."""
+        if self._resampler:
+            samples = self._resampler.resample_chunk(samples.astype(np.float32, copy=False), last=last)
+        pcm = np.rint(np.clip(samples, -1, 1) * 32_767).astype("<i2")
+        if self._muxer:
+            self._muxer.write(pcm, last)
+        else:
+            self._sink.write(_mulaw(pcm, self.rate) if self._format == "mulaw" else pcm.tobytes())
+        if not (self._streamed or last):
+            return b""
+        if self._format == "wav" and not self._streamed:
+            size = self._sink.tell()
+            self._sink.seek(0)
+            self._sink.write(_wav_header(self.rate, size))
+        ready = self._sink.getvalue()
+        self._sink.seek(0)
+        self._sink.truncate()
+        return ready
+
+
+def _mulaw(pcm: np.ndarray, rate: int) -> bytes:
+    file = io.BytesIO()
+    soundfile.write(file, pcm, rate, format="RAW", subtype="ULAW")
+    return file.getvalue()
+
+
+def _wav_header(rate: int, file_bytes: int | None) -> bytes:
+    """For 16-bit mono. Players take the largest size to mean "until the stream ends"."""
+    riff, data = (_UNKNOWN_SIZE, _UNKNOWN_SIZE) if file_bytes is None else (file_bytes - 8, file_bytes - 44)
+    return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", riff, b"WAVEfmt ", 16, 1, 1, rate, 2 * rate, 2, 16, b"data", data)
+
+
+class _Pipe(io.BytesIO):
+    """Tells FFmpeg that it cannot go back to amend what has already been sent."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+class _Muxer:
+    def __init__(self, sink: io.BytesIO, format: Format, rate: int) -> None:
+        with needs_extra("gateway", f"Encoding {format.media_type}"):
+            import av
+
+        self._new_frame = av.AudioFrame.from_ndarray
+        # Without bitexact, Ogg draws a random serial number, and equal speech gives unequal bytes.
+        options = {"fflags": "+bitexact", **(format.muxer_options if not sink.seekable() else {})}
+        self._container: Any = av.open(sink, "w", format.muxer, container_options=options)
+        self._stream = self._container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
+        self._stream.codec_context.thread_count = 1
+        if format.bit_rate:
+            self._stream.bit_rate = min(format.bit_rate, 4 * rate)
+        self._rate = rate
+        self._position = 0
+
+    def write(self, pcm: np.ndarray, last: bool) -> None:
+        if len(pcm):
+            frame = self._new_frame(pcm[None], format="s16", layout="mono")
+            frame.sample_rate, frame.time_base, frame.pts = self._rate, Fraction(1, self._rate), self._position
+            self._position += len(pcm)
+            self._container.mux(self._stream.encode(frame))
+        if last:
+            self._container.mux(self._stream.encode(None))
+            self._container.close()

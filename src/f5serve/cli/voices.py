@@ -1,0 +1,117 @@
+"""`f5serve voices`: manage the voice store on this host. Running gateways see each change at once."""
+
+import json
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from f5serve.cli.flags import HELP, flag
+from f5serve.cli.gateway import AsrModel, VoicesDir
+from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.gateway.config import Config, default_voices_dir
+from f5serve.gateway.keys import OPERATOR, owner_named
+from f5serve.text.files import read_text
+
+if TYPE_CHECKING:
+    from f5serve.gateway.voices.store import VoiceStore
+
+app = typer.Typer(help="Manage stored voices. Running gateways see each change at once.", no_args_is_help=True)
+
+Voice = Annotated[str, typer.Argument(help="A voice's name or id.")]
+Alias = Annotated[str, typer.Argument(help="One of OpenAI's voice names, such as alloy.")]
+KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
+Transcript = Annotated[str | None, typer.Option(help="What the clip says. Whisper writes it if it is left out.")]
+TranscriptFile = Annotated[Path | None, typer.Option(help="A text file with the transcript.")]
+Language = Annotated[str | None, typer.Option(help=HELP["language"])]
+Speed = Annotated[float | None, typer.Option(help=HELP["speed"])]
+Steps = Annotated[int | None, typer.Option(help=HELP["steps"])]
+CfgStrength = Annotated[float | None, typer.Option(help=HELP["cfg_strength"])]
+Sway = Annotated[float | None, typer.Option(help=HELP["sway"])]
+
+
+@app.command("list")
+def list_voices(voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+    """List the voices, one on a line: id, seconds, name and aliases."""
+    store, owner = _open(voices_dir), owner_named(key_name)
+    aliases = store.aliases(owner)
+    for voice in store.voices(owner):
+        bound = "".join(f"  [{name}]" for name, id in aliases.items() if id == voice.id)
+        typer.echo(f"{voice.id:30}  {voice.seconds:5.1f} s  {voice.name}{bound}")
+
+
+@app.command()
+def show(
+    voice: Voice,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the clip to this file.")] = None,
+    voices_dir: VoicesDir = None,
+    key_name: KeyName = OPERATOR,
+) -> None:
+    """Print a voice as JSON."""
+    from f5serve.audio.files import save_audio
+
+    found, speaker = _open(voices_dir).load(owner_named(key_name), voice)
+    typer.echo(json.dumps(asdict(found), ensure_ascii=False, indent=2))
+    if output:
+        save_audio(output, speaker.clip.samples)
+
+
+@app.command(help="Check a clip, and store it as a new voice.")
+@app.command("replace", help="Change a voice's clip, transcript or options. What is left out is kept.")
+def add(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="The voice's name.")],
+    audio: Annotated[Path | None, typer.Argument(help="The clip: 5 to 12 s of one speaker is best.")] = None,
+    transcript: Transcript = None,
+    transcript_file: TranscriptFile = None,
+    language: Language = None,
+    speed: Speed = None,
+    steps: Steps = None,
+    cfg_strength: CfgStrength = None,
+    sway: Sway = None,
+    asr_model: AsrModel = Config.asr_model,
+    voices_dir: VoicesDir = None,
+    key_name: KeyName = OPERATOR,
+) -> None:
+    from f5serve.gateway.voices.intake import Intake
+    from f5serve.gateway.voices.whisper import Whisper
+
+    store = _open(voices_dir)
+    is_new = context.info_name == "add"
+    if is_new and audio is None:
+        raise InputError("Give the clip's file after the voice's name")
+    if transcript is not None and transcript_file:
+        raise InputError("Give --transcript or --transcript-file, not both")
+    given = {"language": language, "speed": speed, "steps": steps, "cfg_strength": cfg_strength, "sway": sway}
+    options = {option: value for option, value in given.items() if value is not None}
+    with closing(Whisper(asr_model)) as whisper:
+        intake = Intake(whisper, audio, read_text(transcript_file) if transcript_file else transcript, options)
+        voice = (store.create if is_new else store.replace)(owner_named(key_name), name, intake)
+    typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript}", *intake.notes]))
+
+
+@app.command()
+def delete(voice: Voice, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+    """Delete a voice."""
+    typer.echo(f"Deleted {_open(voices_dir).delete(owner_named(key_name), voice)}")
+
+
+@app.command()
+def bind(alias: Alias, voice: Voice, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+    """Make one of OpenAI's voice names stand for a voice."""
+    typer.echo(f"{alias} is now {_open(voices_dir).bind(owner_named(key_name), alias, voice)}")
+
+
+@app.command()
+def unbind(alias: Alias, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+    """Undo `bind`."""
+    _open(voices_dir).bind(owner_named(key_name), alias, None)
+
+
+def _open(voices_dir: Path | None) -> "VoiceStore":
+    with needs_extra("gateway", "Managing voices"):
+        from f5serve.gateway.voices.store import VoiceStore
+    return VoiceStore(voices_dir or default_voices_dir())

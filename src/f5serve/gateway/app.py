@@ -1,0 +1,48 @@
+"""The gateway's parts, put together as one ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+
+from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from f5serve.gateway.config import Config
+from f5serve.gateway.errors import answer_error
+from f5serve.gateway.guard import Guard
+from f5serve.gateway.metrics import Recorder
+from f5serve.gateway.page import add_page
+from f5serve.gateway.routes import speech, status, voices
+from f5serve.gateway.services import Services
+
+
+def create_app(config: Config) -> FastAPI:
+    services = Services(config)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(services):
+            yield
+
+    app = FastAPIOffline(
+        title="f5serve",
+        summary="OpenAI's speech API over F5-TTS, with stored voices",
+        version=version("f5serve"),
+        redoc_url=None,
+        static_url="/docs/static",
+        lifespan=lifespan,
+        # Guard checks the key. This only gives the OpenAPI page a field for it.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if config.keys else [],
+        responses={"4XX": {"description": "`error.message` says what is wrong"}},
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), answer_error),
+    )
+    app.state.services = services
+    for routes in (speech, voices, status):
+        app.include_router(routes.router)
+    add_page(app)
+    app.add_middleware(Guard, config=config)
+    app.add_middleware(Recorder, metrics=services.metrics)  # outermost, so that it sees what Guard refuses
+    return app

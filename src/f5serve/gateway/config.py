@@ -1,0 +1,49 @@
+"""What the operator of one gateway chooses."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from f5serve.core.errors import InputError
+from f5serve.core.options import check_range
+from f5serve.gateway.keys import Keys
+
+DEFAULT_MODEL = "f5-tts"
+
+
+def default_voices_dir() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "f5serve" / "voices"
+
+
+@dataclass(frozen=True)
+class Config:
+    """Checked when built."""
+
+    triton: str = "localhost:8001"  # the default model's gRPC addresses, with commas between them
+    routes: dict[str, str] = field(default_factory=dict)  # the addresses of other models, by name
+    voices_dir: Path = field(default_factory=default_voices_dir)
+    keys: Keys = field(default_factory=Keys)
+    max_concurrent: int = 32  # for each key
+    max_voices: int = 100  # likewise
+    max_upload_mb: int = 25
+    asr_model: str = "openai/whisper-small"
+    grace: float = 60.0  # seconds for accepted requests to finish, once told to stop
+
+    def __post_init__(self) -> None:
+        check_range("max_concurrent", self.max_concurrent, (1, 1_000_000), whole=True)
+        check_range("max_voices", self.max_voices, (0, 1_000_000), whole=True)
+        check_range("max_upload_mb", self.max_upload_mb, (1, 1_000), whole=True)
+        check_range("grace", self.grace, (0, 86_400))
+
+
+def parse_routes(entries: Iterable[str]) -> dict[str, str]:
+    routes: dict[str, str] = {}
+    for entry in entries:
+        name, _, addresses = (part.strip() for part in entry.partition("="))
+        if not (name and addresses):
+            raise InputError(f"A route is NAME=HOST:PORT[,HOST:PORT], not {entry!r}")
+        if name in routes or name == DEFAULT_MODEL:
+            raise InputError(f"The model name {name!r} is used twice; the default model is {DEFAULT_MODEL!r}")
+        routes[name] = addresses
+    return routes

@@ -1,0 +1,78 @@
+"""Every failure as OpenAI's clients expect it: its body, status and retry headers."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+
+from f5serve.core.errors import F5ServeError, InputError
+
+log = logging.getLogger(__name__)
+
+HUNG_UP = 499  # seen only in logs and metrics
+_STATUSES = {
+    "voice_read_only": 403,
+    "voice_not_found": 404,
+    "name_taken": 409,
+    "busy": 429,
+    "unavailable": 503,
+    "engine_dead": 503,
+    "out_of_memory": 503,
+}
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class ApiError(HTTPException):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str | None,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        # OpenAI's SDK would otherwise retry a 409, which cannot help.
+        retry = {"Retry-After": "1"} if status in (429, 503) else {"X-Should-Retry": "false"} if status < 500 else {}
+        super().__init__(status, message, retry | (headers or {}))
+        self.code = code
+        self.param = param
+
+    def body(self) -> dict[str, Any]:
+        kind = _TYPES.get(self.status_code, "invalid_request_error" if self.status_code < 500 else "server_error")
+        return {"error": {"message": self.detail, "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body(), self.status_code, self.headers)
+
+
+def api_error(error: BaseException) -> ApiError:
+    """What to tell the client. A client's own mistakes are not logged, since their messages quote its text."""
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, HTTPException):
+        return ApiError(error.status_code, error.detail, None, headers=dict(error.headers or {}))
+    if isinstance(error, RequestValidationError):
+        return invalid_fields(error.errors())
+    if isinstance(error, ClientDisconnect):
+        return ApiError(HUNG_UP, "The client hung up", "hung_up")
+    if not isinstance(error, F5ServeError):
+        log.error("A request failed unexpectedly", exc_info=error)
+        return ApiError(500, "The gateway failed unexpectedly, and its log says why", F5ServeError.cause)
+    status = _STATUSES.get(error.cause, 400 if isinstance(error, InputError) else 500)
+    if status >= 500:
+        log.warning("A request failed (%s): %s", error.cause, error)
+    return ApiError(status, str(error), error.cause)
+
+
+def invalid_fields(problems: Sequence[Any]) -> ApiError:
+    """The first of pydantic's complaints, without the value, which may be megabytes of audio."""
+    param = next((part for part in problems[0]["loc"] if isinstance(part, str) and part != "body"), None)
+    return ApiError(400, f"{param or 'The request body'}: {problems[0]['msg']}", InputError.cause, param)
+
+
+async def answer_error(_: Request, error: Exception) -> JSONResponse:
+    return api_error(error).response()

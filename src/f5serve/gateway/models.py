@@ -1,0 +1,71 @@
+"""The deployments behind the gateway, by model name."""
+
+import threading
+import time
+from contextlib import suppress
+
+from f5serve.client.balancer import Balancer
+from f5serve.core.errors import F5ServeError, UnavailableError
+from f5serve.gateway.config import DEFAULT_MODEL, Config
+from f5serve.text.reading import Reading
+
+_REFRESH_SECONDS = 1.0
+
+
+class Model:
+    """Replicas of one deployment. A thread follows how it reads text, which a restart may change."""
+
+    def __init__(self, name: str, addresses: str) -> None:
+        self.name = name
+        self.balancer = Balancer([address.strip() for address in addresses.split(",") if address.strip()])
+        self._reading: Reading | None = None
+        self._closing = threading.Event()
+        threading.Thread(target=self._follow, name="f5serve-deployment", daemon=True).start()
+
+    def reading(self) -> Reading:
+        """It waits for Triton only if Triton did not answer when last asked."""
+        return self._reading or self._refresh()
+
+    def ready(self) -> bool:
+        with suppress(F5ServeError):
+            return self.balancer.ready() and bool(self.reading())
+        return False
+
+    def close(self) -> None:
+        self._closing.set()
+        self.balancer.close()
+
+    def _refresh(self) -> Reading:
+        try:
+            deployment = self.balancer.describe()
+        except UnavailableError:
+            self._reading = None
+            raise
+        language, lexicon = deployment.get("language"), deployment.get("lexicon") or {}
+        reading = self._reading
+        if reading is None or (reading.language, reading.lexicon) != (language, lexicon):
+            reading = Reading(language, lexicon)
+            reading.warm_up()
+            self._reading = reading
+        return reading
+
+    def _follow(self) -> None:
+        while not self._closing.is_set():
+            with suppress(F5ServeError):  # a request meets the same error, and reports it
+                self._refresh()
+            self._closing.wait(_REFRESH_SECONDS)
+
+
+class Models:
+    def __init__(self, config: Config) -> None:
+        addresses = {DEFAULT_MODEL: config.triton, **config.routes}
+        self.by_name = {name: Model(name, each) for name, each in addresses.items()}
+        self.created = int(time.time())
+
+    def route(self, name: str | None) -> Model:
+        """Clients send OpenAI's model names, so a name that we do not know gets the default."""
+        return self.by_name.get(name or DEFAULT_MODEL) or self.by_name[DEFAULT_MODEL]
+
+    def close(self) -> None:
+        for model in self.by_name.values():
+            model.close()

@@ -1,0 +1,127 @@
+"""Stored voices. These routes wait on the disk and on Whisper, so FastAPI gives each a thread."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Form, Request, Response, UploadFile
+
+from f5serve.audio.encode import FORMATS, encode
+from f5serve.audio.reference import find_speech
+from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.options import check_language
+from f5serve.gateway.services import Owner, Shared
+from f5serve.gateway.voices.intake import Intake, read_upload
+from f5serve.gateway.voices.voice import Voice
+
+router = APIRouter(prefix="/v1/audio", tags=["Voices"])
+
+Transcript = Annotated[str | None, Form(description="What the clip says. Whisper writes it for a new clip without.")]
+
+
+async def _options(
+    request: Request,
+    language: Annotated[str | None, Form()] = None,
+    speed: Annotated[float | None, Form()] = None,
+    steps: Annotated[int | None, Form()] = None,
+    cfg_strength: Annotated[float | None, Form()] = None,
+    sway: Annotated[float | None, Form()] = None,
+) -> dict[str, Any]:
+    """The default options that the form has a field for. An empty field is None."""
+    form = await request.form()
+    given = {"language": language, "speed": speed, "steps": steps, "cfg_strength": cfg_strength, "sway": sway}
+    return {name: value for name, value in given.items() if name in form}
+
+
+Defaults = Annotated[dict[str, Any], Depends(_options)]
+
+
+def _shown(voice: Voice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
+    return {
+        "id": voice.id,
+        "object": "audio.voice",
+        "type": "audio_sample",
+        "name": voice.name,
+        "created_at": voice.created_at,
+        "transcript": voice.transcript,
+        "seconds": voice.seconds,
+        "options": voice.options,
+        "aliases": sorted(name for name, id in aliases.items() if id == voice.id),
+        "editable": voice.owner == owner,
+    }
+
+
+@router.get("/voices")
+def list_voices(owner: Owner, services: Shared) -> dict[str, Any]:
+    """The caller's voices and the shared ones, under `data` as OpenAI lists things, and `voices` for Open WebUI."""
+    aliases = services.store.aliases(owner)
+    voices = [_shown(voice, owner, aliases) for voice in services.store.voices(owner)]
+    return {"object": "list", "data": voices, "voices": voices, "has_more": False}
+
+
+@router.post("/voices")
+def create_voice(
+    owner: Owner,
+    services: Shared,
+    name: Annotated[str, Form()],
+    audio_sample: UploadFile,
+    options: Defaults,
+    transcript: Transcript = None,
+) -> dict[str, Any]:
+    """Check a clip and store it. `notes` says if it was transcribed or cut. OpenAI's `consent` field is ignored."""
+    intake = Intake(services.whisper, audio_sample.file.read(), transcript, options)
+    voice = services.store.create(owner, name, intake)
+    return _shown(voice, owner, services.store.aliases(owner)) | {"notes": intake.notes}
+
+
+@router.get("/voices/{voice}/audio", response_class=Response)
+def fetch_clip(voice: str, owner: Owner, services: Shared) -> Response:
+    """A voice's clip, as WAV."""
+    clip = services.store.load(owner, voice)[1].clip
+    return Response(encode(clip.samples, "wav"), media_type=FORMATS["wav"].media_type)
+
+
+@router.get("/voices/{voice:path}")
+def fetch_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
+    """The voice that a speech request with this name or id would use."""
+    return _shown(services.store.load(owner, voice)[0], owner, services.store.aliases(owner))
+
+
+@router.put("/voices/{voice:path}")
+def replace_voice(
+    voice: str,
+    owner: Owner,
+    services: Shared,
+    options: Defaults,
+    audio_sample: UploadFile | None = None,
+    transcript: Transcript = None,
+) -> dict[str, Any]:
+    """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
+    intake = Intake(services.whisper, audio_sample.file.read() if audio_sample else None, transcript, options)
+    replaced = services.store.replace(owner, voice, intake)
+    return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": intake.notes}
+
+
+@router.delete("/voices/{voice:path}")
+def delete_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
+    return {"id": services.store.delete(owner, voice), "object": "audio.voice.deleted", "deleted": True}
+
+
+@router.put("/aliases/{alias}")
+def bind_alias(alias: str, voice: Annotated[str, Body(embed=True)], owner: Owner, services: Shared) -> dict[str, Any]:
+    """Make one of OpenAI's voice names, such as alloy, stand for a voice."""
+    return {"id": alias, "object": "audio.alias", "voice": services.store.bind(owner, alias, voice)}
+
+
+@router.delete("/aliases/{alias}")
+def unbind_alias(alias: str, owner: Owner, services: Shared) -> dict[str, Any]:
+    services.store.bind(owner, alias, None)
+    return {"id": alias, "object": "audio.alias.deleted", "deleted": True}
+
+
+@router.post("/transcriptions")
+def transcribe_clip(
+    file: UploadFile, services: Shared, language: Annotated[str | None, Form()] = None
+) -> dict[str, str]:
+    """Whisper's draft of a clip's transcript, to correct before the voice is stored."""
+    if language is not None:
+        check_language(language)
+    return {"text": services.whisper.transcribe(find_speech(read_upload(file.file.read()), SAMPLE_RATE), language)}

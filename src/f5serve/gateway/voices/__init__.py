@@ -1,0 +1,1 @@
+"""Stored voices: how they are checked, kept and found."""

@@ -1,0 +1,67 @@
+"""Whisper in a child process, since it needs torch and the gateway must stay small and quick to start."""
+
+import json
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import numpy as np
+
+from f5serve.core.errors import BusyError, F5ServeError, InputError
+from f5serve.gateway.voices.errors import NoWhisperError
+
+_MAX_WAITING = 8
+_TIME_LIMIT = 600  # seconds for one clip, the model's download included
+
+
+class Whisper:
+    """Started when first needed, and again if it has died. Threads take turns."""
+
+    def __init__(self, model_name: str) -> None:
+        self._command = [sys.executable, "-m", "f5serve.asr.worker", model_name]
+        self._child: subprocess.Popen[bytes] | None = None
+        self._turn = threading.Lock()
+        self._places = threading.Semaphore(_MAX_WAITING)
+
+    def transcribe(self, samples: np.ndarray, language: str | None) -> str:
+        """What 24 kHz float32 samples say."""
+        if not self._places.acquire(blocking=False):
+            raise BusyError(f"{_MAX_WAITING} clips are already waiting to be transcribed")
+        try:
+            with self._turn:
+                header = json.dumps({"bytes": samples.nbytes, "language": language}) + "\n"
+                answer = json.loads(self._ask(header.encode() + samples.tobytes()))
+        finally:
+            self._places.release()
+        if "error" in answer:
+            raise (InputError if answer["cause"] == InputError.cause else NoWhisperError)(answer["error"])
+        return str(answer["text"])
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            with suppress(BrokenPipeError), child:
+                child.kill()
+
+    def _ask(self, request: bytes) -> bytes:
+        if self._child is None or self._child.poll() is not None:
+            self.close()
+            # A session of its own keeps a terminal's Ctrl-C from it. It ends with us, when its input closes.
+            self._child = subprocess.Popen(
+                self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
+        child = self._child
+        assert child.stdin and child.stdout
+        watchdog = threading.Timer(_TIME_LIMIT, child.kill)
+        watchdog.start()
+        try:
+            with suppress(BrokenPipeError):
+                child.stdin.write(request)
+                child.stdin.flush()
+            if answer := child.stdout.readline():
+                return answer
+        finally:
+            watchdog.cancel()
+        self.close()
+        raise F5ServeError(f"Whisper ended without an answer: it crashed, or passed its limit of {_TIME_LIMIT} s")
