@@ -15,15 +15,13 @@ from f5serve.narrator.budgets import Budgeting, fewest_chunks, growing_chunks
 from f5serve.text.breaks import Break
 from f5serve.text.duration import Pace, size, speech_frames
 from f5serve.text.marks import has_words
-from f5serve.text.paragraphs import paragraphs
 from f5serve.text.prompt import join_prompt
-from f5serve.text.reading import Reading, guess_language
-from f5serve.text.splitting import split
+from f5serve.text.reading import Reading
+from f5serve.text.splitting import Budget, split
 
 PAUSE_SECONDS = {Break.CLAUSE: 0.05, Break.SENTENCE: 0.15, Break.PARAGRAPH: 0.6}  # at speed 1
 SILENCE_SECONDS = 0.5  # the answer to a text with no words
 MAX_WHOLE_SECONDS = 7_200  # of audio answered in one piece: 0.7 GB
-_SAMPLED = 1_000  # characters, from which a text's language is guessed
 
 
 @dataclass(frozen=True)
@@ -89,11 +87,13 @@ def _lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting:
 def _chunks(
     text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting
 ) -> Iterator[tuple[str, Break]]:
-    language, fallback = reading.language_for(options.language), guess_language(text[:_SAMPLED])
-    before = 0.0
-    for paragraph in paragraphs(text):
-        sentences = reading.spoken(paragraph, language, fallback)
-        for words, ending in split(sentences, lambda: budgeting(pace, options.speed, before), language):  # noqa: B023
+    language, before = reading.language_for(options.language), 0.0
+
+    def budget() -> Budget:
+        return budgeting(pace, options.speed, before)
+
+    for paragraph in reading.read(text, language):
+        for words, ending in split((sentence.spoken for sentence in paragraph), budget, language):
             if has_words(words):
                 before += speech_frames(pace, words.strip(), options) / FRAME_RATE
                 yield words.strip(), ending

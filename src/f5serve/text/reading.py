@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
+from typing import NamedTuple
 
 from f5serve.core.settings import Settings
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA
 from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.paragraphs import paragraphs
 from f5serve.text.sentences import sentences
 
 _SPELLERS = {"en": english.spell_numbers, "zh": chinese.spell_numbers}
@@ -18,6 +20,12 @@ _SCRIPTS = (
     (re.compile(r"[^\W\d_\x00-\u024f]{2}"), "none"),
     (re.compile("[A-Za-z]"), "en"),
 )
+_SAMPLED = 1_000  # characters, from which a whole text's language is guessed
+
+
+class Sentence(NamedTuple):
+    written: str
+    spoken: str
 
 
 class Reading:
@@ -34,18 +42,22 @@ class Reading:
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
-        for _ in self.spoken("It is 1. 共有2人。", self.language_for(None)):
-            pass
+        list(next(self.read("It is 1. 共有2人。", self.language_for(None))))
 
     def language_for(self, requested: str | None) -> str:
         """A bare language code, "auto" or "none"."""
         return re.split("[-_]", requested or self.language or "none")[0].lower()
 
-    def spoken(self, paragraph: str, language: str, fallback: str = "en") -> Iterator[str]:
-        """The paragraph's sentences as they are to be said. Under "auto", one with no letters is in `fallback`."""
-        for sentence in map(self._respell, sentences(paragraph, language)):
-            spell = _SPELLERS.get(guess_language(sentence, fallback) if language == "auto" else language)
-            yield spell(sentence) if spell else sentence
+    def read(self, text: str, language: str) -> Iterator[Iterator[Sentence]]:
+        """Each paragraph's sentences, worked out as they are asked for."""
+        usual = guess_language(text[:_SAMPLED])  # for a sentence that has no letters
+        for paragraph in paragraphs(text):
+            yield (self._sentence(written, language, usual) for written in sentences(paragraph, language))
+
+    def _sentence(self, written: str, language: str, usual: str) -> Sentence:
+        spoken = self._respell(written)
+        spell = _SPELLERS.get(guess_language(written, usual) if language == "auto" else language)
+        return Sentence(written, spell(spoken) if spell else spoken)
 
 
 def guess_language(text: str, fallback: str = "en") -> str:

@@ -1,0 +1,1 @@
+"""Batch jobs: books and manifests, spoken through a store of finished chunks."""

@@ -1,0 +1,68 @@
+"""Plan one audio file of a job: its chunks, and the key under which each is kept."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from f5serve.audio.decode import decode
+from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.client.clip import Clip
+from f5serve.core.errors import InputError
+from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.options import Options
+from f5serve.jobs.speaker import Speaker
+from f5serve.narrator.budgets import sentence_chunks
+from f5serve.narrator.script import Line, plan_lines
+
+DEFAULT_SEED = 0  # a random one would match nothing that an earlier run had made
+MAX_WAV_SECONDS = 2**32 // (2 * SAMPLE_RATE)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What to say, in whose voice, and where to write it."""
+
+    text: str
+    reference_audio: Path | bytes
+    reference_text: str
+    output: Path
+    subtitles: Path | None = None
+
+
+@dataclass(frozen=True)
+class Take:
+    """One chunk of a recording."""
+
+    recording: Recording
+    line: Line
+    key: str
+
+
+def plan_takes(recording: Recording, options: Options, speaker: Speaker) -> list[Take]:
+    """Every chunk has the same seed, since one that followed its position would change with any edit above it."""
+    clip = load_clip(recording.reference_audio, recording.reference_text)
+    pace = prepare_reference(clip.samples, clip.rate, clip.transcript).pace
+    options = replace(options, priority="bulk", seed=DEFAULT_SEED if options.seed is None else options.seed)
+    lines = list(plan_lines(recording.text, pace, options, speaker.reading, sentence_chunks))
+    seconds = sum(line.seconds + line.pause for line in lines)
+    if seconds > MAX_WAV_SECONDS and recording.output.suffix.lower() == ".wav":
+        raise InputError(
+            f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {MAX_WAV_SECONDS / 3600:.1f}. "
+            "Write .flac, .mp3 or .opus"
+        )
+    voice = reference_key(clip.samples, clip.rate, clip.transcript)
+    return [Take(recording, line, _key(line, voice, speaker.fingerprint)) for line in lines]
+
+
+@lru_cache(maxsize=4)
+def load_clip(audio: Path | bytes, transcript: str) -> Clip:
+    """Only a few are kept, since a manifest may name thousands."""
+    return Clip(*decode(audio), transcript)
+
+
+def _key(line: Line, voice: str, model: str) -> str:
+    """Of all that decides a chunk's sound. Its text and length already hold the language, lexicon and speed."""
+    options = line.options
+    sampling = (options.steps, float(options.cfg_strength), float(options.sway), options.seed)
+    return hashlib.sha256(ascii((line.text, line.seconds, sampling, voice, model)).encode()).hexdigest()
