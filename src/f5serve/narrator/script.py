@@ -66,6 +66,7 @@ def write_script(text: str, pace: Pace, options: Options, reading: Reading, *, s
 
 def plan_lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
     """The lines of a text of any length. The first is planned at once, or all of them if they share a duration."""
+    reading.check(text, reading.language_for(options.language))
     if options.duration is None:
         lines = _lines(text, pace, options, reading, budgeting)
     else:

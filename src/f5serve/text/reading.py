@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA
+from f5serve.text.coverage import check_coverage
 from f5serve.text.lexicon import Lexicon, read_lexicon
 from f5serve.text.paragraphs import paragraphs
 from f5serve.text.sentences import sentences
@@ -28,17 +31,35 @@ class Sentence(NamedTuple):
     spoken: str
 
 
+@dataclass(frozen=True)
 class Reading:
-    """`language` applies where a request names none. None and "none" leave numbers as they are written."""
+    """All that a narrator must know of a deployment, whether the model is in its process or not."""
 
-    def __init__(self, language: str | None = None, lexicon: Mapping[str, str] = MappingProxyType({})) -> None:
-        self.language = language
-        self.lexicon = dict(lexicon)
-        self._respell = Lexicon(lexicon).apply
+    language: str | None = None  # where a request names none; None and "none" leave numbers as they are written
+    lexicon: Mapping[str, str] = field(default_factory=dict)
+    alphabet: str | None = None  # the model's; with None, no text is refused for its characters
 
     @classmethod
-    def from_settings(cls, settings: Settings) -> "Reading":
-        return cls(settings.language, read_lexicon(settings.lexicon) if settings.lexicon else {})
+    def from_settings(cls, settings: Settings, alphabet: str | None = None) -> "Reading":
+        return cls(settings.language, read_lexicon(settings.lexicon) if settings.lexicon else {}, alphabet)
+
+    @classmethod
+    def described(cls, description: Mapping[str, Any]) -> "Reading":
+        """From a deployment's description, which includes the keys of `describe`."""
+        return cls(description.get("language"), description.get("lexicon") or {}, description.get("alphabet"))
+
+    def describe(self) -> dict[str, Any]:
+        return {"language": self.language, "lexicon": dict(self.lexicon), "alphabet": self.alphabet}
+
+    def check(self, text: str, language: str) -> None:
+        """Refuse a text that is mostly outside the vocabulary. It is judged whole, so that none is refused midway."""
+        if self.alphabet is None:
+            return
+        with_digits = language != "auto" and language not in _SPELLERS
+        try:
+            check_coverage(text, self.alphabet, with_digits=with_digits)
+        except InputError:  # respelling a whole book is slow, so it waits until it could change the answer
+            check_coverage(self._respeller.apply(text), self.alphabet, with_digits=with_digits)
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
@@ -54,8 +75,12 @@ class Reading:
         for paragraph in paragraphs(text):
             yield (self._sentence(written, language, usual) for written in sentences(paragraph, language))
 
+    @cached_property
+    def _respeller(self) -> Lexicon:
+        return Lexicon(self.lexicon)
+
     def _sentence(self, written: str, language: str, usual: str) -> Sentence:
-        spoken = self._respell(written)
+        spoken = self._respeller.apply(written)
         spell = _SPELLERS.get(guess_language(written, usual) if language == "auto" else language)
         return Sentence(written, spell(spoken) if spell else spoken)
 

@@ -1,17 +1,16 @@
 """A model's tokens, and what it can say with them."""
 
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
-from f5serve.core.errors import InputError
 from f5serve.core.options import check_choice
+from f5serve.text.coverage import ANY_HAN, check_coverage
 from f5serve.text.marks import strip_marks
 from f5serve.text.pinyin import spell
 
 MODES = ("pinyin", "char")
 _UNKNOWN = 0  # as upstream has it: the id of the space
-_NAMED = 12  # characters, in a refusal
 
 
 class Vocabulary:
@@ -26,25 +25,24 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @cached_property
+    def alphabet(self) -> str:
+        """The letters and digits that the model knows."""
+        letters = {token for token in self.tokens if len(token) == 1 and token.isalnum()} - {ANY_HAN}
+        return "".join(sorted(letters)) + ANY_HAN * (self._spell(ANY_HAN)[-1] in self._ids)
+
     def encode(self, text: str) -> list[int]:
         """Upstream's ids, before the model shifts them by one to make room for its filler."""
         return [self._ids.get(token, _UNKNOWN) for token in self._spell(text)]
 
-    def speakable(self, text: str) -> str:
-        """`text` without emoji and marks. It is refused if the model knows fewer than half of its letters."""
+    def plain(self, text: str) -> str:
+        """`text` without emoji and marks, and with accents joined to their letters if the model needs that."""
         text = strip_marks(text)
-        if any(unicodedata.combining(character) and character not in self._ids for character in set(text)):
-            text = unicodedata.normalize("NFC", text)  # accents typed apart from their letters
-        letters = Counter(character for character in text if character.isalnum())
-        unknown = Counter({letter: count for letter, count in letters.items() if not self._knows(letter)})
-        if 2 * unknown.total() > letters.total():
-            named = " ".join(letter for letter, _ in unknown.most_common(_NAMED))
-            more = f" and {len(unknown) - _NAMED} more" if len(unknown) > _NAMED else ""
-            raise InputError(
-                f"most of the text is outside this model's vocabulary, which lacks {named}{more}. "
-                "Use a model that was trained on the text's language"
-            )
-        return text
+        composed = unicodedata.normalize("NFC", text)
+        return composed if set(text) - set(composed) - self._ids.keys() else text
 
-    def _knows(self, letter: str) -> bool:
-        return letter in self._ids or self._spell(letter)[-1] in self._ids
+    def speakable(self, text: str) -> str:
+        """Like `plain`, but a text is refused if the model knows fewer than half of its letters."""
+        text = self.plain(text)
+        check_coverage(text, self.alphabet)
+        return text
