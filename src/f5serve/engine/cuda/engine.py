@@ -1,0 +1,35 @@
+"""The fused network behind the seam."""
+
+import torch
+from torch import Tensor
+
+from f5serve.checkpoint.load import Checkpoint
+from f5serve.engine.cuda.network import FusedNetwork
+from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.engine.graphs import Graphs
+from f5serve.model.dit import DiT
+from f5serve.model.layout import Layout
+from f5serve.model.weights import with_weights
+
+
+def frame_buckets(frame_budget: int) -> list[int]:
+    """Kernels skip the rows that a step leaves empty, so a bucket only decides their tile sizes and grids."""
+    sizes = [*range(384, 4_608, 128), *range(4_608, frame_budget, 768)]
+    return [*(size for size in sizes if size < frame_budget), frame_budget]
+
+
+class FusedEngine:
+    name = "torch"
+
+    def __init__(
+        self, checkpoint: Checkpoint, family: type[PortableKernels], device: torch.device, precision: str, budget: int
+    ) -> None:
+        self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, family.name
+        dit = with_weights(lambda: DiT(checkpoint.spec), checkpoint.dit)
+        with torch.cuda.device(device):
+            self._network = FusedNetwork(dit, family(checkpoint.spec, budget, device), precision == "fp8")
+            self._graphs = Graphs(self._network.run, frame_buckets(budget), device)
+
+    def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
+        self._network.load(x, condition, time, layout)
+        return self._graphs.replay(layout.frames)[: layout.frames]

@@ -1,0 +1,151 @@
+// out = epilogue(x weight' + bias), by one resident block a multiprocessor.
+//
+// One warpgroup starts copies and GROUPS of them multiply. They either share each tile or, with ALTERNATE, take whole
+// tiles in turn, so that one's epilogue hides behind the other's product. With CLUSTER 2, a pair of blocks works on
+// the same columns and each fetches half of the weights for both.
+//
+// The weight's rows are shuffled within each 32, so that a thread's accumulators are eight neighbouring channels and
+// go straight to global memory.
+//
+// Given: N, K, BM, BN, GROUPS, ALTERNATE, CLUSTER, STAGES, EPILOGUE and its names, SLOT_STRIDE, ROTATED,
+// In and Out (u16 for float16, u8 for FP8), and mma(accumulators, a, b, accumulate) for 64 rows and 32 bytes of K.
+
+constexpr int BK = ROW_BYTES / sizeof(In), K_BLOCKS = K / BK, N_TILES = (N + BN - 1) / BN;
+constexpr int SHARERS = ALTERNATE ? 1 : GROUPS, SLABS = BM / 64 / SHARERS;  // a slab is 64 rows
+constexpr int X_BYTES = BM * ROW_BYTES, STAGE_BYTES = (BM + BN) * ROW_BYTES;
+constexpr int HEAD_DIM = 64;
+
+struct Operands {
+  const float *bias, *scale;
+  Out* out;
+  const u16* gates;
+  const float* turns;
+  const int* counts;
+  const int4* rows;
+  float gain;
+};
+
+DEVICE float gelu(float x) {
+  float t;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(t) : "f"(x * (0.7978845608f + 0.0356774081f * x * x)));
+  return 0.5f * x * t + 0.5f * x;
+}
+
+// A thread holds rows `row` and `row + 8` of a slab, and the eight channels at `column` in every 32.
+DEVICE void finish(const float (&sums)[BN / 2], const Operands& p, int row, int column, int frames, const int (&about)[2]) {
+  Eight turn[2][2];
+  uint4 before[2][BN / 32];
+  UNROLL for (int r = 0; r < 2; ++r) {
+    if (EPILOGUE == ROTATE)
+      UNROLL for (int c = 0; c < 2; ++c)
+        turn[r][c] = Eight::constant(p.turns + about[r] * HEAD_DIM + (column + 32 * c) % HEAD_DIM);
+    if (EPILOGUE == GATE && !REDUCE)
+      UNROLL for (int c = 0; c < BN / 32; ++c)
+        before[r][c] = __ldcg((const uint4*)(p.out + min(row + 8 * r, frames - 1) * N + (N % BN ? min(column + 32 * c, N - 8) : column + 32 * c)));
+  }
+  UNROLL for (int c = 0; c < BN / 32; ++c) {
+    const bool inside = N % BN == 0 || column + 32 * c < N;
+    const int n = inside ? column + 32 * c : 0;
+    const Eight bias = Eight::constant(p.bias + n), scale = sizeof(In) == 1 ? Eight::constant(p.scale + n) : Eight{};
+    UNROLL for (int r = 0; r < 2; ++r) {
+      Eight y;
+      UNROLL for (int i = 0; i < 8; ++i) {
+        const float sum = sums[16 * c + i / 2 * 4 + 2 * r + i % 2];
+        y.at[i] = sizeof(In) == 1 ? fmaf(sum, scale.at[i], bias.at[i]) : sum + bias.at[i];
+      }
+      if (EPILOGUE == GELU)
+        UNROLL for (int i = 0; i < 8; ++i) y.at[i] = sizeof(Out) == 1 ? gelu(y.at[i]) * p.gain : gelu(y.at[i]);
+      if (EPILOGUE == ROTATE && n < N / 3 * 2 && n % (N / 3) < ROTATED)
+        UNROLL for (int i = 0; i < 8; i += 2) {
+          const float even = y.at[i], odd = y.at[i + 1], cos = turn[r][c % 2].at[i], sin = turn[r][c % 2].at[i + 1];
+          y.at[i] = fmaf(even, cos, -(odd * sin)), y.at[i + 1] = fmaf(odd, cos, even * sin);
+        }
+      if (EPILOGUE == GATE) {
+        const Eight gate = Eight::constant(p.gates + about[r] * SLOT_STRIDE + n), old = REDUCE ? Eight{} : Eight::from_halves(before[r][c]);
+        UNROLL for (int i = 0; i < 8; ++i) y.at[i] = REDUCE ? y.at[i] * gate.at[i] : fmaf(y.at[i], gate.at[i], old.at[i]);
+      }
+      Out* to = p.out + (row + 8 * r) * N + n;
+      if (inside && row + 8 * r < frames) {
+        if (EPILOGUE == GATE && REDUCE) {
+          const uint4 h = y.halves();
+          asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w));
+        } else y.store(to);
+      }
+    }
+  }
+}
+
+extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1)
+#if CLUSTER > 1
+__cluster_dims__(CLUSTER, 1, 1)
+#endif
+void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, const float* bias,
+            const float* scale, Out* out, const u16* gates, const float* turns, const int* counts, const int4* rows, float gain) {
+  const Operands p{bias, scale, out, gates, turns, counts, rows, gain};
+  const u32 stages = shared_base();
+  Ring<STAGES> ring{stages + STAGES * STAGE_BYTES};
+  const int frames = __ldg(counts), group = warpgroup(), rank = blockIdx.x % CLUSTER;
+  const int tiles = (frames + CLUSTER * BM - 1) / (CLUSTER * BM) * N_TILES;
+  const int first = blockIdx.x / CLUSTER, stride = gridDim.x / CLUSTER;
+  if (threadIdx.x == 0) prefetch_map(x), prefetch_map(weight), ring.init(4 * SHARERS * CLUSTER), publish_barriers();
+  if (CLUSTER > 1) cluster_sync(); else __syncthreads();
+  admit_next_kernel();
+  await_earlier_kernels();
+
+  if (group == GROUPS) {
+    yield_registers<GROUPS>();
+    if (threadIdx.x == GROUPS * WARPGROUP)
+      for (int tile = first; tile < tiles; tile += stride) {
+        const int row = (tile / N_TILES * CLUSTER + rank) * BM, column = tile % N_TILES * BN;
+        for (int k = 0; k < K; k += BK, ring.advance()) {
+          const u32 stage = stages + ring.stage * STAGE_BYTES, share = rank * (BN / CLUSTER);
+          ring.claim(STAGE_BYTES);
+          copy_tile(stage, x, k, row, ring.filled());
+          if (CLUSTER > 1) copy_tile_to_pair(stage + X_BYTES + share * ROW_BYTES, weight, k, column + share, ring.filled());
+          else copy_tile(stage + X_BYTES, weight, k, column, ring.filled());
+        }
+      }
+    if (CLUSTER > 1) cluster_sync();  // neither block may leave while the other can still signal it
+  } else {
+    take_registers<GROUPS>();
+    const int lane = threadIdx.x % 32, own_rows = ALTERNATE ? 0 : group * SLABS * 64;
+    const auto release = [&](u32 barrier) {
+      if (lane < CLUSTER) CLUSTER > 1 ? barrier_arrive_at(barrier, lane) : barrier_arrive(barrier);
+    };
+    if (ALTERNATE) ring.skip(group * K_BLOCKS);
+    for (int tile = first + (ALTERNATE ? group * stride : 0); tile < tiles; tile += ALTERNATE ? 2 * stride : stride) {
+      const int row = (tile / N_TILES * CLUSTER + rank) * BM + own_rows + threadIdx.x % WARPGROUP / 32 * 16 + lane / 4;
+      int about[SLABS][2] = {};  // each row's position or modulation slot, fetched before it is needed
+      if (EPILOGUE != GELU)
+        UNROLL for (int i = 0; i < 2 * SLABS; ++i) {
+          const int4* record = rows + min(row + i / 2 * 64 + i % 2 * 8, frames - 1);
+          about[i / 2][i % 2] = __ldg(EPILOGUE == ROTATE ? &record->y : &record->x);
+        }
+
+      float sums[SLABS][BN / 2];
+      u32 in_use = 0;
+      if (ALTERNATE && tile != first) await_turn(group);
+#pragma unroll 1
+      for (int k = 0; k < K_BLOCKS; ++k, ring.advance()) {
+        const u32 stage = stages + ring.stage * STAGE_BYTES;
+        const u64 a = describe(stage + own_rows * ROW_BYTES), b = describe(stage + X_BYTES);
+        ring.await_filled();
+        mma_begin();
+        UNROLL for (int i = 0; i < 4; ++i)
+          UNROLL for (int s = 0; s < SLABS; ++s) mma(sums[s], a + s * (64 * ROW_BYTES / 16) + 2 * i, b + 2 * i, k + i);
+        mma_commit();
+        mma_wait<1>();
+        if (k) release(in_use);
+        in_use = ring.freed();
+      }
+      if (ALTERNATE && tile + stride < tiles) give_turn(1 - group);
+      if (ALTERNATE) ring.skip(K_BLOCKS);
+      mma_wait<0>();
+      release(in_use);
+      UNROLL for (int s = 0; s < SLABS; ++s) pin(sums[s]);
+      UNROLL for (int s = 0; s < SLABS; ++s)
+        finish(sums[s], p, row + 64 * s, tile % N_TILES * BN + lane % 4 * 8, frames, about[s]);
+    }
+    if (CLUSTER > 1) cluster_sync();
+  }
+}

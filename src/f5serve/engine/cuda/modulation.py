@@ -1,0 +1,38 @@
+"""Every block's shifts, scales and gates, computed once for each time value and kept on the GPU."""
+
+from collections import OrderedDict
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from f5serve.model.dit import DiT, embed_time
+
+SLOTS = 256  # the longest grid twice over; a step needs 32 at most
+
+
+class Modulation:
+    """A row of `table` holds the outputs of each block's modulation in turn, then the final one's."""
+
+    def __init__(self, dit: DiT, device: torch.device) -> None:
+        layers = [*(block.modulation for block in dit.blocks), dit.final_modulation]
+        self._weight = torch.cat([layer.weight.to(device).half() for layer in layers])
+        self._bias = torch.cat([layer.bias.to(device).half() for layer in layers])
+        self._time_layers = [deepcopy(layer).to(device) for layer in (dit.time_in, dit.time_out)]
+        self._slots: OrderedDict[float, int] = OrderedDict()
+        self.table = torch.zeros(SLOTS, len(self._bias), dtype=torch.float16, device=device)
+
+    def at(self, times: Tensor) -> Tensor:
+        """[times] on the device to [times, width]."""
+        return torch.nn.functional.linear(embed_time(times, *self._time_layers).half(), self._weight, self._bias)
+
+    def slot(self, time: float) -> int:
+        """The row for `time`. Each is computed by itself, so it does not depend on what else the step holds."""
+        if time not in self._slots:
+            slot = len(self._slots) if len(self._slots) < SLOTS else next(iter(self._slots.values()))
+            self.table[slot] = self.at(torch.full((1,), time, device=self.table.device))[0]
+            if len(self._slots) == SLOTS:
+                self._slots.popitem(last=False)
+            self._slots[time] = slot
+        self._slots.move_to_end(time)
+        return self._slots[time]

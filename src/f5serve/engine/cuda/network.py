@@ -1,0 +1,98 @@
+"""`model.dit.DiT` as a series of fused kernels over buffers that are made once."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from f5serve.engine.cuda.layers import FP8, Epilogue, Gains, Linear, fp8_gains, fp8_linear, half_convolution, half_linear
+from f5serve.engine.cuda.modulation import Modulation
+from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.model.dit import Block, DiT
+from f5serve.model.layout import Layout
+
+GAIN_TIMES = 65  # FP8 gains cover the modulation at this many times; between them, any excess saturates
+
+
+@dataclass(frozen=True)
+class FusedBlock:
+    qkv: Linear
+    out: Linear
+    ff_in: Linear
+    ff_out: Linear
+    gains: Gains
+
+
+class FusedNetwork:
+    """In FP8, the blocks' four products take FP8 inputs and weights. All else stays in float16."""
+
+    def __init__(self, dit: DiT, kernels: PortableKernels, fp8: bool) -> None:
+        spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.turns.device
+        self.kernels, self._spec = kernels, spec
+        self._modulation = Modulation(dit, device)
+        samples = self._modulation.at(torch.linspace(0, 1, GAIN_TIMES, device=device)).split(6 * spec.dim, dim=1)
+        self._blocks = [
+            self._fuse(block, device, fp8_gains(block, modulation) if fp8 else None)
+            for block, modulation in zip(dit.blocks, samples, strict=False)
+        ]
+        channels = -(-spec.mel.channels // 64) * 64
+        self._input, self._output = half_linear(dit.input, device, channels), half_linear(dit.output, device)
+        self._position = [half_convolution(layer, device) for layer in (dit.position.first, dit.position.second)]
+        self._long_skip = dit.long_skip and half_linear(dit.long_skip, device)
+
+        def buffer(width: int, dtype: torch.dtype = torch.float16) -> Tensor:
+            return torch.zeros(capacity, width, dtype=dtype, device=device)
+
+        narrow = FP8 if fp8 else torch.float16
+        self._x, self._velocity = buffer(channels), buffer(spec.mel.channels, torch.float32)
+        self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
+        self._normed, self._heard = buffer(spec.dim, narrow), buffer(spec.attention_dim, narrow)
+        self._expanded = buffer(spec.ff_dim, narrow)
+        self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
+
+    def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
+        """Put the seam's arguments where `run` reads them."""
+        self.kernels.batch.upload(layout, [self._modulation.slot(value) for value in time.tolist()])
+        self._x[: layout.frames, : x.shape[1]] = x
+        self._hidden[: layout.frames] = condition
+
+    def run(self, rows: int) -> Tensor:
+        """The velocity of what was loaded, which must fit in `rows`."""
+        kernels, dim = self.kernels, self._spec.dim
+        hidden, spare, qkv, normed, heard, expanded, joined = (
+            buffer[:rows]
+            for buffer in (self._hidden, self._spare, self._qkv, self._normed, self._heard, self._expanded, self._joined)
+        )
+        *modulations, final_scale, final_shift = self._modulation.table.split(dim, dim=1)
+
+        kernels.linear(self._x[:rows], self._input, hidden, Epilogue.ADD)
+        kernels.convolution(hidden, self._position[0], spare, Epilogue.STORE)
+        kernels.convolution(spare, self._position[1], hidden, Epilogue.ADD)
+        if self._long_skip:
+            joined[:, dim:] = hidden
+        for index, block in enumerate(self._blocks):
+            shift, scale, gate, ff_shift, ff_scale, ff_gate = modulations[6 * index : 6 * index + 6]
+            kernels.norm(hidden, normed, scale, shift, block.gains.qkv)
+            kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
+            kernels.attention(qkv, heard, block.gains.out)
+            kernels.linear(heard, block.out, hidden, Epilogue.GATE, gate)
+            kernels.norm(hidden, normed, ff_scale, ff_shift, block.gains.ff_in)
+            kernels.linear(normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
+            kernels.linear(expanded, block.ff_out, hidden, Epilogue.GATE, ff_gate)
+        if self._long_skip:
+            joined[:, :dim] = hidden
+            kernels.linear(joined, self._long_skip, hidden, Epilogue.STORE)
+        kernels.norm(hidden, spare, final_scale, final_shift)
+        kernels.linear(spare, self._output, self._velocity[:rows], Epilogue.STORE)
+        return self._velocity
+
+    def _fuse(self, block: Block, device: torch.device, gains: Gains | None) -> FusedBlock:
+        def convert(name: str) -> Linear:
+            layer = getattr(block, name)
+            linear = fp8_linear(layer, device, getattr(gains, name)) if gains else half_linear(layer, device)
+            return self.kernels.arrange(linear)
+
+        qkv = convert("qkv")
+        if self._spec.qk_norm:
+            qkv = replace(qkv, head_norm=torch.stack([*block.q_norm.parameters(), *block.k_norm.parameters()]).to(device))
+        return FusedBlock(qkv, convert("out"), convert("ff_in"), convert("ff_out"), gains or Gains())

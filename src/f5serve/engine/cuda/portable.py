@@ -1,0 +1,89 @@
+"""The DiT's operations on any GPU from Ampere on.
+
+Each takes tensors cut to a bucket's rows, and touches only the frames that `batch` holds when it runs.
+"""
+
+import torch
+import triton
+from torch import Tensor
+
+from f5serve.checkpoint.spec import ModelSpec
+from f5serve.core import limits
+from f5serve.engine.cuda import triton_kernels
+from f5serve.engine.cuda.batch import Batch
+from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
+from f5serve.model.dit import POSITION_GROUPS, position_angles
+
+
+class PortableKernels:
+    name = "portable"
+    needs = "heads of 32, 64 or 128 channels, and widths that are multiples of 64"
+    tile_rows = 128
+
+    @staticmethod
+    def fits(spec: ModelSpec) -> bool:
+        return spec.head_dim in (32, 64, 128) and all(n % 64 == 0 for n in (spec.dim, spec.ff_dim, spec.attention_dim))
+
+    def __init__(self, spec: ModelSpec, capacity: int, device: torch.device) -> None:
+        self.spec = spec
+        self.batch = Batch(capacity, self.tile_rows, device)
+        angles = position_angles(torch.arange(limits.MAX_FRAMES), spec.head_dim)
+        self.turns = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
+
+    def arrange(self, layer: Linear) -> Linear:
+        """A block's layer in the form that `linear` reads."""
+        return layer
+
+    def norm(self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor, gain: float = 1.0) -> None:
+        """Layer norm and modulation. `scales` and `shifts` are [slots, dim] views of one table."""
+        triton_kernels.norm[(len(x),)](
+            *(x, out, scales, shifts, self.batch.counts, self.batch.rows, gain),
+            SLOT_STRIDE=scales.stride(0),
+            DIM=x.shape[1],
+            BLOCK=triton.next_power_of_2(x.shape[1]),
+            num_warps=2,
+        )
+
+    def linear(
+        self, x: Tensor, layer: Linear, out: Tensor, epilogue: Epilogue, gates: Tensor | None = None, gain: float = 1.0
+    ) -> None:
+        outputs, inputs = layer.weight.shape
+        rows = 128 if len(x) * outputs >= 2**22 else 64  # small products need more tiles to fill the GPU
+        triton_kernels.linear[(triton.cdiv(outputs, 128), triton.cdiv(len(x), rows))](
+            *(x, layer.weight, layer.bias, layer.scale, layer.head_norm, out, gates, self.turns),
+            *(self.batch.counts, self.batch.rows, gain),
+            SLOT_STRIDE=0 if gates is None else gates.stride(0),
+            N=outputs,
+            K=inputs,
+            EPILOGUE=epilogue.value,
+            HEAD_DIM=self.spec.head_dim,
+            ROTATED=self.spec.rotated * self.spec.head_dim,
+            BM=rows,
+            BN=128,
+            BK=128 if x.element_size() == 1 and inputs % 128 == 0 else 64,
+            num_warps=rows // 16,
+            num_stages=3,
+        )
+
+    def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
+        triton_kernels.attention[(self.spec.heads, self.batch.most_tiles(len(qkv)))](
+            *(qkv, out, self.batch.counts, self.batch.tiles, gain),
+            WIDTH=self.spec.attention_dim,
+            HEAD_DIM=self.spec.head_dim,
+            BM=self.tile_rows,
+            BN=64,
+            num_warps=8,
+            num_stages=3 if self.spec.head_dim <= 64 else 2,
+        )
+
+    def convolution(self, x: Tensor, layer: Convolution, out: Tensor, epilogue: Epilogue) -> None:
+        triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), 128))](
+            *(x, layer.weight, layer.bias, out, self.batch.counts, self.batch.rows),
+            DIM=self.spec.dim,
+            WIDTH=self.spec.dim // POSITION_GROUPS,
+            PADDED=layer.weight.shape[-1],
+            EPILOGUE=epilogue.value,
+            BM=128,
+            num_warps=4,
+            num_stages=3,
+        )

@@ -1,0 +1,186 @@
+"""Kernels in the Triton language, for Ampere and later.
+
+Each is launched for a bucket's worth of rows and reads the true count from `counts`; see `Batch` for the records.
+Sums run in the same order wherever a frame lies, so its result is the same to the bit in any batch.
+"""
+
+import triton
+import triton.language as tl
+
+from f5serve.engine.cuda import batch, layers
+from f5serve.model import dit, layout
+
+FIELDS = tl.constexpr(batch.FIELDS)
+EPS = tl.constexpr(dit.EPS)
+REACH = tl.constexpr(layout.GAP)
+ADD = tl.constexpr(layers.Epilogue.ADD.value)
+GATE = tl.constexpr(layers.Epilogue.GATE.value)
+GELU = tl.constexpr(layers.Epilogue.GELU.value)
+ROTATE = tl.constexpr(layers.Epilogue.ROTATE.value)
+
+
+@triton.jit
+def norm(
+    x: tl.tensor,
+    out: tl.tensor,
+    scales: tl.tensor,
+    shifts: tl.tensor,
+    counts: tl.tensor,
+    rows: tl.tensor,
+    gain: tl.tensor,
+    SLOT_STRIDE: tl.constexpr,
+    DIM: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    row = tl.program_id(0)
+    if row < tl.load(counts):
+        column = tl.arange(0, BLOCK)
+        inside = column < DIM
+        value = tl.load(x + row * DIM + column, inside, 0.0).to(tl.float32)
+        slot = tl.load(rows + row * FIELDS) * SLOT_STRIDE
+        scale = tl.load(scales + slot + column, inside).to(tl.float32)
+        shift = tl.load(shifts + slot + column, inside).to(tl.float32)
+        value = tl.where(inside, value - tl.sum(value) / DIM, 0.0)
+        value = value * tl.rsqrt(tl.sum(value * value) / DIM + EPS) * (1 + scale) + shift
+        tl.store(out + row * DIM + column, (value * gain).to(out.dtype.element_ty), inside)
+
+
+@triton.jit
+def linear(
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    scale: tl.tensor,
+    head_norm: tl.tensor,
+    out: tl.tensor,
+    gates: tl.tensor,
+    turns: tl.tensor,
+    counts: tl.tensor,
+    rows: tl.tensor,
+    gain: tl.tensor,
+    SLOT_STRIDE: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    EPILOGUE: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    ROTATED: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+    BK: tl.constexpr,
+) -> None:
+    frames = tl.load(counts)
+    if tl.program_id(1) * BM < frames:
+        row = tl.program_id(1) * BM + tl.arange(0, BM)
+        column = tl.program_id(0) * BN + tl.arange(0, BN)
+        inside = (row < frames)[:, None] & (column < N)[None, :]
+        # Past an edge, the last row or column is computed again and not stored.
+        safe_row, safe_column = tl.minimum(row, frames - 1), tl.minimum(column, N - 1)
+        left = x + safe_row[:, None] * K + tl.arange(0, BK)[None, :]
+        right = weight + safe_column[None, :] * K + tl.arange(0, BK)[:, None]
+        y = tl.zeros((BM, BN), tl.float32)
+        for k in range(0, K, BK):
+            y = tl.dot(tl.load(left + k), tl.load(right + k), y)
+        if scale is not None:
+            y *= tl.load(scale + safe_column)[None, :]
+        y += tl.load(bias + safe_column)[None, :]
+
+        target = out + row[:, None] * N + column[None, :]
+        if EPILOGUE == GATE:
+            slot = tl.load(rows + safe_row * FIELDS) * SLOT_STRIDE
+            y *= tl.load(gates + slot[:, None] + column[None, :], inside).to(tl.float32)
+        if EPILOGUE == GATE or EPILOGUE == ADD:  # noqa: SIM109
+            y += tl.load(target, inside).to(tl.float32)
+        if EPILOGUE == GELU:
+            y *= gain * tl.sigmoid(1.5957691216 * (y + 0.044715 * y * y * y))  # the tanh form
+        if EPILOGUE == ROTATE:
+            part = column // (N // 3)  # 0 for queries, 1 for keys and 2 for values
+            if head_norm is not None:
+                heads = tl.reshape(y, (BM, BN // HEAD_DIM, HEAD_DIM))
+                heads *= tl.rsqrt(tl.sum(heads * heads, 2) / HEAD_DIM + EPS)[:, :, None]
+                weights = tl.load(head_norm + part * HEAD_DIM + column % HEAD_DIM, part < 2)
+                y = tl.where((part < 2)[None, :], tl.reshape(heads, (BM, BN)) * weights[None, :], y)
+            position = tl.load(rows + safe_row * FIELDS + 1)
+            turn = tl.load(turns + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
+            cos, sin = tl.split(tl.reshape(turn, (BM, BN // 2, 2)))
+            even, odd = tl.split(tl.reshape(y, (BM, BN // 2, 2)))
+            turned = tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), (BM, BN))
+            y = tl.where(((part < 2) & (column % (N // 3) < ROTATED))[None, :], turned, y)
+        tl.store(target, y.to(out.dtype.element_ty), inside)
+
+
+@triton.jit
+def attention(
+    qkv: tl.tensor,
+    out: tl.tensor,
+    counts: tl.tensor,
+    tiles: tl.tensor,
+    gain: tl.tensor,
+    WIDTH: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    BM: tl.constexpr,
+    BN: tl.constexpr,
+) -> None:
+    tile = tl.program_id(1)
+    if tile < tl.load(counts + 1):
+        start, length = tl.load(tiles + tile * FIELDS), tl.load(tiles + tile * FIELDS + 1)
+        position = tl.load(tiles + tile * FIELDS + 2) + tl.arange(0, BM)
+        channel = tl.program_id(0) * HEAD_DIM + tl.arange(0, HEAD_DIM)
+        sequence = qkv + start * 3 * WIDTH + channel[None, :]
+        query = tl.load(sequence + position[:, None] * 3 * WIDTH, (position < length)[:, None], 0.0)
+        to_log2 = 1.4426950409 / HEAD_DIM**0.5
+        peak = tl.full((BM,), float("-inf"), tl.float32)
+        total = tl.zeros((BM,), tl.float32)
+        heard = tl.zeros((BM, HEAD_DIM), tl.float32)
+        for first in range(0, length, BN):
+            other = first + tl.arange(0, BN)
+            keys = sequence + other[:, None] * 3 * WIDTH + WIDTH
+            score = tl.dot(query, tl.trans(tl.load(keys, (other < length)[:, None], 0.0)))
+            score = tl.where((other < length)[None, :], score, float("-inf"))
+            new_peak = tl.maximum(peak, tl.max(score, 1) * to_log2)
+            weight, fade = tl.exp2(score * to_log2 - new_peak[:, None]), tl.exp2(peak - new_peak)
+            value = tl.load(keys + WIDTH, (other < length)[:, None], 0.0)
+            heard = tl.dot(weight.to(value.dtype), value, heard * fade[:, None])
+            peak, total = new_peak, total * fade + tl.sum(weight, 1)
+        heard *= (gain / total)[:, None]
+        target = out + (start + position)[:, None] * WIDTH + channel[None, :]
+        tl.store(target, heard.to(out.dtype.element_ty), (position < length)[:, None])
+
+
+@triton.jit
+def convolution(
+    x: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    counts: tl.tensor,
+    rows: tl.tensor,
+    DIM: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PADDED: tl.constexpr,
+    EPILOGUE: tl.constexpr,
+    BM: tl.constexpr,
+) -> None:
+    """One group of a position convolution, then Mish. Taps outside a frame's own sequence read zero."""
+    frames = tl.load(counts)
+    if tl.program_id(1) * BM < frames:
+        row = tl.program_id(1) * BM + tl.arange(0, BM)
+        position = tl.load(rows + row * FIELDS + 1, row < frames, 0)
+        length = tl.load(rows + row * FIELDS + 2, row < frames, 0)
+        channel = tl.arange(0, PADDED)
+        column = tl.program_id(0) * WIDTH + channel
+        source = x + (row - REACH)[:, None] * DIM + column[None, :]
+        taps = weight + tl.program_id(0) * (2 * REACH + 1) * PADDED * PADDED + channel[None, :] * PADDED + channel[:, None]
+        y = tl.zeros((BM, PADDED), tl.float32)
+        for tap in range(2 * REACH + 1):
+            other = position + (tap - REACH)
+            readable = ((other >= 0) & (other < length))[:, None] & (channel < WIDTH)[None, :]
+            y = tl.dot(tl.load(source + tap * DIM, readable, 0.0), tl.load(taps + tap * PADDED * PADDED), y)
+        y += tl.load(bias + column, channel < WIDTH, 0.0)[None, :]
+        grown = tl.exp(tl.minimum(y, 20.0))
+        grown *= grown + 2
+        y *= grown / (grown + 2)  # tanh(softplus(y)), with one exponential
+        target = out + row[:, None] * DIM + column[None, :]
+        inside = (row < frames)[:, None] & (channel < WIDTH)[None, :]
+        if EPILOGUE == ADD:
+            y += tl.load(target, inside).to(tl.float32)
+        tl.store(target, y.to(out.dtype.element_ty), inside)

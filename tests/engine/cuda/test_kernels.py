@@ -1,0 +1,147 @@
+"""Each kernel against the operation of the plain model that it replaces."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from f5serve.checkpoint.spec import ModelSpec
+from f5serve.engine.cuda.layers import FP8, Epilogue, fp8_linear, half_convolution, half_linear
+from f5serve.model import dit
+from f5serve.model.layout import Layout
+
+SPEC = ModelSpec(dim=256, depth=1, heads=2, ff_dim=384)
+SLOTS = 4
+HALF_BOUND = 3e-3
+FP8_BOUND = 8e-2  # of a result that is stored in FP8
+
+
+class Step:
+    """Kernels with a batch loaded. Rows past its last frame hold NaN, as an earlier batch may have left them."""
+
+    def __init__(self, family, lengths, spec=SPEC):
+        torch.manual_seed(sum(lengths))
+        kind, self.device = family
+        self.layout, self.rows = Layout(lengths), sum(lengths) + 70
+        self.kernels = kind(spec, self.rows, self.device)
+        slots = [(3 * index + 1) % SLOTS for index in range(len(lengths))]
+        self.kernels.batch.upload(self.layout, slots)
+        self.slot = torch.tensor(slots)[self.layout.sequence]
+
+    def buffer(self, width, dtype=torch.float16):
+        return torch.full((self.rows, width), torch.nan).to(self.device, dtype)
+
+    def random(self, width, dtype=torch.float16, spread=1.0):
+        """A buffer, and the float32 values of its frames."""
+        values = (spread * torch.randn(self.layout.frames, width)).to(dtype)
+        buffer = self.buffer(width, dtype)
+        buffer[: len(values)] = values
+        return buffer, values.float()
+
+    def table(self, width, count):
+        """Views of a modulation table, and each frame's values."""
+        table = torch.randn(SLOTS, count * width).half()
+        return table.to(self.device).split(width, dim=1), table.float()[self.slot].split(width, dim=1)
+
+    def layer(self, inputs, outputs, fp8):
+        """A layer for the kernels, and the same one in float32."""
+        plain = nn.Linear(inputs, outputs).requires_grad_(False)
+        layer = fp8_linear(plain, self.device, 1.0) if fp8 else half_linear(plain, self.device)
+        plain.weight.copy_(layer.weight.float() * (layer.scale[:, None] if fp8 else 1))
+        return layer, plain
+
+    def check(self, buffer, expected):
+        found, rest = buffer.float().cpu().split([self.layout.frames, self.rows - self.layout.frames])
+        errors = (found - expected).norm(dim=1) / expected.norm(dim=1)
+        assert errors.max() < (FP8_BOUND if buffer.dtype == FP8 else HALF_BOUND)
+        assert rest.isnan().all()
+
+
+@pytest.fixture(params=[(131, 5, 64), pytest.param((1100, 1, 193, 128, 4096, 385), marks=pytest.mark.gpu)], ids=str)
+def lengths(request):
+    return request.param
+
+
+@pytest.fixture(params=[torch.float16, pytest.param(FP8, marks=pytest.mark.gpu)], ids=["fp16", "fp8"])
+def narrow(request):
+    """The interpreter does not round to FP8 as a GPU does."""
+    if request.param == FP8 and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("needs a GPU with FP8")
+    return request.param
+
+
+def gain_for(dtype):
+    return 3.0 if dtype == FP8 else 1.0
+
+
+def test_norm(family, lengths, narrow):
+    step = Step(family, lengths)
+    (x, values), out = step.random(SPEC.dim, spread=30), step.buffer(SPEC.dim, narrow)
+    tables, modulation = step.table(SPEC.dim, 2)
+    step.kernels.norm(x, out, *tables, gain_for(narrow))
+    step.check(out, gain_for(narrow) * dit.modulate(values, *modulation))
+
+
+def test_product_with_gelu(family, lengths, narrow):
+    step = Step(family, lengths)
+    (x, values), out = step.random(SPEC.dim, narrow, spread=3), step.buffer(SPEC.ff_dim, narrow)
+    layer, plain = step.layer(SPEC.dim, SPEC.ff_dim, narrow == FP8)
+    step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.GELU, gain=gain_for(narrow))
+    step.check(out, gain_for(narrow) * F.gelu(plain(values), approximate="tanh"))
+
+
+def test_gated_product_joins_the_residual(family, lengths, narrow):
+    step = Step(family, lengths)
+    (x, values), (out, before) = step.random(SPEC.ff_dim, narrow), step.random(SPEC.dim)
+    layer, plain = step.layer(SPEC.ff_dim, SPEC.dim, narrow == FP8)
+    tables, gates = step.table(SPEC.dim, 2)
+    step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.GATE, tables[1])
+    step.check(out, before + gates[1] * plain(values))
+
+
+@pytest.mark.parametrize("changes", [{}, {"rotated_heads": 1}, {"qk_norm": True}], ids=["v1", "v0", "qk_norm"])
+def test_product_with_rotation(family, lengths, narrow, changes):
+    spec = replace(SPEC, **changes)
+    if not family[0].fits(spec):
+        pytest.skip("these kernels leave such a model to the portable ones")
+    step = Step(family, lengths, spec)
+    (x, values), out = step.random(spec.dim, narrow), step.buffer(3 * spec.attention_dim)
+    layer, plain = step.layer(spec.dim, 3 * spec.attention_dim, narrow == FP8)
+    *turned, value = plain(values).unflatten(1, (3, spec.heads, spec.head_dim)).unbind(1)
+    if spec.qk_norm:
+        weights = 1 + torch.rand(2, spec.head_dim)
+        layer = replace(layer, head_norm=weights.to(step.device))
+        turned = [F.rms_norm(part, [spec.head_dim], weights[index], dit.EPS) for index, part in enumerate(turned)]
+    angles = dit.position_angles(torch.from_numpy(step.layout.position), spec.head_dim)[:, None]
+    turned = [dit.rotate(part, angles.cos(), angles.sin(), spec.rotated) for part in turned]
+    step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.ROTATE)
+    step.check(out, torch.stack([*turned, value], dim=1).flatten(1))
+
+
+@pytest.mark.parametrize("epilogue", [Epilogue.STORE, Epilogue.ADD], ids=lambda epilogue: epilogue.name)
+def test_plain_product_of_an_odd_width(family, lengths, epilogue):
+    step = Step(family, lengths)
+    (x, values), (out, before) = step.random(SPEC.dim), step.random(100)
+    layer, plain = step.layer(SPEC.dim, 100, fp8=False)
+    step.kernels.linear(x, layer, out, epilogue)
+    step.check(out, plain(values) + (epilogue == Epilogue.ADD) * before)
+
+
+def test_attention_stays_within_each_sequence(family, lengths, narrow):
+    step = Step(family, lengths)
+    (qkv, values), out = step.random(3 * SPEC.attention_dim, spread=1.5), step.buffer(SPEC.attention_dim, narrow)
+    step.kernels.attention(qkv, out, gain_for(narrow))
+    expected = dit.attend_in_turn(lengths, *values.unflatten(1, (3, SPEC.heads, SPEC.head_dim)).unbind(1)).flatten(1)
+    step.check(out, gain_for(narrow) * expected)
+
+
+@pytest.mark.parametrize("dim", [256, pytest.param(768, marks=pytest.mark.gpu), pytest.param(1024, marks=pytest.mark.gpu)])
+def test_convolutions_stop_at_the_ends_of_a_sequence(family, dim):
+    step = Step(family, (40, 5, 64) if dim == 256 else (1100, 1, 193, 128), replace(SPEC, dim=dim))
+    (x, values), spare = step.random(dim, spread=3), step.buffer(dim)
+    plain = dit.PositionConvolutions(dim).requires_grad_(False)
+    step.kernels.convolution(x, half_convolution(plain.first, step.device), spare, Epilogue.STORE)
+    step.kernels.convolution(spare, half_convolution(plain.second, step.device), x, Epilogue.ADD)
+    step.check(x, values + plain(values, step.layout.indices()))

@@ -1,0 +1,95 @@
+"""The kernels joined into the whole DiT."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from f5serve.checkpoint.load import load_checkpoint
+from f5serve.checkpoint.seeded import write_seeded_model
+from f5serve.checkpoint.spec import ModelSpec, VocosSpec
+from f5serve.engine.cuda import modulation
+from f5serve.engine.cuda.layers import FP8_MAX, fp8_gains
+from f5serve.engine.parity import worst_frame
+from f5serve.model.dit import DiT, embed_time
+from f5serve.model.layout import Layout
+from f5serve.model.weights import with_weights
+
+SPEC = ModelSpec(dim=256, depth=2, heads=2, ff_dim=256, text_dim=32, text_layers=0, vocab_size=95)
+
+
+def seeded_dit(folder, spec=SPEC):
+    checkpoint = load_checkpoint(write_seeded_model(folder, spec, VocosSpec(dim=32, ff_dim=64, depth=1)))
+    return with_weights(lambda: DiT(spec), checkpoint.dit)
+
+
+def inputs(lengths):
+    generator, layout = torch.Generator().manual_seed(0), Layout(lengths)
+    x, condition = (torch.randn(layout.frames, width, generator=generator) for width in (100, SPEC.dim))
+    return x, condition, torch.rand(len(lengths), generator=generator), layout
+
+
+def run(network, device, x, condition, time, layout):
+    network.load(x.to(device), condition.to(device), time, layout)
+    return network.run(len(network.kernels.batch.rows))[: layout.frames].cpu().clone()
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        replace(SPEC.as_variant("v0"), long_skip=True, qk_norm=True),
+        pytest.param(SPEC, marks=pytest.mark.gpu),
+        pytest.param(replace(SPEC.as_variant("v0"), long_skip=True), marks=pytest.mark.gpu),
+    ],
+    ids=["every option", "v1", "v0 with a long skip"],
+)
+def test_network_matches_the_plain_model(family, spec, tmp_path):
+    from f5serve.engine.cuda.network import FusedNetwork
+
+    kind, device = family
+    if not kind.fits(spec):
+        pytest.skip("these kernels leave such a model to the portable ones")
+    dit, batch = seeded_dit(tmp_path, spec), inputs((30, 5, 21))
+    network = FusedNetwork(dit, kind(spec, 64, device), fp8=False)
+    assert worst_frame(run(network, device, *batch), dit.velocity(*batch)) < 6e-3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fp8", [False, True], ids=["fp16", "fp8"])
+def test_a_sequence_gets_the_same_bits_in_any_batch(family, fp8, tmp_path):
+    from f5serve.engine.cuda.network import FusedNetwork
+
+    kind, device = family
+    if fp8 and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("needs a GPU with FP8")
+    dit = seeded_dit(tmp_path)
+    x, condition, time, layout = inputs((4000, 777, 90, 4096))
+    together = run(FusedNetwork(dit, kind(SPEC, 9000, device), fp8), device, x, condition, time, layout)
+    small = FusedNetwork(dit, kind(SPEC, 800, device), fp8)
+    for index in (1, 2):
+        start, length = layout.starts[index], layout.lengths[index]
+        own = slice(start, start + length)
+        alone = run(small, device, x[own], condition[own], time[index : index + 1], Layout((length,)))
+        assert torch.equal(alone, together[own])
+
+
+def test_modulation_survives_more_times_than_it_has_slots(tmp_path):
+    dit = seeded_dit(tmp_path)
+    table = modulation.Modulation(dit, torch.device("cpu"))
+    for index in range(modulation.SLOTS + 40):
+        times = [0.5, index / 1024]
+        slots = [table.slot(time) for time in times]
+        expected = dit.final_modulation(embed_time(torch.tensor(times), dit.time_in, dit.time_out))
+        assert worst_frame(table.table[slots, -2 * SPEC.dim :].float(), expected) < 3e-3
+
+
+def test_no_frame_can_overflow_the_fp8_gains(tmp_path):
+    """The frames that push each channel furthest are one-hot for a norm, and a weight's own row for a product."""
+    dit = seeded_dit(tmp_path)
+    block = dit.blocks[0]
+    values = block.modulation(embed_time(torch.tensor([0.3]), dit.time_in, dit.time_out))
+    gains, (*_, shift, scale, _) = fp8_gains(block, values), values.chunk(6, dim=-1)
+    frames = torch.cat([torch.eye(SPEC.dim), block.ff_in.weight * (1 + scale)])
+    normed = torch.nn.functional.layer_norm(torch.cat([frames, -frames]), [SPEC.dim]) * (1 + scale) + shift
+    assert FP8_MAX / 2 < normed.abs().max() * gains.ff_in <= FP8_MAX
+    assert FP8_MAX / 2 < block.ff_in(normed).abs().max() * gains.ff_out <= FP8_MAX
