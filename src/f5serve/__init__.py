@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from f5serve.synthesis.synthesizer import Synthesizer
 
 __all__ = ["InputError", "Synthesizer"]
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

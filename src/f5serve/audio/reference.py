@@ -56,6 +56,7 @@ def find_speech(samples: np.ndarray, rate: int) -> np.ndarray:
 
 def reference_key(samples: np.ndarray, rate: int, transcript: str) -> str:
     """Equal only for equal clips. The hash is cryptographic, so that no caller can aim at another's voice."""
+    check_range("sample_rate", rate, limits.SAMPLE_RATES, whole=True)
     digest = hashlib.sha256(ascii((int(rate), transcript)).encode())
     digest.update(np.ascontiguousarray(samples, dtype=np.float32).data)
     return digest.hexdigest()

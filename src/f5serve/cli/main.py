@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
+from f5serve import __version__
 from f5serve.core.errors import F5ServeError
 from f5serve.core.extras import needs_extra
 
@@ -29,6 +30,7 @@ def load_command(name: str) -> Any:
     """The `app` of the module `cli.NAME`, as a command."""
     with needs_extra("server", f"f5serve {name}"):
         module = import_module(f"f5serve.cli.{name}")
+    module.app.rich_markup_mode = None  # as for the root
     command = get_command(module.app)
     # Typer gives every app these two flags, which make no sense on a subcommand.
     command.params = [each for each in command.params if each.name not in ("install_completion", "show_completion")]
@@ -64,7 +66,7 @@ class _LazyGroup(TyperGroup):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"f5serve {import_module('importlib.metadata').version('f5serve')}")
+        typer.echo(f"f5serve {__version__}")
         raise typer.Exit
 
 

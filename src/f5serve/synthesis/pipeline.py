@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from f5serve import demo
+from f5serve import __version__, demo
 from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.checkpoint.digest import digest_of
 from f5serve.checkpoint.load import Checkpoint, load_checkpoint
 from f5serve.checkpoint.locate import locate
 from f5serve.checkpoint.vocoder import load_vocoder
@@ -58,7 +58,9 @@ class Pipeline:
         worker: Worker,
         vocode: Vocode,
         observer: Observer,
+        fingerprint: str,
     ) -> None:
+        self._fingerprint = fingerprint
         self._name, self._mel_spec, self._vocabulary = checkpoint.name, checkpoint.spec.mel, checkpoint.vocabulary
         self._reading, self._worker, self._vocode, self._observer = reading, worker, vocode, observer
         self._voices: VoiceCache[Voice] = VoiceCache(settings.voice_cache_mb * 2**20, observer.voice_looked_up)
@@ -78,10 +80,11 @@ class Pipeline:
         observer = observer or Observer()
         device, reading = resolve_device(settings), Reading.from_settings(settings)
         locate(settings)  # so that one message lists every file that is missing
-        checkpoint = load_checkpoint(settings)
-        vocode = vocode or TorchVocoder(load_vocoder(settings), device)
+        checkpoint, vocoder = load_checkpoint(settings), load_vocoder(settings)
+        vocode = vocode or TorchVocoder(vocoder, device)
+        fingerprint = digest_of(checkpoint.fingerprint, vocoder.fingerprint)
         worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings, selection)), observer)
-        pipeline = cls(settings, checkpoint, reading, worker, vocode, observer)
+        pipeline = cls(settings, checkpoint, reading, worker, vocode, observer, fingerprint)
         try:
             pipeline._warm_up()
         except BaseException:
@@ -133,10 +136,11 @@ class Pipeline:
 
     def describe(self) -> dict[str, Any]:
         engine = self._worker.sampler.engine
-        versions = {"f5serve": version("f5serve"), "python": platform.python_version(), "torch": str(torch.__version__)}
+        versions = {"f5serve": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
         on_gpu = engine.device.type == "cuda"
         return {
             "model": self._name,
+            "fingerprint": self._fingerprint,
             "engine": engine.name,
             "precision": engine.precision,
             "device": str(engine.device),
@@ -151,7 +155,10 @@ class Pipeline:
         self._pool.close()
 
     def _task(self, voice: Voice, chunk: Chunk) -> Task:
-        text = self._vocabulary.speakable(chunk.text)
+        try:
+            text = self._vocabulary.speakable(chunk.text)
+        except InputError as error:
+            raise InputError(f"In chunk {chunk.index + 1} of the request, {error}") if chunk.index else error from None
         if not text.strip():
             raise InputError("text is empty")
         tokens = self._vocabulary.encode(join_prompt(voice.transcript, text))

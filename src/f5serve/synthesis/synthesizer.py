@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Generator
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ from f5serve import demo
 from f5serve.audio.decode import as_mono, decode
 from f5serve.audio.speech import Speech
 from f5serve.core.errors import InputError
-from f5serve.core.options import Options
+from f5serve.core.options import Options, check_choice
 from f5serve.core.settings import Settings
 from f5serve.narrator.narration import Narration
 from f5serve.synthesis.pipeline import Pipeline
 from f5serve.synthesis.voice import Voice
 
 Location = str | os.PathLike[str]
+
+_OPTION_NAMES = tuple(field.name for field in fields(Options))
 
 
 class Synthesizer:
@@ -43,20 +46,27 @@ class Synthesizer:
         engine: str = Settings.engine,
         precision: str = Settings.precision,
         device: str = Settings.device,
+        weights: str = Settings.weights,
+        language: str | None = None,
+        lexicon: Location | None = None,
     ) -> "Synthesizer":
         """Load a stock model by name, "demo", a checkpoint's path, or hf://org/repo/file.
 
         A checkpoint needs `variant` ("v0" or "v1") or upstream's YAML `config`, unless a config lies beside it.
+        `language` says how numbers are read where a request does not.
         """
         settings = Settings(
             model=str(model),
             variant=variant,
-            config=None if config is None else str(config),
-            vocab=None if vocab is None else str(vocab),
-            vocoder=None if vocoder is None else str(vocoder),
+            config=_named(config),
+            vocab=_named(vocab),
+            vocoder=_named(vocoder),
             engine=engine,
             precision=precision,
             device=str(device),
+            weights=weights,
+            language=language,
+            lexicon=_named(lexicon),
         )
         return cls(Pipeline.load(settings))
 
@@ -100,9 +110,15 @@ class Synthesizer:
             narration.cancel()
 
     def _narrate(self, text: str, voice: Voice | None, options: dict[str, Any], *, streaming: bool) -> Narration:
+        for name in options:
+            check_choice("An option's name", name, _OPTION_NAMES)
         chosen = Options(**options)
         if voice is None:
             voice = self._bundled_voice = self._bundled_voice or self.voice(*demo.clip())
         if not isinstance(voice, Voice):
             raise InputError(f"voice must come from voice(audio, transcript), and this is a {type(voice).__name__}")
         return self._pipeline.narrate(text, voice, chosen, streaming=streaming)
+
+
+def _named(location: Location | None) -> str | None:
+    return None if location is None else str(location)
