@@ -39,15 +39,19 @@ def import_upstream(name: str) -> ModuleType:
         ) from error
 
 
+def build_cfm(arch: dict[str, Any], ids: dict[str, int], vocab_size: int) -> Any:
+    """Upstream's `CFM` around its DiT of this `arch`. The caller must set every weight."""
+    with mock.patch("torch.nn.Linear.reset_parameters"):  # seconds at Base size
+        dit = import_upstream("f5_tts.model.backbones.dit").DiT(**arch, text_num_embeds=vocab_size)
+    return import_upstream("f5_tts.model.cfm").CFM(dit, vocab_char_map=ids)
+
+
 def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> Any:
     """Upstream's `CFM`, with the weights and vocabulary that `settings` names, cast as upstream casts it."""
     stock = read_stock_model(settings)
-    arch = config_document(stock.spec)["model"]["arch"]
-    with mock.patch("torch.nn.Linear.reset_parameters"):  # seconds at Base size, for values about to be replaced
-        dit = import_upstream("f5_tts.model.backbones.dit").DiT(**arch, text_num_embeds=stock.spec.vocab_size)
-    dit.load_state_dict(stock.weights | {"rotary_embed.inv_freq": dit.rotary_embed.inv_freq})
     ids = {token: index for index, token in enumerate(stock.vocabulary.tokens)}
-    cfm = import_upstream("f5_tts.model.cfm").CFM(dit, vocab_char_map=ids)
+    cfm = build_cfm(config_document(stock.spec)["model"]["arch"], ids, stock.spec.vocab_size)
+    cfm.transformer.load_state_dict(stock.weights | {"rotary_embed.inv_freq": cfm.transformer.rotary_embed.inv_freq})
     return cfm.to(device, dtype).requires_grad_(False).eval()
 
 
