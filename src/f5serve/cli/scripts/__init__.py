@@ -1,0 +1,1 @@
+"""The commands behind scripts/, which keep the names and flags of upstream's runtime."""

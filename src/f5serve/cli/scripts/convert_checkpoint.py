@@ -1,0 +1,122 @@
+"""scripts/convert_checkpoint.py, with the flags that upstream's has had."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from f5serve.checkpoint.spec import STOCK_SPECS, ModelSpec
+from f5serve.cli.flags import HELP
+from f5serve.cli.scripts.output import writing
+from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.core.options import check_choice, check_range
+from f5serve.core.settings import Settings
+
+CUSTOM = "F5TTS_Custom"
+LAST_TRAINED = "ckpts/model_last.pt"
+
+app = typer.Typer(add_completion=False)
+
+
+def _option(name: str, help: str, *aliases: str) -> Any:
+    return typer.Option(f"--{name}", *aliases, help=help)
+
+
+def _size(name: str) -> Any:
+    return _option(name, "Not needed. If given, it must agree with the weights.")
+
+
+@app.command()
+def convert_checkpoint(
+    checkpoint: Annotated[
+        str | None,
+        _option("pytorch_ckpt", f"{HELP['model']} By default, --model_name's or {LAST_TRAINED}.", "--timm_ckpt"),
+    ] = None,
+    output_dir: Annotated[Path, _option("output_dir", "The folder to write.")] = Path("tllm_checkpoint"),
+    model_name: Annotated[str, _option("model_name", f"What it is a fine-tune of: {', '.join(STOCK_SPECS)}.")] = CUSTOM,
+    dtype: Annotated[str, _option("dtype", "float16, bfloat16 or float32.")] = "float16",
+    fp8_linear: Annotated[bool, _option("fp8_linear", "Store the blocks' linear layers in FP8.")] = False,
+    variant: Annotated[str | None, _option("variant", HELP["variant"])] = None,
+    config: Annotated[str | None, _option("config", HELP["config"])] = None,
+    vocab: Annotated[str | None, _option("vocab", f"{HELP['vocab']} Only --fp8_linear reads it.")] = None,
+    weights: Annotated[str, _option("weights", HELP["weights"])] = "ema",
+    tp_size: Annotated[int, _option("tp_size", "Must be 1.")] = 1,
+    cp_size: Annotated[int, _option("cp_size", "Must be 1.")] = 1,
+    pp_size: Annotated[int, _option("pp_size", "Must be 1.")] = 1,
+    workers: Annotated[int, _option("workers", "Has no effect, since there is one rank.")] = 1,
+    pe_attn_head: Annotated[int | None, _option("pe_attn_head", "How many heads are rotated: 1 in v0.")] = None,
+    text_mask_padding: Annotated[str | None, _option("text_mask_padding", "true in v1, false in v0.")] = None,
+    hidden_size: Annotated[int | None, _size("hidden_size")] = None,
+    depth: Annotated[int | None, _size("depth")] = None,
+    num_heads: Annotated[int | None, _size("num_heads")] = None,
+    dim_head: Annotated[int | None, _size("dim_head")] = None,
+    ff_mult: Annotated[float | None, _size("ff_mult")] = None,
+    text_dim: Annotated[int | None, _size("text_dim")] = None,
+    conv_layers: Annotated[int | None, _size("conv_layers")] = None,
+) -> None:
+    """Write a checkpoint as TensorRT-LLM's config.json and rank0.safetensors, for the network in patch/."""
+    _check_one_rank(tp_size=tp_size, cp_size=cp_size, pp_size=pp_size)
+    check_choice("--model_name", model_name, (*STOCK_SPECS, CUSTOM))
+    stock = None if model_name == CUSTOM else model_name
+    settings = Settings(
+        model=checkpoint or stock or LAST_TRAINED,
+        variant=variant or _implied_variant(pe_attn_head, text_mask_padding),
+        config=config or stock,
+        vocab=vocab,
+        weights=weights,
+    )
+    with needs_extra("server", "Converting a checkpoint"):
+        from f5serve.checkpoint.load import load_checkpoint, load_dit
+        from f5serve.engine.seam import resolve_device
+        from f5serve.engine.trtllm.convert import DTYPES, convert
+        from f5serve.engine.trtllm.fp8 import measure_peaks
+
+    check_choice("--dtype", dtype, tuple(DTYPES))
+    whole = load_checkpoint(settings) if fp8_linear else None
+    spec, dit = (whole.spec, whole.dit) if whole else load_dit(settings)
+    _check_sizes(
+        hidden_size=(hidden_size, spec.dim),
+        depth=(depth, spec.depth),
+        num_heads=(num_heads, spec.heads),
+        dim_head=(dim_head, spec.head_dim),
+        ff_mult=(ff_mult, spec.ff_dim / spec.dim),
+        text_dim=(text_dim, spec.text_dim),
+        conv_layers=(conv_layers, spec.text_layers),
+    )
+    spec = _with_rotated_heads(spec, pe_attn_head)
+    peaks = measure_peaks(replace(whole, spec=spec), resolve_device(settings)) if whole else None
+    with writing(output_dir):
+        convert(spec, dit, output_dir, dtype, peaks)
+
+
+def _check_one_rank(**sizes: int) -> None:
+    for name, size in sizes.items():
+        if size != 1:
+            raise InputError(
+                f"--{name} must be 1, not {size}. The model fits one GPU, and replicas scale better than splitting "
+                "it does: run one server on each GPU"
+            )
+
+
+def _implied_variant(pe_attn_head: int | None, text_mask_padding: str | None) -> str | None:
+    """Upstream takes a model for v1 unless told otherwise. Here one of its two flags has to say so."""
+    if text_mask_padding is not None:
+        check_choice("--text_mask_padding", text_mask_padding.lower(), ("true", "false"))
+    if pe_attn_head is not None:
+        return "v0"
+    return "v1" if str(text_mask_padding).lower() == "true" else None
+
+
+def _with_rotated_heads(spec: ModelSpec, heads: int | None) -> ModelSpec:
+    if heads is None:
+        return spec
+    check_range("--pe_attn_head", heads, (1, spec.heads), whole=True)
+    return replace(spec, rotated_heads=heads)
+
+
+def _check_sizes(**sizes: tuple[float | None, float]) -> None:
+    for name, (given, found) in sizes.items():
+        if given is not None and given != found:
+            raise InputError(f"--{name} is {given:g}, but the checkpoint's is {found:g}. Sizes can be left out")

@@ -1,0 +1,32 @@
+"""scripts/export_vocoder_to_onnx.py"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from f5serve.cli.flags import flag
+from f5serve.cli.scripts.output import writing
+from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.core.settings import Settings
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def export(
+    vocoder: Annotated[str, flag("vocoder", "vocos for the model's own, or a folder or hf://org/repo.")] = "vocos",
+    output_path: Annotated[Path, typer.Option(help="The file to write.")] = Path("vocos_vocoder.onnx"),
+    model: Annotated[str, flag("model", "The model whose vocoder is exported.")] = Settings.model,
+) -> None:
+    """Export Vocos to ONNX, from `mel` to `waveform`, inverse STFT included."""
+    if vocoder == "bigvgan":
+        raise InputError("BigVGAN is not supported. --vocoder must be vocos, or a Vocos folder or hf://org/repo")
+    with needs_extra("server", "Exporting the vocoder"):
+        from f5serve.checkpoint.vocoder import load_vocoder
+        from f5serve.engine.tensorrt.export import export_vocoder
+
+    checkpoint = load_vocoder(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder))
+    with writing(output_path):
+        export_vocoder(checkpoint, output_path)

@@ -1,0 +1,41 @@
+"""scripts/prepare.py: what `f5serve serve` does at its first start, a stage at a time, for run.sh."""
+
+import typer
+
+from f5serve.cli.flags import with_settings
+from f5serve.core.extras import needs_extra
+from f5serve.core.settings import Settings
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Fill the caches that `f5serve serve` reads.")
+
+
+@app.command()
+@with_settings
+def download(settings: Settings) -> None:
+    """Find or download the model, its vocabulary and its vocoder."""
+    from f5serve.checkpoint.locate import locate
+
+    model, vocos = locate(settings)
+    typer.echo(f"Model: {model.weights}\nVocabulary: {model.vocab}\nVocoder: {vocos.weights}")
+
+
+@app.command()
+@with_settings
+def engine(settings: Settings) -> None:
+    """Convert the model, then build and check its engine."""
+    with needs_extra("server", "Building an engine"):
+        from f5serve.engine.select import select_engine
+
+    chosen = select_engine(settings)
+    typer.echo(f"Engine: {chosen.name}, {chosen.precision} on {chosen.device}")
+
+
+@app.command()
+@with_settings
+def vocoder(settings: Settings) -> None:
+    """Build and check the vocoder."""
+    with needs_extra("server", "Building the vocoder"):
+        from f5serve.engine.select import select_vocoder
+
+    chosen = select_vocoder(settings, allow_plan=True)
+    typer.echo(f"Vocoder: {chosen.name}, {chosen.precision} on {chosen.device}")

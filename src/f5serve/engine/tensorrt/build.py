@@ -1,0 +1,66 @@
+"""Build plans from ONNX graphs, with calls that TensorRT 10.14, 11 and TensorRT-RTX have in common."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from f5serve.checkpoint.load import Checkpoint
+from f5serve.core.errors import SetupError
+from f5serve.core.settings import Settings
+from f5serve.engine.eager import DTYPES
+from f5serve.engine.seam import resolve_precision
+from f5serve.engine.tensorrt import library
+from f5serve.engine.tensorrt.export import DIT_INPUTS, export_dit
+from f5serve.engine.tensorrt.signature import AXES, Range, axis_ranges, unfused_sequences
+
+PLAN_FILE = "dit.plan"
+
+
+def build(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
+    """Write the `tensorrt` engine's plan into `folder`."""
+    library.import_tensorrt()
+    device, precision = library.gpu_for(settings), resolve_precision(settings)
+    if precision not in DTYPES:
+        raise SetupError(f"the tensorrt engine runs in {' or '.join(DTYPES)}, not {precision}")
+    dtype = DTYPES[precision]
+    with TemporaryDirectory(dir=folder) as scratch:
+        graph = Path(scratch) / "dit.onnx"
+        export_dit(checkpoint, dtype, graph)
+        with torch.cuda.device(device):
+            compile_plan(graph, dit_profile(checkpoint.spec.heads, dtype, settings.frame_budget), folder / PLAN_FILE)
+
+
+def dit_profile(heads: int, dtype: torch.dtype, frame_budget: int) -> dict[str, list[Range]]:
+    """Whether attention is fused is the builder's choice, so the profile has to fit either way."""
+    ranges = axis_ranges(unfused_sequences(heads, dtype), frame_budget)
+    return {name: [ranges[axis] for axis in AXES[name]] for name in DIT_INPUTS}
+
+
+def compile_plan(graph: Path, profile: Mapping[str, Sequence[Range]], path: Path) -> None:
+    """Build for the current GPU. `profile` gives each input a range for each of its dynamic axes, in order."""
+    trt = library.import_tensorrt()
+    builder = trt.Builder(library.logger(trt))
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, library.logger(trt))
+    if not parser.parse_from_file(str(graph)):
+        raise SetupError(library.with_causes(f"TensorRT could not parse {graph}"))
+
+    inputs = {tensor.name: tuple(tensor.shape) for tensor in map(network.get_input, range(network.num_inputs))}
+    found = {name: shape.count(-1) for name, shape in inputs.items()}
+    if found != (expected := {name: len(ranges) for name, ranges in profile.items()}):
+        raise SetupError(f"{graph} should have the inputs and numbers of dynamic axes {expected}, and has {found}")
+    shapes = builder.create_optimization_profile()
+    for name, shape in inputs.items():
+        dynamic = iter(profile[name])
+        ranges = [next(dynamic) if size == -1 else Range(size, size, size) for size in shape]
+        shapes.set_shape(name, *zip(*ranges, strict=True))
+
+    config = builder.create_builder_config()
+    config.add_optimization_profile(shapes)
+    config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it would round float32 products to 10 bits
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise SetupError(library.with_causes(f"TensorRT could not build {graph.name}"))
+    path.write_bytes(plan)

@@ -1,0 +1,89 @@
+"""Export `model/` to ONNX. Precision is in the graph, since TensorRT builds it strongly typed."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from f5serve.checkpoint.load import Checkpoint
+from f5serve.checkpoint.vocoder import VocoderCheckpoint
+from f5serve.core.extras import needs_extra
+from f5serve.engine.tensorrt.signature import AXES, OUTPUT, SHARED_INPUTS, layout_inputs
+from f5serve.model.dit import DiT
+from f5serve.model.layout import Indices, Layout
+from f5serve.model.vocos import Vocos
+from f5serve.model.weights import with_weights
+
+OPSET = 18
+# Padding repeats a real key, so this always leaves it far below the best score. Unlike -inf, it cannot make a NaN.
+MASKED = -10_000.0
+DIT_INPUTS = (*SHARED_INPUTS, "padded_row", "padded_frame", "padded_filled")
+VOCODER_INPUT, VOCODER_OUTPUT = "mel", "waveform"
+
+
+class PaddedDiT(nn.Module):
+    """The DiT on `DIT_INPUTS`. Its frames stay end to end everywhere but in attention."""
+
+    def __init__(self, dit: DiT) -> None:
+        super().__init__()
+        self.dit = dit
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        x, condition, time, *indices, padded_row, padded_frame, padded_filled = inputs
+        mask = torch.where(padded_filled, 0.0, MASKED).to(condition.dtype)[:, None, None]
+
+        def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            # Written out as the pattern that TensorRT fuses: scaled queries, product, mask, softmax, product.
+            query = query * query.shape[-1] ** -0.5
+            query, key, value = (part[padded_frame].transpose(1, 2) for part in (query, key, value))
+            attended = (query @ key.mT + mask).softmax(dim=-1) @ value
+            return attended.transpose(1, 2).flatten(0, 1)[padded_row]
+
+        return self.dit(x, condition, time, Indices(*indices), attend)
+
+
+def export_dit(checkpoint: Checkpoint, dtype: torch.dtype, path: Path) -> None:
+    spec, layout = checkpoint.spec, Layout((5, 7, 11))
+    example = layout_inputs(layout) | {
+        "x": torch.zeros(layout.frames, spec.mel.channels),
+        "condition": torch.zeros(layout.frames, spec.dim, dtype=dtype),
+        "time": torch.zeros(len(layout.lengths)),
+    }
+    module = PaddedDiT(with_weights(lambda: DiT(spec), checkpoint.dit).to(dtype))
+    inputs = {name: example[name] for name in DIT_INPUTS}
+    axes = tuple(dict(enumerate(AXES[name])) for name in DIT_INPUTS)
+    _export(module, inputs, (axes,), OUTPUT, path)
+
+
+def export_vocoder(checkpoint: VocoderCheckpoint, path: Path) -> None:
+    """`mel` [batch, channels, frames] to `waveform` [batch, (frames - 1) * hop], in float32."""
+    module = with_weights(lambda: Vocos(checkpoint.spec), checkpoint.weights)
+    inputs = {VOCODER_INPUT: torch.zeros(2, checkpoint.spec.mel.channels, 16)}
+    _export(module, inputs, ({0: "batch", 2: "frames"},), VOCODER_OUTPUT, path)
+
+
+def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ...], output: str, path: Path) -> None:
+    with needs_extra("onnx", "Exporting to ONNX"):
+        from onnxscript import opset18 as op
+
+    def mish(x: Any) -> Any:
+        return op.Mul(x, op.Tanh(op.Softplus(x)))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the exporter's own insides, and about axes that share a name
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            path,
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_shapes=axes,
+            opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.mish.default: mish},
+            dynamo=True,
+            external_data=False,
+            verbose=False,
+        )
