@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -82,6 +83,7 @@ class Pipeline:
         locate(settings)  # so that one message lists every file that is missing
         checkpoint, vocoder = load_checkpoint(settings), load_vocoder(settings)
         vocode = vocode or TorchVocoder(vocoder, device)
+        reading = replace(reading, alphabet=checkpoint.vocabulary.alphabet)
         fingerprint = digest_of(checkpoint.fingerprint, vocoder.fingerprint)
         worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings, selection)), observer)
         pipeline = cls(settings, checkpoint, reading, worker, vocode, observer, fingerprint)
@@ -146,6 +148,7 @@ class Pipeline:
             "device": str(engine.device),
             "gpu": torch.cuda.get_device_name(engine.device) if on_gpu else None,
             "versions": {**versions, "cuda": torch.version.cuda} if on_gpu else versions,
+            **self._reading.describe(),
         }
 
     def close(self) -> None:
@@ -155,10 +158,7 @@ class Pipeline:
         self._pool.close()
 
     def _task(self, voice: Voice, chunk: Chunk) -> Task:
-        try:
-            text = self._vocabulary.speakable(chunk.text)
-        except InputError as error:
-            raise InputError(f"In chunk {chunk.index + 1} of the request, {error}") if chunk.index else error from None
+        text = self._vocabulary.plain(chunk.text)
         if not text.strip():
             raise InputError("text is empty")
         tokens = self._vocabulary.encode(join_prompt(voice.transcript, text))
@@ -185,7 +185,8 @@ class Pipeline:
         self._reading.warm_up()
         path, transcript = demo.clip()
         reference = prepare_reference(*decode(path), transcript)
-        write_script(transcript, reference.pace, Options(), self._reading, streaming=True)
+        lenient = replace(self._reading, alphabet=None)  # the model may know no English
+        write_script(transcript, reference.pace, Options(), lenient, streaming=True)
         tokens = self._vocabulary.encode("Hi, 你好。")
         mel = log_mel(torch.from_numpy(reference.samples), self._mel_spec)[: len(tokens)]
         self._worker.submit(Task(mel, tokens, 2 * len(tokens), Options(steps=1))).exception()

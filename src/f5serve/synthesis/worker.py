@@ -4,8 +4,9 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
@@ -17,6 +18,7 @@ from f5serve.core.futures import fail, resolve
 from f5serve.core.observer import Observer
 from f5serve.synthesis.sampler import Flow, Prepared, Sampler, Task
 from f5serve.synthesis.scheduler import Entry, Scheduler
+from f5serve.synthesis.urgent_pool import UrgentPool
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ class Worker:
         self._lock = threading.Lock()
         self._pending: set[Job] = set()
         self._refusal: F5ServeError | None = None
-        self._collector = ThreadPoolExecutor(1, "f5serve-collector")
+        self._collector = UrgentPool(1, "f5serve-collector")
         opened: Future[Sampler] = Future()
         self._thread = threading.Thread(
             target=self._run, args=(open_sampler, opened), name="f5serve-engine", daemon=True
@@ -80,7 +82,7 @@ class Worker:
         self._stop(UnavailableError("the model has been closed"))
         if threading.current_thread() is not self._thread:
             self._thread.join()
-        self._collector.shutdown(wait=False)
+        self._collector.close()
 
     def _forget(self, job: Job) -> None:
         with self._lock:
@@ -154,7 +156,7 @@ class Worker:
             if flow.done:
                 self._scheduler.remove(job)
                 job.flow = None
-                self._collector.submit(self._deliver, job, self.sampler.finish(flow))
+                self._collector.submit(0, partial(self._deliver, job, self.sampler.finish(flow)))
 
     def _start(self, job: Job) -> Flow:
         job.flow = self.sampler.start(job.prepared or self.sampler.prepare(job.task))

@@ -1,0 +1,16 @@
+import threading
+from functools import partial
+from queue import SimpleQueue
+
+from f5serve.synthesis.urgent_pool import UrgentPool
+
+
+def test_jobs_run_by_deadline_then_by_arrival_and_closing_loses_none():
+    pool, gate, ran = UrgentPool(1, "test"), threading.Event(), SimpleQueue()
+    pool.submit(0, partial(gate.wait, 30))
+    for deadline, name in [(9, "book"), (2, "next"), (1, "opening"), (2, "after next")]:
+        pool.submit(deadline, partial(ran.put, name))
+    pool.close()
+    pool.submit(99, partial(ran.put, "late, on this thread"))
+    gate.set()
+    assert [ran.get(timeout=30) for _ in range(5)] == ["late, on this thread", "opening", "next", "after next", "book"]
