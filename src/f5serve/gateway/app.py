@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -10,6 +9,7 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
+from f5serve import __version__
 from f5serve.gateway.config import Config
 from f5serve.gateway.errors import answer_error
 from f5serve.gateway.guard import Guard
@@ -30,7 +30,7 @@ def create_app(config: Config) -> FastAPI:
     app = FastAPIOffline(
         title="f5serve",
         summary="OpenAI's speech API over F5-TTS, with stored voices",
-        version=version("f5serve"),
+        version=__version__,
         redoc_url=None,
         static_url="/docs/static",
         lifespan=lifespan,

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 
-from f5serve.core.errors import F5ServeError, InputError
+from f5serve.core.errors import F5ServeError, InputError, UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,9 @@ def api_error(error: BaseException) -> ApiError:
     status = _STATUSES.get(error.cause, 400 if isinstance(error, InputError) else 500)
     if status >= 500:
         log.warning("A request failed (%s): %s", error.cause, error)
-    return ApiError(status, str(error), error.cause)
+    # Triton's ports have no keys, so their addresses stay in the log.
+    message = "Triton is starting, stopping or out of reach" if isinstance(error, UnavailableError) else str(error)
+    return ApiError(status, message, error.cause)
 
 
 def invalid_fields(problems: Sequence[Any]) -> ApiError:

@@ -20,20 +20,10 @@ _KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it n
 
 
 def run(config: Config, host: str, port: int) -> None:
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         if not config.keys and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("The gateway has no API keys, so anyone who can reach it may use it and change its voices")
-        server = uvicorn.Server(
-            uvicorn.Config(
-                create_app(config),
-                log_config=None,
-                access_log=False,  # its lines would hold voices' names; Recorder writes ours
-                server_header=False,
-                ws="none",
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_graceful_shutdown=math.ceil(config.grace),
-            )
-        )
+        server = create_server(config)
         # Once drained, uvicorn raises the signal again for the handler that it found, which must not kill us.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
@@ -41,7 +31,21 @@ def run(config: Config, host: str, port: int) -> None:
         server.run([listener])
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def create_server(config: Config) -> uvicorn.Server:
+    return uvicorn.Server(
+        uvicorn.Config(
+            create_app(config),
+            log_config=None,
+            access_log=False,  # its lines would hold voices' names; Recorder writes ours
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=math.ceil(config.grace),
+        )
+    )
+
+
+def listen(host: str, port: int) -> socket.socket:
     check_range("port", port, (0, 65_535), whole=True)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -15,6 +15,7 @@ from f5serve.gateway.voices.voice import Speaker
 from f5serve.gateway.voices.whisper import Whisper
 
 _INLINE_CACHE_BYTES = 64 << 20
+_STARTERS = 32
 
 
 class Services:
@@ -24,12 +25,14 @@ class Services:
         self.whisper = Whisper(config.asr_model)
         self.metrics = Metrics()
         self.models = Models(config)
-        # Encoders have threads of their own, so that a stream never waits behind an upload or Whisper.
+        # Speech has threads of its own, so that it never waits behind uploads or Whisper, nor a stream behind a start.
+        self.starters = ThreadPoolExecutor(_STARTERS, "f5serve-start")
         self.encoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "f5serve-encode")
 
     def close(self) -> None:
         self.models.close()
         self.whisper.close()
+        self.starters.shutdown()
         self.encoders.shutdown()
 
 

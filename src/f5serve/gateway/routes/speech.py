@@ -1,11 +1,11 @@
 """Text to speech."""
 
+import asyncio
 import hashlib
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 
 from f5serve.audio.encode import FORMATS, Encoder
@@ -33,7 +33,8 @@ _MEDIA_TYPES: dict[str, Any] = {name: {} for name in [*(each.media_type for each
 )
 async def create_speech(request: Request, owner: Owner, services: Shared) -> Response:
     """Speak text in a stored voice, or in the voice of an inline clip."""
-    return await run_in_threadpool(_begin, await request.body(), request.headers, owner, services)
+    begin = partial(_begin, await request.body(), request.headers, owner, services)
+    return await asyncio.get_running_loop().run_in_executor(services.starters, begin)
 
 
 def _begin(body: bytes, headers: Headers, owner: str, services: Services) -> SpeechResponse:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from f5serve.core.errors import SetupError, UnavailableError
+from f5serve.core.errors import BusyError, SetupError
 from f5serve.gateway.voices.voice import Voice, from_record, reading, to_record, unpack, voice_id
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Folder:
                     self.save(self._root / _MARKER, to_record())
                 yield
         except Timeout:
-            raise UnavailableError(f"Another process has held the voice store for {_LOCK_SECONDS} s") from None
+            raise BusyError(f"Another process has held the voice store for {_LOCK_SECONDS} s") from None
         except OSError as error:
             raise SetupError(f"The voice store cannot be written: {error.strerror}") from error
 

@@ -1,0 +1,62 @@
+"""A gateway on a free port, in a thread of the tests' process or as the real command."""
+
+import re
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from f5serve.gateway.config import Config
+from f5serve.gateway.run import create_server, listen
+
+
+def wait_for(condition, seconds=60):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"not true within {seconds} s"
+        time.sleep(0.01)
+    return value
+
+
+@contextmanager
+def running_gateway(triton, voices_dir, **fields):
+    """Gives the base URL. `fields` are those of the gateway's Config."""
+    server = create_server(Config(triton=triton, voices_dir=voices_dir, **{"grace": 5, **fields}))
+    with listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@dataclass
+class GatewayProcess:
+    process: subprocess.Popen
+    url: str
+    log: Path
+
+
+@contextmanager
+def gateway_process(triton, folder, *flags, env=None):
+    """`f5serve gateway`, with its log and its voices in `folder`."""
+    log = folder / "gateway.log"
+    command = [sys.executable, "-m", "f5serve", "gateway", "--triton", triton, "--port", "0", *flags]
+    with log.open("w") as file:
+        process = subprocess.Popen([*command, "--voices-dir", folder / "voices"], stderr=file, env=env)
+
+    def announced():
+        assert process.poll() is None, log.read_text()
+        return re.search(r"listens on (\S+)\n", log.read_text())
+
+    try:
+        yield GatewayProcess(process, wait_for(announced)[1], log)
+    finally:
+        process.kill()
+        process.wait()

@@ -1,0 +1,137 @@
+"""A gRPC server with Triton's API whose answers a test writes, for the faults and timings that a real one hides."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import grpc
+import numpy as np
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import deserialize_bytes_tensor
+
+from f5serve.client import protocol
+from f5serve.client.clip import Clip
+from f5serve.core.errors import F5ServeError
+from f5serve.core.options import Options
+from f5serve.text.reading import Reading
+
+PATIENCE = 30  # seconds, for what should take milliseconds
+DEPLOYMENT = {"model": "scripted", "engine": "none", "precision": "fp32", "gpu": None, "versions": {"triton": "0"}}
+
+
+@dataclass
+class Call:
+    text: str
+    clip: Clip
+    options: Options
+    parameters: dict
+    ended: threading.Event  # by an answer or a cancellation
+
+
+class CutShort(Exception):
+    """Ends a stream cleanly, without its final response."""
+
+
+def seconds_of_sound(seconds=1.0):
+    return np.full(round(24_000 * seconds), 0.25, np.float32)
+
+
+class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
+    """`answer(call)` gives the pieces of a reply, or raises an F5ServeError."""
+
+    def __init__(self, answer):
+        self.answer = answer
+        self.calls = []
+        self.ready = True
+        self._called = threading.Condition()
+
+    def start(self, port=0):
+        self._server = grpc.server(ThreadPoolExecutor(512), options=[("grpc.max_receive_message_length", -1)])
+        service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(self, self._server)
+        self.port = self._server.add_insecure_port(f"127.0.0.1:{port}")
+        self.address = f"127.0.0.1:{self.port}"
+        self._server.start()
+
+    def stop(self):
+        self._server.stop(None).wait()
+
+    def wait_for_calls(self, count):
+        with self._called:
+            assert self._called.wait_for(lambda: len(self.calls) >= count, PATIENCE)
+
+    def ServerReady(self, request, context):
+        return service_pb2.ServerReadyResponse(ready=self.ready)
+
+    def ModelConfig(self, request, context):
+        reply = service_pb2.ModelConfigResponse()
+        reply.config.name = request.name
+        reply.config.parameters[protocol.DEPLOYMENT_PARAMETER].string_value = json.dumps(
+            DEPLOYMENT | Reading().describe()
+        )
+        return reply
+
+    def ModelStatistics(self, request, context):
+        return service_pb2.ModelStatisticsResponse()
+
+    def ModelInfer(self, request, context):
+        try:
+            pieces = list(self.answer(self._receive(request, context)))
+        except F5ServeError as error:
+            code, message = protocol.encode_error(error)
+            context.abort(grpc.StatusCode["INVALID_ARGUMENT" if code == "INVALID_ARG" else code], message)
+        return service_pb2.ModelInferResponse(raw_output_contents=[b"".join(piece.tobytes() for piece in pieces)])
+
+    def ModelStreamInfer(self, requests, context):
+        try:
+            for piece in self.answer(self._receive(next(requests), context)):
+                yield service_pb2.ModelStreamInferResponse(infer_response={"raw_output_contents": [piece.tobytes()]})
+        except F5ServeError as error:
+            yield service_pb2.ModelStreamInferResponse(error_message=protocol.encode_error(error)[1])
+        except CutShort:
+            return
+        else:
+            final = {"parameters": {"triton_final_response": {"bool_param": True}}}
+            yield service_pb2.ModelStreamInferResponse(infer_response=final)
+
+    def _receive(self, request, context):
+        tensors = {
+            each.name: deserialize_bytes_tensor(raw)
+            if each.datatype == "BYTES"
+            else np.frombuffer(raw, protocol.DTYPES[each.datatype])
+            for each, raw in zip(request.inputs, request.raw_input_contents, strict=True)
+        }
+        parameters = {
+            name: getattr(value, value.WhichOneof("parameter_choice")) for name, value in request.parameters.items()
+        }
+        call = Call(*protocol.read_request(tensors), parameters, threading.Event())
+        if not context.add_callback(call.ended.set):
+            call.ended.set()
+        with self._called:
+            self.calls.append(call)
+            self._called.notify_all()
+        return call
+
+
+@contextmanager
+def scripted_triton(answer=lambda call: [seconds_of_sound()]):
+    triton = ScriptedTriton(answer)
+    triton.start()
+    try:
+        yield triton
+    finally:
+        triton.stop()
+
+
+def hang(call):
+    """An answer that comes only once the call has been cancelled."""
+    call.ended.wait(PATIENCE)
+    return []
+
+
+def refuse(error):
+    def answer(call):
+        raise error
+
+    return answer
