@@ -7,16 +7,15 @@ from functools import cache
 
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
+from f5serve.text.reading import guess_language
 
 BY_CHARACTER = ("zh", "ja", "yue", "th", "lo", "km", "my")
 
-_HAN = re.compile(r"[\u3400-\u4dbf\u4e00-\u9fff]")
-_KANA = re.compile(r"[\u3040-\u30ff]")
 
-
-def guess_language(text: str) -> str:
-    """Japanese or Chinese by script, else English."""
-    return "ja" if _KANA.search(text) else "zh" if _HAN.search(text) else "en"
+def language_of(text: str, stated: str | None = None) -> str:
+    """The bare code of the stated language. With none, English, Chinese or Japanese by script, or "none"."""
+    code = re.split("[-_]", stated or "auto")[0].lower()
+    return guess_language(text) if code in ("auto", "none") else code
 
 
 def units(text: str, language: str) -> list[str]:
@@ -35,7 +34,7 @@ def count_errors(expected: str, heard: str, language: str | None = None) -> tupl
     with needs_extra("bench", "Counting word errors"):
         import jiwer
 
-    language = language or guess_language(expected)
+    language = language_of(expected, language)
     wanted, found = units(expected, language), units(heard, language)
     if not wanted or not found:
         return len(wanted) + len(found), len(wanted)

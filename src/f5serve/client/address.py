@@ -4,6 +4,8 @@ from urllib.parse import urlsplit
 
 from f5serve.core.errors import InputError
 
+HTTP_PORT, GRPC_PORT, METRICS_PORT = 8000, 8001, 8002
+
 
 def split_address(address: str, default_port: int) -> tuple[str, int]:
     """The host and port in `host`, `host:port` or `[IPv6]:port`, with or without a scheme."""

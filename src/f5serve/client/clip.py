@@ -1,8 +1,12 @@
 """A reference clip as it travels to a server, which trims and checks it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+
+from f5serve import demo
+from f5serve.core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -10,3 +14,19 @@ class Clip:
     samples: np.ndarray  # float32 mono, at `rate`
     rate: int
     transcript: str
+
+
+def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
+    """What --reference-audio and --reference-text name, or the bundled clip if both are left out."""
+    if audio is None and transcript is None:
+        return demo.clip()
+    if audio is None or transcript is None:
+        raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
+    return audio, transcript
+
+
+def read_clip(audio: Path | None, transcript: str | None) -> Clip:
+    from f5serve.audio.decode import decode
+
+    audio, transcript = choose_clip(audio, transcript)
+    return Clip(*decode(audio), transcript)

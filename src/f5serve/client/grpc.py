@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from f5serve.audio.speech import Speech
 from f5serve.client import protocol
-from f5serve.client.address import join_address, split_address
+from f5serve.client.address import GRPC_PORT, join_address, split_address
 from f5serve.client.clip import Clip
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
@@ -21,7 +21,6 @@ from f5serve.core.options import Options
 
 T = TypeVar("T")
 
-DEFAULT_PORT = 8001
 _QUERY_SECONDS = 5.0
 _CHANNEL_OPTIONS = {
     "grpc.max_send_message_length": -1,
@@ -53,7 +52,7 @@ class GrpcClient:
     """
 
     def __init__(self, address: str, model: str = protocol.MODEL) -> None:
-        self.address = join_address(*split_address(address, DEFAULT_PORT))
+        self.address = join_address(*split_address(address, GRPC_PORT))
         self.model = model
         self._channel = grpc.insecure_channel(f"dns:///{self.address}", list(_CHANNEL_OPTIONS.items()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
@@ -64,11 +63,7 @@ class GrpcClient:
         seed = options.seed
         assert seed is not None
         request = _request(self.model, protocol.request_tensors(text, clip, options), {})
-        return self._call(
-            self._stub.ModelInfer,
-            request,
-            lambda reply: Speech(_waveform(reply), seed),
-        )
+        return self._call(self._stub.ModelInfer, request, lambda reply: Speech(_waveform(reply), seed))
 
     def submit(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
         """The samples of one chunk, for a narrator on this side of the wire."""
@@ -83,7 +78,10 @@ class GrpcClient:
         model = protocol.STREAM_MODEL if self.model == protocol.MODEL else self.model
         parameters: protocol.Parameters = {"triton_enable_empty_final_response": True}
         request = _request(model, protocol.request_tensors(text, clip, options), parameters)
-        replies = self._stub.ModelStreamInfer(iter([request]), timeout=timeout)
+        try:
+            replies = self._stub.ModelStreamInfer(iter([request]), timeout=timeout)
+        except ValueError:
+            raise self._closed() from None
         try:
             complete = False
             for reply in replies:
@@ -144,11 +142,14 @@ class GrpcClient:
         try:
             call = method.future(request, timeout=timeout)
         except ValueError:
-            fail(future, UnavailableError(f"The connection to Triton at {self.address} is closed"))
+            fail(future, self._closed())
         else:
             link(future, call)
             call.add_done_callback(finish)
         return future
+
+    def _closed(self) -> UnavailableError:
+        return UnavailableError(f"The connection to Triton at {self.address} is closed")
 
     def _explain(self, error: grpc.RpcError) -> F5ServeError:
         kind = _ERRORS.get(error.code(), SynthesisError)

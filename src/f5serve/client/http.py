@@ -10,12 +10,11 @@ import numpy as np
 
 from f5serve.audio.speech import Speech
 from f5serve.client import protocol
-from f5serve.client.address import join_address, split_address
+from f5serve.client.address import HTTP_PORT, join_address, split_address
 from f5serve.client.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
 from f5serve.core.options import Options
 
-DEFAULT_PORT = 8000
 _HEADER_LENGTH = "Inference-Header-Content-Length"  # how much of a body is JSON; the tensors follow
 _ERRORS: dict[int, type[F5ServeError]] = {400: InputError, 404: UnavailableError, 503: UnavailableError}
 
@@ -44,7 +43,7 @@ def speak(server: str, text: str, clip: Clip, options: Options, *, model: str = 
 
 
 def _base_url(server: str) -> str:
-    address = join_address(*split_address(server, DEFAULT_PORT))
+    address = join_address(*split_address(server, HTTP_PORT))
     if "://" not in server:
         return f"http://{address}"
     if urlsplit(server.strip()).scheme not in ("http", "https"):

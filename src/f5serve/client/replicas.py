@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from f5serve.client.address import join_address, split_address
-from f5serve.client.grpc import DEFAULT_PORT, GrpcClient
+from f5serve.client.address import GRPC_PORT, join_address, split_address
+from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Replicas:
     def __init__(self, addresses: Sequence[str]) -> None:
         if not addresses:
             raise InputError("Give at least one Triton address")
-        self._names: dict[tuple[str, int], list[str]] = {split_address(name, DEFAULT_PORT): [] for name in addresses}
+        self._names: dict[tuple[str, int], list[str]] = {split_address(name, GRPC_PORT): [] for name in addresses}
         self._listed: dict[str, Replica] = {}
         self._leaving: list[Replica] = []  # no longer behind any name, but still finishing chunks
         self._lock = threading.Lock()

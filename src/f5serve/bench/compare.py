@@ -1,0 +1,84 @@
+"""Two reports side by side, and where the second is worse."""
+
+from dataclasses import dataclass
+
+from f5serve.bench.outcome import Summary
+from f5serve.bench.report import LOADS, Level, Report
+from f5serve.bench.settings import Tolerances
+from f5serve.bench.tables import FIGURES, Table, figure, setup
+from f5serve.core.errors import InputError
+
+# The 90th and 99th percentiles and the means are shown but not judged: one slow request moves them.
+_TIMES = ("latency_p50_ms", "latency_p95_ms", "first_audio_p50_ms", "first_audio_p95_ms")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    tables: list[Table]
+    regressions: list[str]
+
+
+def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances) -> Comparison:
+    if baseline.kind != candidate.kind:
+        raise InputError(f"A {baseline.kind} report cannot be compared with a {candidate.kind} report")
+    if baseline.interrupted or candidate.interrupted:
+        raise InputError("An interrupted benchmark cannot be compared. Run it to its end")
+    if baseline.target_ms != candidate.target_ms:
+        raise InputError(f"The sweeps have different targets: {baseline.target_ms} and {candidate.target_ms} ms")
+    tables, regressions = [_setups(baseline, candidate)], []
+    unit = LOADS[baseline.kind]
+    for old, new in _matching_levels(baseline, candidate):
+        # Past its target a queue only grows, so the figures there follow the level's length.
+        judged = baseline.kind == "run" or baseline.meets_target(old)
+        where = "" if baseline.kind == "run" else f" at {old.load:.4g} {unit}"
+        rows = []
+        for key, (label, _) in FIGURES.items():
+            if key in old.summary or key in new.summary:
+                values = [figure(old.summary, key), figure(new.summary, key)]
+                worse = judged and _is_worse(key, old.summary, new.summary, tolerances)
+                rows.append([label, *values, _change(key, old.summary, new.summary), "worse" if worse else ""])
+                if worse:
+                    regressions.append(f"{label}{where}: {' to '.join(values)}")
+        tables.append(Table([f"Result{where}", "A", "B", "Change", ""], rows))
+    if baseline.kind != "run":
+        held, holds = baseline.highest_load or 0, candidate.highest_load or 0
+        tables.append(Table(["Target", "A", "B"], [[f"Highest load, {unit}", f"{held:.4g}", f"{holds:.4g}"]]))
+        if holds < held * (1 - tolerances.speed_tolerance / 100):
+            regressions.append(f"Highest load, {unit}: {held:.4g} to {holds:.4g}")
+    return Comparison(tables, regressions)
+
+
+def _setups(baseline: Report, candidate: Report) -> Table:
+    old, new = setup(baseline), setup(candidate)
+    rows = [[key, old.get(key, "-"), new.get(key, "-")] for key in old | new]
+    rows = [[key, a, "same" if a == b else b] for key, a, b in rows if a != b or not key.endswith("versions")]
+    return Table(["Setup", "A", "B"], rows, numeric=False)
+
+
+def _matching_levels(baseline: Report, candidate: Report) -> list[tuple[Level, Level]]:
+    return [
+        (old, new)
+        for old in baseline.levels
+        for new in candidate.levels
+        if baseline.kind == "run" or old.load == new.load
+    ]
+
+
+def _is_worse(key: str, old: Summary, new: Summary, tolerances: Tolerances) -> bool:
+    if key not in old or key not in new:
+        return False
+    if key in ("failures", "underruns"):
+        return new[key] * old["requests"] > old[key] * new["requests"]
+    if key in ("wer", "cer"):
+        return new[key] - old[key] > tolerances.wer_tolerance / 100
+    if key == "similarity":
+        return old[key] - new[key] > tolerances.similarity_tolerance
+    return key in ("rtf", *_TIMES) and new[key] > old[key] * (1 + tolerances.speed_tolerance / 100)
+
+
+def _change(key: str, old: Summary, new: Summary) -> str:
+    if key not in old or key not in new:
+        return "not compared"
+    if key.endswith(("_ms", "rtf", "per_second")) and old[key]:
+        return f"{new[key] / old[key] - 1:+.1%}"
+    return format(new[key] - old[key], f"+{FIGURES[key][1]}")

@@ -1,0 +1,81 @@
+"""When requests are sent: by tasks in a closed loop, by Poisson arrivals, or by listeners in real time.
+
+Each pattern calls `send(number, due)` from its own threads, and returns when every request has ended.
+"""
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from f5serve.bench.outcome import Outcome
+from f5serve.bench.settings import MAX_IN_FLIGHT, Loop
+
+Send = Callable[[int, float | None], Outcome]
+
+
+def closed_loop(send: Send, stop: threading.Event, *, loop: Loop) -> None:
+    """Each task sends a batch of requests at once, and its next batch when all of them are back."""
+    starts = itertools.count(0, loop.batch_size)
+    requests, end = loop.requests or math.inf, time.perf_counter() + (loop.seconds or math.inf)
+
+    def task() -> None:
+        while not stop.is_set() and time.perf_counter() < end and (first := next(starts)) < requests:
+            numbers = [number for number in range(first, first + loop.batch_size) if number < requests]
+            if len(numbers) == 1:
+                send(first, None)
+            else:
+                _together(partial(send, number, None) for number in numbers)
+
+    _together([task] * loop.num_tasks)
+
+
+def arrival_times(count: int, seconds: float, seed: int) -> list[float]:
+    """A Poisson process, given its count: even a short level then offers just the rate that was asked for."""
+    return sorted(np.random.default_rng(seed).uniform(0, seconds, count).tolist())
+
+
+def open_loop(send: Send, stop: threading.Event, *, arrivals: list[float]) -> None:
+    """Requests arrive on time, however many are still waiting."""
+    start = time.perf_counter()
+
+    def arriving() -> Iterator[Callable[[], Outcome]]:
+        for number, arrival in enumerate(arrivals):
+            if stop.wait(start + arrival - time.perf_counter()):
+                return
+            yield partial(send, number, start + arrival)
+
+    _together(arriving())
+
+
+def listeners(send: Send, stop: threading.Event, *, joins: list[float], seconds: float) -> None:
+    """Each listener asks when it joins, and again whenever its playback ends, until `seconds` have passed.
+
+    One failure or underrun settles the level, so nobody asks after it.
+    """
+    start, spoilt = time.perf_counter(), threading.Event()
+
+    def listen(listener: int, due: float) -> None:
+        for number in itertools.count(listener):
+            while (left := due - time.perf_counter()) > 0 and due < start + seconds:
+                if spoilt.wait(min(left, 0.5)) or stop.is_set():
+                    return
+            if due >= start + seconds or spoilt.is_set() or stop.is_set():
+                return
+            outcome = send(number, due)
+            if outcome.cause or outcome.underruns:
+                spoilt.set()
+            due += max(outcome.played_until, outcome.latency)
+
+    _together(partial(listen, listener, start + join) for listener, join in enumerate(joins))
+
+
+def _together(jobs: Iterable[Callable[[], object]]) -> None:
+    with ThreadPoolExecutor(MAX_IN_FLIGHT) as pool:
+        for job in [pool.submit(job) for job in jobs]:
+            job.result()
