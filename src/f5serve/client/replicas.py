@@ -88,7 +88,7 @@ class Replicas:
         for host, port in self._names:
             with suppress(OSError):  # keep the last answer: a name has no address while its only pod drains
                 found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-                self._names[host, port] = [join_address(str(entry[4][0]), port) for entry in found]
+                self._names[host, port] = [join_address(str(entry[4][0]), int(entry[4][1])) for entry in found]
         addresses = dict.fromkeys(address for found in self._names.values() for address in found)
         with self._lock:
             known = [*self._listed.values(), *self._leaving]

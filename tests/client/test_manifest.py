@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from f5serve.client.manifest import Entry, file_stem, read_manifest
+from f5serve.core.errors import InputError
+
+CLEAN = "one|It says this.|wavs/a.wav|Café first.\ntwo|And this.|wavs/a.wav|Second.\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "wavs").mkdir()
+    (tmp_path / "wavs/a.wav").touch()
+
+    def read(content, encoding="utf-8"):
+        (tmp_path / "meta.lst").write_bytes(content.encode(encoding))
+        return read_manifest(tmp_path / "meta.lst")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN, "utf-8-sig"),
+        (CLEAN, "cp1252"),
+        (CLEAN.replace("\n", "\r\n"), "utf-16"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8"),
+        (CLEAN.replace("\n", "\r"), "utf-8"),
+        (CLEAN.strip(), "utf-8"),
+        ("\n" + CLEAN.replace("\n", "\n \t\n"), "utf-8"),
+        (CLEAN.replace("|", " \t| "), "utf-8"),
+        (CLEAN.replace("\n", "|truth/b.wav\n"), "utf-8"),
+        (CLEAN.replace("\n", "|\n"), "utf-8"),
+        (CLEAN.replace("/", "\\"), "utf-8"),
+        (CLEAN.replace("one", "out/one.wav"), "utf-8"),
+        ("utt|prompt_text|prompt_wav|gt_text\n" + CLEAN, "utf-8"),
+    ],
+)
+def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, tmp_path, content, encoding):
+    audio = tmp_path / "wavs/a.wav"
+    assert read(content, encoding) == [
+        Entry("one", "It says this.", audio, "Café first."),
+        Entry("two", "And this.", audio, "Second."),
+    ]
+
+
+def test_an_absolute_path_stands(read, tmp_path):
+    assert read(f"one|Hi.|{tmp_path}/wavs/a.wav|Hello.")[0].prompt_audio == tmp_path / "wavs/a.wav"
+
+
+def test_ids_with_dots_stay_apart(read):
+    assert [entry.id for entry in read("1.1|Hi.|wavs/a.wav|A.\n1.2|Hi.|wavs/a.wav|B.")] == ["1.1", "1.2"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("three|Hi.|wavs/a.wav", "found 3 field"),
+        ("three|Hi.|wavs/a.wav|either|or", "Text cannot contain"),
+        ("three|Hi.|wavs/a.wav| ", "gt_text is empty"),
+        ("three|Hi.|wavs/b.wav|Hello.", "no audio file 'wavs/b.wav'"),
+        (f"three|wavs/a.wav|{'Swapped columns. ' * 30}|Hello.", "no audio file"),
+        ("TWO|Hi.|wavs/a.wav|Hello.", "already used on line 2"),
+        ("..|Hi.|wavs/a.wav|Hello.", "cannot name a file"),
+        (f"{'x' * 201}|Hi.|wavs/a.wav|Hello.", "longer than 200 bytes"),
+        ("1-2-3\t4.0\tOnly the prompt.", "6 tab-separated fields"),
+    ],
+)
+def test_a_bad_line_is_named_by_number(read, line, message):
+    with pytest.raises(InputError, match=f"meta.lst, line 4: .*{message}"):
+        read(f"{CLEAN}\n{line}\n".replace("\n", "\r\n"))
+
+
+def test_an_empty_manifest_is_refused(read):
+    with pytest.raises(InputError, match="has no entries"):
+        read("\n\n")
+
+
+def test_a_librispeech_pc_list_finds_its_prompts_under_the_audio_root(tmp_path):
+    prompt = tmp_path / "test-clean/4992/41806/4992-41806-0009.flac"
+    prompt.parent.mkdir(parents=True)
+    prompt.touch()
+    (tmp_path / "pc.lst").write_text("4992-41806-0009\t4.355\tThe prompt.\t4992-23283-0000\t6.645\tThe target.\r\n")
+    assert read_manifest(tmp_path / "pc.lst", tmp_path / "test-clean") == [
+        Entry("4992-23283-0000", "The prompt.", prompt, "The target.")
+    ]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["..", ".", "/", "\\", "C:", "~", "a", " ", ".wav", "\0", "é"]), max_size=8))
+def test_no_id_leaves_the_output_folder(parts):
+    try:
+        stem = file_stem("".join(parts))
+    except InputError:
+        return
+    assert (Path("/out") / f"{stem}.wav").parent == Path("/out")
+    assert stem.strip(".")
+    assert not set(stem) & set("\\:\0")
