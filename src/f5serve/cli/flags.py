@@ -45,15 +45,15 @@ def flag(name: str, help: str, *aliases: str, **extra: Any) -> Any:
 
 def with_settings(command: Command) -> Command:
     """Replace the command's parameter `settings` by a flag for each field. Put it below `@app.command()`."""
-    return spread(command, "settings", Settings)
+    return spread(command, "settings", Settings, panel="Model")
 
 
 def with_options(command: Command) -> Command:
     """Replace the command's parameter `options` by a flag for each field. Put it below `@app.command()`."""
-    return spread(command, "options", Options)
+    return spread(command, "options", Options, panel="Speech")
 
 
-def spread(command: Command, target: str, record: type, helps: Mapping[str, str] = HELP) -> Command:
+def spread(command: Command, target: str, record: type, panel: str, helps: Mapping[str, str] = HELP) -> Command:
     """Replace the command's parameter `target` by a flag for each field of the dataclass `record`.
 
     A field whose flag the command already has, as `language` is in `Settings` and `Options`, shares that flag.
@@ -65,7 +65,7 @@ def spread(command: Command, target: str, record: type, helps: Mapping[str, str]
             field.name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[field.type, flag(field.name, helps[field.name])],
+            annotation=Annotated[field.type, flag(field.name, helps[field.name], rich_help_panel=panel)],
         )
         for field in fields(record)
         if field.name not in own

@@ -11,6 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
 from f5serve import __version__
+from f5serve.cli.help import group_help
 from f5serve.core.errors import F5ServeError
 from f5serve.core.extras import needs_extra
 
@@ -34,6 +35,7 @@ def load_command(name: str) -> Any:
     command = get_command(module.app)
     # Typer gives every app these two flags, which make no sense on a subcommand.
     command.params = [each for each in command.params if each.name not in ("install_completion", "show_completion")]
+    group_help(command)
     return command
 
 
