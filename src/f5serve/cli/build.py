@@ -1,0 +1,33 @@
+"""`f5serve build`: write a model repository that any Triton can serve."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from f5serve.cli.flags import with_settings
+from f5serve.core.extras import needs_extra
+from f5serve.core.settings import Settings
+from f5serve.server.capacity import backend_flags
+
+app = typer.Typer()
+
+
+@app.command()
+@with_settings
+def build(
+    settings: Settings,
+    folder: Annotated[Path, typer.Argument(help="Where to write the repository.")] = Path("build/model_repo"),
+    vocoder_plan: Annotated[
+        bool,
+        typer.Option(envvar="F5SERVE_VOCODER_PLAN", help="Whether the Triton that will serve it runs TensorRT plans."),
+    ] = True,
+) -> None:
+    """Build and check the engines, and write a model repository. `f5serve serve` does this by itself."""
+    with needs_extra("server", "f5serve build"):
+        from f5serve.server.repository import build_repository
+
+    build_repository(settings, folder, allow_plan=vocoder_plan)
+    command = ["tritonserver", f"--model-repository={folder.absolute()}", *backend_flags(settings.max_queue)]
+    typer.echo(f"Wrote {folder}. To serve it with a Triton of your own:\n{shlex.join(command)}")

@@ -1,0 +1,67 @@
+"""`f5serve serve`: Triton and the gateway, from a model's name to a drained stop."""
+
+from typing import Annotated
+
+import typer
+
+from f5serve.cli import gateway as gateway_flags
+from f5serve.cli.flags import flag, with_settings
+from f5serve.core.settings import Settings
+from f5serve.gateway.config import Config
+from f5serve.server.ports import REPLICA_STRIDE, Ports
+
+app = typer.Typer()
+
+_GPUS_HELP = f"all, or numbers such as 0,1. Each gets a Triton, on ports {REPLICA_STRIDE} above the one before."
+
+
+@app.command()
+@with_settings
+def serve(
+    settings: Settings,
+    host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
+    triton_host: Annotated[str | None, flag("triton_host", "Another address for Triton, which has no keys.")] = None,
+    http_port: Annotated[int, flag("http_port", "Triton's HTTP port.")] = Ports.http,
+    grpc_port: Annotated[int, flag("grpc_port", "Triton's gRPC port.")] = Ports.grpc,
+    metrics_port: Annotated[int, flag("metrics_port", "Triton's Prometheus port.")] = Ports.metrics,
+    gateway_port: Annotated[int, flag("gateway_port", "The port of the OpenAI API and the web page.")] = 8080,
+    gateway: Annotated[bool, typer.Option(envvar="F5SERVE_GATEWAY", help="Whether to run the gateway.")] = True,
+    gpus: Annotated[str | None, flag("gpus", _GPUS_HELP)] = None,
+    grace: Annotated[float, flag("grace", "Seconds for accepted requests to finish after SIGTERM.")] = Config.grace,
+    routes: gateway_flags.Routes = None,
+    voices_dir: gateway_flags.VoicesDir = None,
+    api_keys: gateway_flags.ApiKeys = None,
+    api_keys_file: gateway_flags.ApiKeysFile = None,
+    max_concurrent: gateway_flags.MaxConcurrent = Config.max_concurrent,
+    max_voices: gateway_flags.MaxVoices = Config.max_voices,
+    max_upload_mb: gateway_flags.MaxUploadMb = Config.max_upload_mb,
+    asr_model: gateway_flags.AsrModel = Config.asr_model,
+) -> None:
+    """Build or reuse the engines, check them, and run Triton and the gateway until Ctrl-C or SIGTERM."""
+    from f5serve.server import launcher
+    from f5serve.server.child import ChildFailed
+
+    # As variables, since any user of the host can read a command line, and it would hold the keys.
+    passed_on = {
+        "ROUTES": " ".join(route.replace(" ", "") for route in routes or []),
+        "VOICES_DIR": voices_dir,
+        "API_KEYS": api_keys,
+        "API_KEYS_FILE": api_keys_file,
+        "MAX_CONCURRENT": max_concurrent,
+        "MAX_VOICES": max_voices,
+        "MAX_UPLOAD_MB": max_upload_mb,
+        "ASR_MODEL": asr_model,
+    }
+    variables = {f"F5SERVE_{name}": str(value) for name, value in passed_on.items() if value is not None}
+    try:
+        launcher.serve(
+            settings,
+            triton_host or host,
+            Ports(http_port, grpc_port, metrics_port),
+            gateway=launcher.Gateway(host, gateway_port, variables) if gateway else None,
+            on_gpus=gpus,
+            grace=grace,
+            announce=typer.echo,
+        )
+    except ChildFailed:
+        raise typer.Exit(1) from None

@@ -1,0 +1,1 @@
+"""Write a model repository, and run Triton and the gateway on it."""

@@ -1,0 +1,23 @@
+"""Threads and shared memory, which the stream model and Triton's flags must size alike."""
+
+SHARED_MEMORY_BYTES = 128 * 2**20  # for each Python model at first, and again each time that it runs out
+
+# A BLS call blocks a thread in the stream model and another in Triton, from its start until its audio is back.
+MAX_STREAMS = 512
+LIVE_CALLS = 128
+BULK_CALLS = 32
+SPARE_CALLS = 16
+
+
+def max_streams(max_queue: int) -> int:
+    return min(max_queue, MAX_STREAMS)
+
+
+def backend_flags(max_queue: int) -> list[str]:
+    """Every stream may be waiting on its first chunk. Sends share Triton's pool, and must still find a thread."""
+    threads = max_streams(max_queue) + LIVE_CALLS + BULK_CALLS + 2 * SPARE_CALLS
+    return [
+        f"--backend-config=python,thread-pool-size={threads}",
+        f"--backend-config=python,shm-default-byte-size={SHARED_MEMORY_BYTES}",
+        f"--backend-config=python,shm-growth-byte-size={SHARED_MEMORY_BYTES}",
+    ]

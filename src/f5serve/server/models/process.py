@@ -1,0 +1,44 @@
+"""The life of a model's process: its settings, its link to the launcher and the tuning of its interpreter."""
+
+import gc
+import json
+import logging
+import sys
+from collections.abc import Callable, Mapping
+
+from f5serve.core.settings import Settings
+from f5serve.server.control import Link
+from f5serve.server.output import MODEL_LOG_PREFIX
+from f5serve.server.parameters import read_parameters, read_settings
+
+_SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
+
+
+class ModelProcess:
+    """Triton calls `initialize` and `finalize`, and a subclass adds `execute`."""
+
+    def initialize(self, arguments: Mapping[str, str]) -> None:
+        self.link = Link(arguments["model_name"])
+        logging.basicConfig(format=f"{MODEL_LOG_PREFIX}%(message)s")
+        # Under `serve`, the build has already said what is loaded.
+        logging.getLogger("f5serve").setLevel(logging.WARNING if self.link.connected else logging.INFO)
+        try:
+            parameters = read_parameters(json.loads(arguments["model_config"]))
+            self.load(read_settings(parameters), parameters)
+        except Exception as error:
+            self.link.fail(error)
+            raise
+        gc.collect()
+        gc.freeze()  # a full collection of PyTorch's objects would stop every thread for 100 ms
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        self.link.obey(self.commands())
+
+    def finalize(self) -> None:
+        self.link.close()
+
+    def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
+        raise NotImplementedError
+
+    def commands(self) -> dict[str, Callable[[], None]]:
+        """What the launcher may ask for."""
+        return {}

@@ -1,0 +1,108 @@
+"""`f5_tts`: the pipeline behind Triton's tensors. A request is a whole text, or one chunk of a stream."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from f5serve.checkpoint.spec import MelSpec
+from f5serve.client import protocol
+from f5serve.core import limits
+from f5serve.core.errors import EngineDeadError, SynthesisError
+from f5serve.core.observer import Observer
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.server.models import wire
+from f5serve.server.models.front import RELAYED, FrontModel, Request
+from f5serve.server.models.metrics import Metrics
+from f5serve.server.models.replies import Reply
+from f5serve.server.models.threads import limit_threads
+from f5serve.server.parameters import VOCODER_MODEL
+from f5serve.synthesis.pipeline import Pipeline
+
+_VOCODER_FAULTS = 8  # in a row. The tensorrt backend never says that its CUDA context is lost; it only keeps failing
+
+
+class SpeechModel(FrontModel):
+    kinds = ("whole", "chunk")
+
+    def open(self, settings: Settings, parameters: Mapping[str, str]) -> None:
+        limit_threads(settings)
+        self._vocoder_faults = 0
+        self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=_Watch(self.metrics, self.link.fail))
+        self.metrics.gauge("queue_depth", lambda: self._pipeline.pending)
+        self.metrics.declare(["first_audio_seconds"], kind="chunk")
+        self.metrics.declare(["audio_seconds_total", "voice_cache_hits_total", "voice_cache_misses_total"])
+        self.metrics.declare(["batch_frames_sum", "batch_frames_count"])
+
+    def warm(self) -> None:
+        for frames in (limits.MIN_SPEECH_FRAMES, limits.MAX_FRAMES):
+            self._vocode(np.zeros((MelSpec().channels, frames), np.float32))
+
+    def drain(self) -> None:
+        self._pipeline.drain()
+
+    def finalize(self) -> None:
+        super().finalize()
+        self._pipeline.close()
+
+    def kind_of(self, parameters: Mapping[str, Any]) -> str:
+        return "chunk" if "stream_id" in parameters else "whole"
+
+    def begin(self, request: Request, reply: Reply) -> None:
+        clip, options, opening = request.clip, request.options, False
+        if (stream := protocol.stream_to_cancel(request.parameters)) is not None:
+            self._pipeline.cancel(stream)
+            reply.send(np.zeros(0, np.float32), options, final=True)
+            return
+        voice = self._pipeline.voice(clip.samples, clip.rate, clip.transcript)
+        if chunk := protocol.read_chunk(request.text, options, request.parameters):
+            audio, opening = self._pipeline.submit(voice, chunk), chunk.opening and RELAYED not in request.parameters
+        else:
+            audio = self._pipeline.narrate(request.text, voice, options, streaming=False).whole()
+        reply.on_end(audio.cancel)
+        deliver = partial(self._deliver, audio, options, reply, opening)
+        audio.add_done_callback(lambda _: self.attempt(reply, deliver))
+
+    def _deliver(self, audio: Future[np.ndarray], options: Options, reply: Reply, opening: bool) -> None:
+        if audio.cancelled():
+            reply.cancel()
+            return
+        samples = audio.result()
+        reply.send(samples, options, final=True)
+        self.metrics.note("audio_seconds_total", len(samples) / limits.SAMPLE_RATE)
+        if opening:
+            self.metrics.note("first_audio_seconds", time.monotonic() - reply.arrived, kind="chunk")
+
+    def _vocode(self, mel: np.ndarray) -> np.ndarray:
+        try:
+            samples = wire.call(VOCODER_MODEL, {"mel": mel[None]})
+        except SynthesisError as error:
+            self._vocoder_faults += error.cause == SynthesisError.cause
+            if self._vocoder_faults == _VOCODER_FAULTS:
+                self.link.fail(EngineDeadError(f"the vocoder keeps failing: {error}"))
+            raise
+        self._vocoder_faults = 0
+        return samples
+
+
+class _Watch(Observer):
+    def __init__(self, metrics: Metrics, fail: Callable[[BaseException], None]) -> None:
+        self._metrics, self._fail = metrics, fail
+
+    def stepped(self, frames: int, chunks: int) -> None:
+        self._metrics.note("batch_frames_sum", frames)
+        self._metrics.note("batch_frames_count")
+
+    def staged(self, stage: str, seconds: float) -> None:
+        self._metrics.note("stage_seconds_sum", seconds, stage=stage)
+        self._metrics.note("stage_seconds_count", stage=stage)
+
+    def voice_looked_up(self, hit: bool) -> None:
+        self._metrics.note("voice_cache_hits_total" if hit else "voice_cache_misses_total")
+
+    def died(self, error: BaseException) -> None:
+        self._fail(error)

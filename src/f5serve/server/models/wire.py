@@ -1,0 +1,51 @@
+"""Arrays and errors, to and from the objects of Triton's Python backend."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb
+
+from f5serve.client import protocol
+
+WAVEFORM = protocol.WAVEFORM
+
+
+def response(outputs: Mapping[str, np.ndarray]) -> Any:
+    return pb.InferenceResponse([pb.Tensor(name, array) for name, array in outputs.items()])
+
+
+def error_response(error: BaseException) -> Any:
+    code, message = protocol.encode_error(error)
+    # A message may quote a request, and the backend takes only valid Unicode.
+    message = message.encode(errors="replace").decode()
+    return pb.InferenceResponse(error=pb.TritonError(message, getattr(pb.TritonError, code)))
+
+
+def cancelled_response() -> Any:
+    return pb.InferenceResponse(error=pb.TritonError("The request was cancelled", pb.TritonError.CANCELLED))
+
+
+def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Parameters | None = None) -> np.ndarray:
+    """The samples that another model answers through BLS. It blocks, without the GIL, and cannot be cancelled."""
+    reply = pb.InferenceRequest(
+        model_name=model,
+        inputs=[pb.Tensor(name, array) for name, array in inputs.items()],
+        requested_output_names=[WAVEFORM],
+        parameters=parameters or {},
+        preferred_memory=pb.PreferredMemory(pb.TRITONSERVER_MEMORY_CPU, 0),
+    ).exec()
+    if reply.has_error():
+        raise protocol.decode_error(reply.error().message())
+    waveform = pb.get_output_tensor_by_name(reply, WAVEFORM)
+    return (waveform.as_numpy() if waveform.is_cpu() else _from_gpu(waveform)).reshape(-1)
+
+
+def _from_gpu(tensor: Any) -> np.ndarray:
+    """The tensorrt backend may answer in GPU memory, whatever was preferred."""
+    import torch  # the stream model, which never gets here, runs without it
+
+    samples = torch.from_dlpack(tensor.to_dlpack())
+    # On a stream of its own, or the copy would wait for the DiT's steps.
+    with torch.cuda.stream(torch.cuda.Stream(samples.device) if samples.is_cuda else None):
+        return samples.to("cpu", copy=True).numpy()

@@ -1,0 +1,168 @@
+"""One Triton on one GPU, from its repository to its last request."""
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from f5serve.client.address import join_address
+from f5serve.client.protocol import MODEL, STREAM_MODEL
+from f5serve.core.errors import SetupError
+from f5serve.core.settings import Settings
+from f5serve.server import control, gpus
+from f5serve.server.binary import Triton
+from f5serve.server.capacity import backend_flags
+from f5serve.server.child import ChildFailed, child, ending, f5serve_command, race, terminate, until_ok
+from f5serve.server.output import Output
+from f5serve.server.parameters import settings_variables
+from f5serve.server.ports import Ports, reachable_host
+from f5serve.server.workspace import workspace
+
+log = logging.getLogger(__name__)
+
+_EXIT_SECONDS = 5
+_LAST_WORDS_SECONDS = 0.25  # for the errors of a dead engine's requests to reach their clients
+
+# Triton has no call to turn unready while it keeps serving, but it does so once any model has failed to load.
+_DRAIN_MARKER = """
+backend: "draining"
+input { name: "in" data_type: TYPE_BOOL dims: [1] }
+output { name: "out" data_type: TYPE_BOOL dims: [1] }
+instance_group { kind: KIND_CPU }
+"""
+
+
+@dataclass(eq=False)
+class Replica:
+    triton: Triton
+    settings: Settings
+    host: str
+    ports: Ports
+    gpu: str
+
+    def __post_init__(self) -> None:
+        self._cleanup = AsyncExitStack()
+
+    def address(self, port: int) -> str:
+        return join_address(reachable_host(self.host), port)
+
+    async def build(self, *, allow_plan: bool = True) -> None:
+        """Select and check the engines. A child does it, so that it sees this GPU alone and can be interrupted."""
+        self._folder = self._cleanup.enter_context(workspace())
+        plan = "--vocoder-plan" if allow_plan and self.triton.runs_plans else "--no-vocoder-plan"
+        command = f5serve_command("build", str(self._models), plan)
+        variables = {**settings_variables(self.settings), gpus.VARIABLE: self.gpu}
+        async with child(command, variables, stdout=asyncio.subprocess.DEVNULL) as builder:
+            status = await builder.wait()
+        if status < 0:
+            raise SetupError(f"The process that builds the model repository {ending(status)}")
+        if status:
+            raise ChildFailed
+
+    async def start(self) -> None:
+        """Return once every model is loaded and warm."""
+        try:
+            await self._launch()
+        except SetupError as error:
+            if not (self._has_plan and self.settings.engine == "auto"):
+                raise
+            log.warning("Triton did not start with vocoder.plan, so the vocoder will run in PyTorch. %s", error)
+            await self.close()
+            await self.build(allow_plan=False)
+            await self._launch()
+
+    async def watch(self) -> None:
+        """Wait for a fault, then kill Triton, so that no client hangs on it, and raise the cause."""
+        if await race(self._model_failed.wait(), self._process.wait()) == 0:
+            await asyncio.sleep(_LAST_WORDS_SECONDS)
+            cause = self._cause
+        else:
+            cause = f"Triton {ending(await self._process.wait())}\n{await asyncio.to_thread(self._output.held)}"
+        await self._running.aclose()
+        raise SetupError(cause.strip())
+
+    async def drain(self) -> None:
+        """Turn unready and refuse new requests."""
+        marker = self._folder / "draining"
+        (marker / "1").mkdir(parents=True)
+        (marker / "config.pbtxt").write_text(_DRAIN_MARKER)
+        self._output.holding = True  # Triton would report the marker as an error
+        marker.rename(self._models / marker.name)
+        for model in (STREAM_MODEL, MODEL):
+            await self._switchboard.command(model, "drain")
+
+    async def finish(self) -> None:
+        """Wait for the accepted requests. Only then may Triton be signalled, since that ends BLS."""
+        for model in (STREAM_MODEL, MODEL):
+            await self._switchboard.command(model, "finish")
+
+    async def stop(self) -> None:
+        """Let Triton send what it still holds, and exit."""
+        await race(terminate(self._process), asyncio.sleep(2 * _EXIT_SECONDS))
+
+    async def close(self) -> None:
+        """Kill whatever still runs, and remove its files."""
+        await self._cleanup.aclose()
+
+    @property
+    def _models(self) -> Path:
+        return self._folder / "models"
+
+    @property
+    def _has_plan(self) -> bool:
+        return any(self._models.glob("*/1/*.plan"))
+
+    async def _launch(self) -> None:
+        for version in self._models.glob("*/1"):
+            (version / "__pycache__").touch()  # Python would write there, and Triton would reload the model
+        self._model_failed = asyncio.Event()
+        self._switchboard = control.Switchboard(self._note_failure)
+        socket = self._folder / "control"
+        self._cleanup.callback((await self._switchboard.listen(socket)).close)
+        command, variables = self.triton.command(self._folder)
+        variables |= {control.ADDRESS_VARIABLE: str(socket), gpus.VARIABLE: self.gpu}
+        self._output = Output()
+        self._running = await self._cleanup.enter_async_context(AsyncExitStack())
+        try:
+            streams = {"stdout": self._output.descriptor, "stderr": self._output.descriptor}
+            self._process = await self._running.enter_async_context(
+                child(command + self._flags(), variables, **streams)
+            )
+        finally:
+            os.close(self._output.descriptor)
+        await race(self.watch(), self._warm())
+        self._output.release()
+
+    async def _warm(self) -> None:
+        await until_ok(reachable_host(self.host), self.ports.http, "/v2/health/ready")
+        for model in (MODEL, STREAM_MODEL):
+            await self._switchboard.command(model, "warm")
+
+    def _note_failure(self, model: str, message: str) -> None:
+        if not self._model_failed.is_set():
+            self._cause = f"The model {model} failed: {message}"
+            self._model_failed.set()
+
+    def _flags(self) -> list[str]:
+        http, grpc = (f"ipv6:{self.host}", f"[{self.host}]") if ":" in self.host else (self.host, self.host)
+        # Without a plan every tensor is in host memory, and these pools would only cost a CUDA context.
+        pools = [] if self._has_plan else ["--pinned-memory-pool-byte-size=0", "--cuda-memory-pool-byte-size=0:0"]
+        return [
+            f"--model-repository={self._models}",
+            # Polling finds the drain marker. The other way to load a model is an API that runs any caller's code.
+            "--model-control-mode=poll",
+            "--repository-poll-secs=1",
+            "--disable-auto-complete-config",
+            f"--exit-timeout-secs={_EXIT_SECONDS}",
+            "--log-info=false",
+            f"--http-address={http}",
+            f"--metrics-address={http}",
+            f"--grpc-address={grpc}",
+            *(f"{flag}={port}" for flag, port in self.ports.by_flag().items()),
+            "--grpc-keepalive-time=60000",  # cancels the work of a client that has frozen or lost its network
+            f"--backend-config=python,shm-region-prefix-name={self._folder.name}",
+            *backend_flags(self.settings.max_queue),
+            *pools,
+        ]

@@ -1,0 +1,130 @@
+"""Write a model repository: the bundled one, with a deployment's settings in its configs."""
+
+import json
+import logging
+import platform
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+from f5serve import __version__
+from f5serve.checkpoint.digest import digest_of
+from f5serve.checkpoint.locate import is_stock_or_demo, locate
+from f5serve.checkpoint.spec import STOCK_SPECS
+from f5serve.checkpoint.stock import read_stock_model
+from f5serve.checkpoint.vocoder import load_vocoder
+from f5serve.client.protocol import DEPLOYMENT_PARAMETER, MODEL, STREAM_MODEL
+from f5serve.core.bundled import bundled
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.settings import Settings
+from f5serve.engine.candidates import PLAN_FILE
+from f5serve.engine.select import select_engine, select_vocoder
+from f5serve.engine.selection import Selection
+from f5serve.server.parameters import ALPHABET, FORMAT, VOCODER_MODEL, settings_parameters
+from f5serve.text.reading import Reading
+
+log = logging.getLogger(__name__)
+
+_MODELS = (MODEL, STREAM_MODEL, VOCODER_MODEL)
+_CONFIG = "config.pbtxt"
+_ADAPTER = "model.py"
+
+
+def build_repository(settings: Settings, folder: Path, *, allow_plan: bool) -> None:
+    """Select and check the engines, and write the three models into `folder`. Other models there are left alone."""
+    _check_ours(folder)
+    settings = _with_absolute_paths(settings)
+    locate(settings)  # so that one message lists every file that is missing
+    model, vocos = read_stock_model(settings), load_vocoder(settings)
+    reading = Reading.from_settings(settings, model.vocabulary.alphabet)
+    engine, vocoder = select_engine(settings), select_vocoder(settings, allow_plan=allow_plan)
+    log.info("Engine: %s, %s on %s. Vocoder: %s", engine.name, engine.precision, engine.device, vocoder.name)
+
+    # Only the engine's name is kept. Its files and verdict are looked up again at each start, for that host's GPU.
+    parameters = settings_parameters(replace(settings, engine=engine.name))
+    configs = {name: _config(name, parameters) for name in _MODELS}
+    deployment = {
+        "model": model.name,
+        "stock": is_stock_or_demo(settings.model),
+        "fingerprint": digest_of(model.fingerprint, vocos.fingerprint),
+        **_what_runs(engine, vocoder),
+        **reading.describe(),
+    }
+    configs[MODEL].parameters[DEPLOYMENT_PARAMETER].string_value = json.dumps(deployment)
+    configs[STREAM_MODEL].parameters[ALPHABET].string_value = model.vocabulary.alphabet
+    payloads = {name: bundled("model_repo") / name / "1" / _ADAPTER for name in _MODELS}
+    if vocoder.name == "tensorrt":
+        assert vocoder.folder is not None
+        _move_to_tensorrt(configs[VOCODER_MODEL], vocos.spec.mel.channels)
+        payloads[VOCODER_MODEL] = vocoder.folder / PLAN_FILE
+    try:
+        for name in _MODELS:
+            _write_model(folder / name, configs[name], payloads[name])
+    except OSError as error:
+        raise SetupError(f"Cannot write the model repository {folder}: {error.strerror}") from error
+
+
+def _check_ours(folder: Path) -> None:
+    for name in _MODELS:
+        config = folder / name / _CONFIG
+        if config.is_file() and FORMAT.encode() not in config.read_bytes():
+            raise InputError(f"{config} was not written by f5serve build, and would be lost. Choose another folder")
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """So that Triton may be started from any folder."""
+    paths: dict[str, Any] = {
+        name: str(Path(value).expanduser().absolute())
+        for name in ("model", "config", "vocab", "vocoder", "lexicon")
+        if (value := getattr(settings, name))
+        and value not in STOCK_SPECS
+        and (name, value) != ("model", "demo")
+        and Path(value).expanduser().exists()
+    }
+    return replace(settings, **paths)
+
+
+def _config(name: str, parameters: Mapping[str, str]) -> Any:
+    template = (bundled("model_repo") / name / _CONFIG).read_text(encoding="utf-8")
+    config = text_format.Parse(template, model_config_pb2.ModelConfig())
+    for key, value in parameters.items():
+        config.parameters[key].string_value = value
+    return config
+
+
+def _move_to_tensorrt(config: Any, channels: int) -> None:
+    config.backend, config.default_model_filename = "tensorrt", PLAN_FILE
+    config.instance_group[0].kind = model_config_pb2.ModelInstanceGroup.KIND_GPU
+    config.instance_group[0].gpus.append(0)
+    config.input[0].dims[0] = channels  # that backend wants an axis fixed wherever the plan fixes it
+
+
+def _what_runs(engine: Selection, vocoder: Selection) -> dict[str, Any]:
+    on_gpu = engine.device != "cpu"
+    return {
+        "engine": engine.name,
+        "precision": engine.precision,
+        "vocoder": vocoder.name,
+        "device": "cuda" if on_gpu else "cpu",
+        "gpu": engine.device if on_gpu else None,
+        "versions": {
+            "f5serve": __version__,
+            "python": platform.python_version(),
+            **vocoder.versions,
+            **engine.versions,
+        },
+    }
+
+
+def _write_model(folder: Path, config: Any, payload: Path) -> None:
+    version = folder / "1"
+    version.mkdir(parents=True, exist_ok=True)
+    for earlier in (_ADAPTER, PLAN_FILE):
+        (version / earlier).unlink(missing_ok=True)
+    shutil.copyfile(payload, version / payload.name)
+    (folder / _CONFIG).write_text(text_format.MessageToString(config, as_utf8=True), encoding="utf-8")
