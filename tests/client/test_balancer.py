@@ -1,5 +1,4 @@
 import socket
-import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -11,6 +10,7 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, InputError, OutOfMemoryError, UnavailableError
 from f5serve.core.options import Options
 from tests.support.scripted_triton import PATIENCE, hang, refuse, scripted_triton, seconds_of_sound
+from tests.support.servers import wait_for
 
 
 def speak(call):
@@ -19,13 +19,6 @@ def speak(call):
 
 def chunk(text="Hello.", index=0):
     return Chunk(text, Options(seed=1), "stream", index, due_in=1.0)
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture
@@ -87,7 +80,7 @@ def test_what_fails_everywhere_is_tried_a_bounded_number_of_times(over, clip, ki
 def test_a_draining_replica_gets_no_new_work(over, clip):
     balancer, first, _ = over(speak, speak)
     first.ready = False
-    until(lambda: not balancer._replicas.by_preference()[-1].ready)
+    wait_for(lambda: not balancer._replicas.by_preference()[-1].ready, "a probe")
     for _ in range(4):
         balancer.submit(clip, chunk()).result(PATIENCE)
     assert not first.calls
@@ -140,6 +133,6 @@ def test_replicas_follow_the_addresses_behind_a_name(over, clip, monkeypatch):
     held = balancer.submit(clip, chunk())
     first.wait_for_calls(1)
     behind[:] = [second]
-    until(lambda: balancer._replicas.by_preference()[0].client.address == second.address)
+    wait_for(lambda: balancer._replicas.by_preference()[0].client.address == second.address, "the new address")
     assert len(balancer.submit(clip, chunk()).result(PATIENCE)) == 24_000
     assert not held.done(), "a replica that leaves its name keeps the chunks that it holds"
