@@ -8,7 +8,7 @@ import soundfile
 from f5serve.audio.encode import FORMATS, Encoder, encode
 from f5serve.core.errors import InputError
 from tests.gateway.helpers import decoded, seconds
-from tests.support.scripted_triton import tone
+from tests.support.tone_triton import tone
 
 TONE = tone(3.4)
 

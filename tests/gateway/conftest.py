@@ -4,7 +4,7 @@ import pytest
 
 from tests.gateway.helpers import connect
 from tests.support.gateway import running_gateway
-from tests.support.scripted_triton import ScriptedTriton
+from tests.support.tone_triton import ToneTriton
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def start(cleanup, tmp_path):
 @pytest.fixture(scope="module")
 def _module_gateway(tmp_path_factory):
     voices = tmp_path_factory.mktemp("voices")
-    with closing(ScriptedTriton(language="auto")) as triton, running_gateway(triton.address, voices) as url:
+    with closing(ToneTriton(language="auto")) as triton, running_gateway(triton.address, voices) as url:
         yield triton, url
 
 
@@ -35,7 +35,7 @@ def _module_gateway(tmp_path_factory):
 def triton(_module_gateway):
     """The scripted Triton behind `http`, with no script and no calls yet."""
     triton = _module_gateway[0]
-    triton.script(lambda call: None)
+    triton.before = lambda call: None
     triton.calls.clear()
     return triton
 

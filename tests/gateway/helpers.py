@@ -15,8 +15,11 @@ SPEECH = "/v1/audio/speech"
 VOICES = "/v1/audio/voices"
 JOHN, WORDS = demo.clip("john")
 LINDA, LINDAS_WORDS = demo.clip("ljspeech")
-THREE_CHUNKS = "Thanks for calling us. We are open from Monday to Friday, and on most Saturdays too. " + (
-    "Please leave your name after the tone, and we will ring you back as soon as we can."
+SEVERAL_CHUNKS = (
+    "Thanks for calling us. We are open from Monday to Friday, and on most Saturdays too. "
+    "Please leave your name after the tone, and we will ring you back as soon as we can. "
+    "If your question is about an order, have its number ready, since that saves us both some time. "
+    "You can also write to us, and we answer most letters within a day."
 )
 
 
@@ -97,3 +100,10 @@ def metric(http, name, **labels):
     families = text_string_to_metric_families(http.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples if labels.items() <= sample.labels.items())
     return sum(sample.value for sample in samples if sample.name == f"f5serve_gateway_{name}")
+
+
+def assert_same_speech(one, other):
+    """Of pcm. Batching changes only the rounding."""
+    one, other = pcm(one), pcm(other)
+    assert len(one) == len(other) and other.std() > 1e-3
+    assert np.std(one - other) < 0.05 * other.std()

@@ -12,8 +12,8 @@ from f5serve.core.options import Options
 from tests.gateway.helpers import (
     JOHN,
     LINDA,
+    SEVERAL_CHUNKS,
     SPEECH,
-    THREE_CHUNKS,
     WORDS,
     inline,
     refusal,
@@ -22,39 +22,41 @@ from tests.gateway.helpers import (
     upload,
     wav,
 )
+from tests.support.tone_triton import chunk_index, length
 
 
 def test_the_default_is_mp3_in_the_default_voice(http, triton):
     response = http.post(SPEECH, json={"input": "Hello there."})
     assert response.headers["content-type"] == "audio/mpeg"
-    assert seconds(response.content, "mp3") == pytest.approx(triton.calls[0].seconds, abs=0.1)
+    assert seconds(response.content, "mp3") == pytest.approx(length(triton.calls[0]), abs=0.1)
     assert len(triton.calls[0].clip.samples) == soundfile.info(JOHN).frames
 
 
 def test_every_option_reaches_triton(http, triton):
     options = {"steps": 7, "cfg_strength": 1.5, "sway": 0.5, "speed": 1.25, "seed": 9, "language": "en"}
     response = speak(http, **options, priority="bulk")
-    assert triton.calls[0].chunk.options == Options(**options, priority="bulk")
+    assert triton.calls[0].options == Options(**options, priority="bulk")
     assert response.headers["x-seed"] == "9"
 
 
 def test_nulls_and_unknown_fields_change_nothing(http, triton):
     speak(http, seed=1, speed=None, voice=None, model=None, instructions="Be cheerful.", user="someone")
-    assert triton.calls[0].chunk.options == Options(seed=1)
+    assert triton.calls[0].options == Options(seed=1)
 
 
 def test_each_chunk_is_one_call_and_only_the_first_is_urgent(http, triton):
-    speak(http, THREE_CHUNKS)
-    chunks = sorted((call.chunk for call in triton.calls), key=lambda chunk: chunk.index)
-    assert " ".join(chunk.text for chunk in chunks) == THREE_CHUNKS
-    assert [chunk.opening for chunk in chunks] == [True, False, False]
-    assert len({chunk.stream for chunk in chunks}) == 1
+    speak(http, SEVERAL_CHUNKS)
+    calls = sorted(triton.calls, key=chunk_index)
+    assert " ".join(call.text for call in calls) == SEVERAL_CHUNKS
+    assert len(calls) >= 3
+    assert [chunk_index(call) for call in calls if call.parameters["opening"]] == [0]
+    assert len({call.parameters["stream_id"] for call in calls}) == 1
 
 
 def test_a_body_with_a_byte_order_mark_and_no_content_type_is_read(http, triton):
     body = codecs.BOM_UTF8 + json.dumps({"input": "Größe"}, ensure_ascii=False).encode()
     assert http.post(SPEECH, content=body).status_code == 200
-    assert triton.calls[0].chunk.text == "Größe"
+    assert triton.calls[0].text == "Größe"
 
 
 @pytest.mark.parametrize(

@@ -4,22 +4,13 @@ import re
 import subprocess
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from f5serve.gateway.config import Config
 from f5serve.gateway.run import create_server, listen
-
-
-def wait_for(condition, seconds=60):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"not true within {seconds} s"
-        time.sleep(0.01)
-    return value
+from tests.support.servers import wait_for
 
 
 @contextmanager
@@ -56,7 +47,7 @@ def gateway_process(triton, folder, *flags, env=None):
         return re.search(r"listens on (\S+)\n", log.read_text())
 
     try:
-        yield GatewayProcess(process, wait_for(announced)[1], log)
+        yield GatewayProcess(process, wait_for(announced, "the gateway")[1], log)
     finally:
         process.kill()
         process.wait()

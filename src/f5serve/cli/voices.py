@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,16 +21,22 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Manage stored voices. Running gateways see each change at once.", no_args_is_help=True)
 
+
+def _default_option(name: str) -> Any:
+    """Its variable is its own, so that a deployment's F5SERVE_LANGUAGE is not stored in every voice."""
+    return typer.Option(help=HELP[name], envvar=f"F5SERVE_VOICE_{name.upper()}")
+
+
 Voice = Annotated[str, typer.Argument(help="A voice's name or id.")]
 Alias = Annotated[str, typer.Argument(help="One of OpenAI's voice names, such as alloy.")]
 KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
-Transcript = Annotated[str | None, typer.Option(help="What the clip says. Whisper writes it if it is left out.")]
-TranscriptFile = Annotated[Path | None, typer.Option(help="A text file with the transcript.")]
-Language = Annotated[str | None, typer.Option(help=HELP["language"])]
-Speed = Annotated[float | None, typer.Option(help=HELP["speed"])]
-Steps = Annotated[int | None, typer.Option(help=HELP["steps"])]
-CfgStrength = Annotated[float | None, typer.Option(help=HELP["cfg_strength"])]
-Sway = Annotated[float | None, typer.Option(help=HELP["sway"])]
+Transcript = Annotated[str | None, flag("transcript", "What the clip says. Whisper writes it if it is left out.")]
+TranscriptFile = Annotated[Path | None, flag("transcript_file", "A text file with the transcript.")]
+Language = Annotated[str | None, _default_option("language")]
+Speed = Annotated[float | None, _default_option("speed")]
+Steps = Annotated[int | None, _default_option("steps")]
+CfgStrength = Annotated[float | None, _default_option("cfg_strength")]
+Sway = Annotated[float | None, _default_option("sway")]
 
 
 @app.command("list")
@@ -46,7 +52,7 @@ def list_voices(voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> N
 @app.command()
 def show(
     voice: Voice,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the clip to this file.")] = None,
+    output: Annotated[Path | None, flag("output", "Write the clip to this file.", "-o")] = None,
     voices_dir: VoicesDir = None,
     key_name: KeyName = OPERATOR,
 ) -> None:

@@ -41,10 +41,7 @@ class Model:
         except UnavailableError:
             self._reading = None
             raise
-        language, lexicon = deployment.get("language"), deployment.get("lexicon") or {}
-        reading = self._reading
-        if reading is None or (reading.language, reading.lexicon) != (language, lexicon):
-            reading = Reading(language, lexicon)
+        if (reading := Reading.described(deployment)) != self._reading:
             reading.warm_up()
             self._reading = reading
         return reading

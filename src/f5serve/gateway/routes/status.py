@@ -15,11 +15,15 @@ router = APIRouter(tags=["Status"])
 @router.get("/v1/audio/models")
 async def list_models(services: Shared) -> dict[str, Any]:
     """The default model first, under `data` as OpenAI lists things, and `models` for Open WebUI."""
-    models = [
-        {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
-        for name in services.models.by_name
-    ]
+    models = [await fetch_model(name, services) for name in services.models.by_name]
     return {"object": "list", "data": models, "models": models}
+
+
+@router.get("/v1/models/{model:path}")
+async def fetch_model(model: str, services: Shared) -> dict[str, Any]:
+    """The model that a speech request with this name would use."""
+    name = services.models.route(model).name
+    return {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
 
 
 @router.get("/health")

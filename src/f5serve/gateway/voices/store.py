@@ -91,6 +91,8 @@ class VoiceStore:
         with folder.writing():
             path = self._own_file(folder, name_or_id)
             path.unlink()
+            if path.stem in (aliases := folder.aliases()).values():  # a later voice of this name gets the same id
+                folder.save_aliases({name: id for name, id in aliases.items() if id != path.stem})
         return path.stem
 
     def bind(self, owner: str, alias: str, name_or_id: str | None) -> str | None:

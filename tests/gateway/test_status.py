@@ -1,0 +1,51 @@
+"""Metrics, the OpenAPI page and the routes that releases must keep."""
+
+import re
+
+import pytest
+
+from tests.gateway.helpers import SPEECH, metric, speak
+
+
+def test_metrics_count_requests_and_audio(http):
+    def counts():
+        by_status = [metric(http, "requests_total", route=SPEECH, status=status) for status in ("200", "400")]
+        return [*by_status, metric(http, "first_audio_seconds_count"), metric(http, "audio_seconds_total")]
+
+    before = counts()
+    speak(http, duration=1.5)
+    speak(http, steps=0)
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == pytest.approx([1, 1, 1, 1.5], abs=0.02)
+
+
+def test_the_openapi_page_loads_everything_from_the_gateway(http):
+    page = http.get("/docs").text
+    sources = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page)
+    assert len(sources) >= 3 and "://" not in page
+    assert all(http.get(source).status_code == 200 for source in sources)
+
+
+def test_the_public_routes_and_fields(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    assert {path: sorted(methods) for path, methods in paths.items()} == {
+        "/v1/audio/speech": ["post"],
+        "/v1/audio/voices": ["get", "post"],
+        "/v1/audio/voices/{voice}": ["delete", "get", "put"],
+        "/v1/audio/voices/{voice}/audio": ["get"],
+        "/v1/audio/aliases/{alias}": ["delete", "put"],
+        "/v1/audio/transcriptions": ["post"],
+        "/v1/audio/models": ["get"],
+        "/v1/models": ["get"],
+        "/v1/models/{model}": ["get"],
+        "/health": ["get"],
+        "/ready": ["get"],
+        "/metrics": ["get"],
+    }
+    assert set(paths[SPEECH]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]) == {
+        *("input", "model", "voice", "instructions", "response_format", "stream_format", "speed"),
+        *("stream", "sample_rate", "duration", "steps", "cfg_strength", "sway", "seed", "language", "priority"),
+        *("reference_audio", "reference_text"),
+    }
+    assert set(http.get("/v1/audio/voices/john").json()) == {
+        *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")
+    }
