@@ -9,7 +9,7 @@ from f5serve.text.splitting import Budget
 WINDOW_SECONDS = 22.0  # of reference and speech together, as upstream has it
 MIN_ROOM_SECONDS = 10.0  # for speech, however long the reference
 OPENING_SECONDS = (0.85, 2.0)  # players hold back the start of a stream until they have about 0.8 s
-GROWTH = 3.5  # a live chunk's length, over that of all the audio before it
+GROWTH = 6.0  # a live chunk's length, over that of all the audio before it
 SENTENCE_SECONDS = 2.5  # in a batch job, a shorter sentence shares its chunk with the next
 
 # From the reference's pace, the speed, and the seconds of audio that come before the chunk.

@@ -11,7 +11,7 @@ from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.limits import FRAME_RATE
 from f5serve.core.options import Options
-from f5serve.narrator.budgets import Budgeting, fewest_chunks, growing_chunks
+from f5serve.narrator.budgets import OPENING_SECONDS, Budgeting, fewest_chunks, growing_chunks
 from f5serve.text.breaks import Break
 from f5serve.text.duration import Pace, size, speech_frames
 from f5serve.text.marks import has_words
@@ -57,11 +57,7 @@ def write_script(text: str, pace: Pace, options: Options, reading: Reading, *, s
     assert options.seed is not None
     seed, live = options.seed, streaming and options.priority == "live"
     lines = plan_lines(text, pace, options, reading, growing_chunks if live else fewest_chunks)
-    seeded = (
-        replace(line, options=replace(line.options, seed=(seed + index) % (limits.SEED[1] + 1)))
-        for index, line in enumerate(lines)
-    )
-    return Script(seeded, seed, streaming, live)
+    return Script(_numbered(lines, seed, streaming), seed, streaming, live)
 
 
 def plan_lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
@@ -71,8 +67,21 @@ def plan_lines(text: str, pace: Pace, options: Options, reading: Reading, budget
         lines = _lines(text, pace, options, reading, budgeting)
     else:
         lines = _timed_lines(text, pace, options, reading, budgeting)
-    silence = Line("", options, 0.0, options.duration or SILENCE_SECONDS, first=True, last=True)
-    return chain([next(lines, silence)], lines)
+    if (first := next(lines, None)) is not None:
+        return chain([first], lines)
+    if options.duration is not None:
+        _check_room(round(options.duration * FRAME_RATE), pace, options.duration)
+    return iter([Line("", options, 0.0, options.duration or SILENCE_SECONDS, first=True, last=True)])
+
+
+def _numbered(lines: Iterator[Line], seed: int, streaming: bool) -> Iterator[Line]:
+    """Give each line its own seed. A text may pass the limit only now, since numbers grow when they are spelt out."""
+    seconds = 0.0
+    for index, line in enumerate(lines):
+        seconds += line.seconds + line.pause
+        if not streaming:
+            _check_whole_length(seconds)
+        yield replace(line, options=replace(line.options, seed=(seed + index) % (limits.SEED[1] + 1)))
 
 
 def _lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
@@ -82,6 +91,8 @@ def _lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting:
         words, ending = chunk
         pause = PAUSE_SECONDS.get(ending, 0.0) / options.speed if following else 0.0
         seconds = speech_frames(pace, words, options) / FRAME_RATE
+        if index == 0 and following:  # a short paragraph, spoken fast, must still be enough for a player to start
+            pause = max(pause, OPENING_SECONDS[0] - seconds)
         yield Line(words, options, seconds, pause, first=index == 0, last=following is None)
 
 
@@ -142,14 +153,19 @@ def _check_whole_length(seconds: float) -> None:
         )
 
 
-def _check_timed_line(text: str, frames: int, pace: Pace, duration: float) -> None:
+def _check_room(frames: int, pace: Pace, duration: float) -> None:
     total = pace.frames + frames
     if total > limits.MAX_FRAMES:
         raise InputError(
             f"a duration of {duration:g} s is too long for so little text: one chunk and the reference would "
             f"take {total:,} frames, and the limit is {limits.MAX_FRAMES:,} ({limits.MAX_FRAMES / FRAME_RATE:.1f} s)"
         )
-    if len(join_prompt(pace.transcript, text)) >= total or frames < int(limits.DURATION_SECONDS[0] * FRAME_RATE):
+
+
+def _check_timed_line(text: str, frames: int, pace: Pace, duration: float) -> None:
+    _check_room(frames, pace, duration)
+    shortest = int(limits.DURATION_SECONDS[0] * FRAME_RATE)
+    if len(join_prompt(pace.transcript, text)) >= pace.frames + frames or frames < shortest:
         raise InputError(
             f"a duration of {duration:g} s is too short for this text: "
             f"the limit is {FRAME_RATE:.0f} characters a second, and {limits.DURATION_SECONDS[0]} s a chunk"

@@ -14,7 +14,7 @@ _MONTHS = (
     "January", "February", "March", "April", "May", "June",
     "July", "August", "September", "October", "November", "December",
 )  # fmt: skip
-_MONTH = "|".join(_MONTHS)
+_MONTH = "|".join([*_MONTHS, *(rf"{name}\.?" for name in ("Sept", *(month[:3] for month in _MONTHS if month[3:])))])
 _DAY = r"3[01]|[12]\d|0?[1-9]"
 _CURRENCIES = {
     "$": ("dollar", "dollars", "cent", "cents"),
@@ -28,7 +28,8 @@ _UNITS = {
     "%": "percent", "¢": "cent|s", "°C": "degree|s Celsius", "°F": "degree|s Fahrenheit", "°": "degree|s",
     "km/h": "kilometer|s per hour", "mph": "mile|s per hour", "km": "kilometer|s", "cm": "centimeter|s",
     "mm": "millimeter|s", "kg": "kilogram|s", "mg": "milligram|s", "ml": "milliliter|s", "lbs": "pound|s",
-    "lb": "pound|s", "oz": "ounce|s", "ms": "millisecond|s", "MB": "megabyte|s", "GB": "gigabyte|s",
+    "lb": "pound|s", "ft": "feet", "x": "times", "×": "times",
+    "oz": "ounce|s", "ms": "millisecond|s", "MB": "megabyte|s", "GB": "gigabyte|s",
     "TB": "terabyte|s", "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz", "Hz": "hertz",
 }  # fmt: skip
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
@@ -49,7 +50,8 @@ def _rule(pattern: str) -> Callable[[Reader], Reader]:
     def add(reader: Reader) -> Reader:
         def spaced(match: re.Match[str]) -> str:
             before, after = match.string[match.start() - 1 : match.start()], match.string[match.end() :][:1]
-            return " " * before.isalnum() + reader(match) + " " * after.isalnum()
+            words = reader(match)
+            return " " * before.isalnum() + words + " " * after.isalnum() if words else " "
 
         _RULES.append((re.compile(pattern), spaced))
         return reader
@@ -61,6 +63,10 @@ def _groups_of_digits(written: str) -> str:
     return ", ".join(map(digits, re.findall(r"\d+", written)))
 
 
+def _month(written: str) -> str:
+    return next(month for month in _MONTHS if month.startswith(written[:3]))
+
+
 @_rule(rf"[{''.join(_FRACTION_SIGNS)}]")
 def _fraction_sign(match: re.Match[str]) -> str:
     return _FRACTION_SIGNS[match[0]]
@@ -69,6 +75,17 @@ def _fraction_sign(match: re.Match[str]) -> str:
 @_rule(rf"{_START}(\d{{4}})-(0[1-9]|1[0-2])-({_DAY})(?![\d-])")
 def _iso_date(match: re.Match[str]) -> str:
     return f"{_MONTHS[int(match[2]) - 1]} {ordinal(match[3])}, {year(match[1])}"
+
+
+@_rule(rf"{_START}(?<!/)({_DAY})([/.-])({_DAY})\2((?:19|20)\d\d)(?![\d/])")
+def _numeric_date(match: re.Match[str]) -> str:
+    """Where either number could be the month, they are read as they stand."""
+    first, second = int(match[1]), int(match[3])
+    if first <= 12 < second:
+        return f"{_MONTHS[first - 1]} {ordinal(match[3])}, {year(match[4])}"
+    if second <= 12 < first:
+        return f"the {ordinal(match[1])} of {_MONTHS[second - 1]}, {year(match[4])}"
+    return f"{quantity(match[1])}, {quantity(match[3])}, {year(match[4])}"
 
 
 @_rule(
@@ -92,6 +109,21 @@ def _telephone(match: re.Match[str]) -> str:
 @_rule(r"(?i)\b((?:call|dial) )(911|999|112)\b(?![.,]\d)")
 def _emergency(match: re.Match[str]) -> str:
     return match[1] + digits(match[2])
+
+
+@_rule(rf"([$€£₹¥])(\d{{1,6}})[-–]({_AMOUNT})")
+def _money_range(match: re.Match[str]) -> str:
+    return f"{quantity(match[2])} to {match[1]}{match[3]}"
+
+
+@_rule(rf"\b({_MONTH}) ({_DAY})(?:[-–]({_DAY}))?(?:st|nd|rd|th)?\b(?![.,:]\d)")
+def _month_and_day(match: re.Match[str]) -> str:
+    return f"{_month(match[1])} {' to '.join(ordinal(day) for day in match.groups()[1:] if day)}"
+
+
+@_rule(r"(?<=\d) ?([+=×]| x ) ?(?=\d)")
+def _operator(match: re.Match[str]) -> str:
+    return {"+": "plus", "=": "equals"}.get(match[1], "times")
 
 
 @_rule(r"(?:(?<=\d)|(?<=\d%)|(?<=\d[ap]m))[-–](?=[$€£₹¥]?\d)")
@@ -120,7 +152,7 @@ def _money(match: re.Match[str]) -> str:
     return f"{large} and {small}" if whole.strip("0") else small
 
 
-@_rule(rf"{_START}({_AMOUNT}) ?([€£])")
+@_rule(rf"{_START}({_AMOUNT}) ?([€£]|\$)(?! ?\d)")
 def _money_with_sign_last(match: re.Match[str]) -> str:
     return spell_numbers(match[2] + match[1])
 
@@ -138,9 +170,15 @@ def _time(match: re.Match[str]) -> str:
     return " ".join([*words, half.upper()] if half else words)
 
 
-@_rule(rf"(?:(?<!\w)['’])?{_START}(\d\d)?(\d0)['’]?s\b")
-def _decade(match: re.Match[str]) -> str:
-    return plural(year(match[1] + match[2]) if match[1] else quantity(match[2]))
+@_rule(rf"(?:(?<!\w)['’])?{_START}(\d{{2,4}})['’]?s\b")
+def _plural(match: re.Match[str]) -> str:
+    words = year(match[1]) if len(match[1]) == 4 else quantity(match[1])
+    return plural(words.removeprefix("one ") if match[1] in ("100", "1000") else words)
+
+
+@_rule(rf"{_START}([3-7])['’] ?(1[01]|\d)[\"”]")
+def _height(match: re.Match[str]) -> str:
+    return f"{quantity(match[1])} foot {quantity(match[2])}"
 
 
 @_rule(rf"{_START}(\d{{1,3}}(?:,\d{{3}}){{1,4}}|\d{{1,15}})(?i:st|nd|rd|th)\b")
@@ -148,12 +186,7 @@ def _ordinal(match: re.Match[str]) -> str:
     return ordinal(match[1])
 
 
-@_rule(rf"\b({_MONTH}) ({_DAY})\b(?![.,:]\d)")
-def _month_and_day(match: re.Match[str]) -> str:
-    return f"{match[1]} {ordinal(match[2])}"
-
-
-@_rule(rf"(\b[Tt]he )?{_START}\b({_DAY}) ({_MONTH})\b")
+@_rule(rf"(\b[Tt]he )?{_START}\b({_DAY}) ({'|'.join(_MONTHS)})\b")
 def _day_and_month(match: re.Match[str]) -> str:
     return f"{match[1] or 'the '}{ordinal(match[2])} of {match[3]}"
 
@@ -166,9 +199,16 @@ def _fraction(match: re.Match[str]) -> str:
     return f"{quantity(whole)} and {part}" if whole else part
 
 
+@_rule(r"(?<=\d)[:/](?=\d)")
+def _ratio(match: re.Match[str]) -> str:
+    return "to" if match[0] == ":" else ""
+
+
 @_rule(rf"{_START}({_AMOUNT}) ?({'|'.join(_UNITS)})(?![^\W\d])")
 def _measure(match: re.Match[str]) -> str:
-    return f"{quantity(match[1])} {_UNITS[match[2]].replace('|s', '' if match[1] == '1' else 's')}"
+    unit = _UNITS[match[2]]
+    unit = unit.replace("|s", "").replace("feet", "foot") if match[1] == "1" else unit.replace("|", "")
+    return f"{quantity(match[1])} {unit}"
 
 
 @_rule(rf"{_START}\d+(?:\.\d+){{2,}}")

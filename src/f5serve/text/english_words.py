@@ -37,4 +37,4 @@ def year(written: str) -> str:
 
 
 def plural(words: str) -> str:
-    return words[:-1] + "ies" if words.endswith("y") else words + "s"
+    return words[:-1] + "ies" if words.endswith("y") else words + ("es" if words.endswith("x") else "s")

@@ -17,7 +17,7 @@ _WRAPPED_WITHOUT_SPACE = re.compile(rf"\w--?\n\w|[{UNSPACED}]\n|\n[{UNSPACED}]")
 
 def paragraphs(text: str) -> Iterator[str]:
     """Each paragraph that has words, without its marks. A Markdown heading or list item counts as one."""
-    for lines in _blocks(text):
+    for lines in filter(None, _blocks(text)):
         paragraph = strip_marks(_unwrap(lines))
         if has_words(paragraph):
             yield paragraph
@@ -32,7 +32,8 @@ def _blocks(text: str) -> Iterator[list[str]]:
         # Wrapping can put a dash or a number at the start of any line, so a list needs an introduction.
         starts_item = bool(item) and (in_list or not lines or lines[-1].endswith((":", "：")))
         blank = not line or _FENCE.fullmatch(line)
-        if blank or heading or starts_item:
+        indented = match[1].startswith("\u3000")  # as Chinese and Japanese books mark a paragraph
+        if blank or heading or starts_item or indented:
             yield lines
             lines, in_list = [], starts_item
         if not blank:

@@ -1,0 +1,59 @@
+"""Texts, and a Hypothesis strategy for more, shared by the tests of splitting, narration and jobs."""
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+
+from f5serve.text.duration import Pace
+
+PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")  # 14 bytes a second
+
+SENTENCES = [
+    "The ferry left the harbour a little after seven.",
+    "Nobody on the deck had much to say, and the gulls followed us for a mile.",
+    "Was it always this cold in spring?",
+    "My brother poured the tea while the engine settled into its slow beat.",
+    "We reached the island before noon.",
+]
+
+_PIECES = [
+    "the", "harbour", "and", "Nobody", "extraordinarily", "Dr.", "p.m.", "12.50", "1,250", "3:45", "don't", "Größe",
+    "你好", "今天天气很好", "こんにちは", "यह", "किताब", "مرحبا", "e\u0301", "x" * 70, "长" * 40,
+]  # fmt: skip
+_JOINTS = [
+    " ",
+    " ",
+    " ",
+    "",
+    ", ",
+    ". ",
+    "? ",
+    "! ",
+    "; ",
+    " — ",
+    "… ",
+    "。",
+    "，",
+    "！",
+    "। ",
+    "؟ ",
+    "، ",
+    ' "',
+    '." ',
+]
+
+quick = settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
+prose = st.lists(st.tuples(st.sampled_from(_PIECES), st.sampled_from(_JOINTS)), min_size=1, max_size=60).map(
+    lambda pairs: "".join(piece + joint for piece, joint in pairs).strip()
+)
+
+
+def passage(words):
+    """At least this many words, in whole sentences."""
+    chosen = []
+    while len(" ".join(chosen).split()) < words:
+        chosen.append(SENTENCES[len(chosen) % len(SENTENCES)])
+    return " ".join(chosen)
+
+
+def letters(text):
+    return "".join(filter(str.isalnum, text))

@@ -1,0 +1,54 @@
+import pytest
+
+from f5serve import InputError
+from f5serve.core.settings import Settings
+from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.reading import Reading
+
+VERSION_1 = "# lexicon version 1\n\n# Names\nNguyen = Win\nsql\tsequel\nNew  York \t= Noo York\nC++=see plus plus\n"
+ENTRIES = {"Nguyen": "Win", "sql": "sequel", "New York": "Noo York", "C++": "see plus plus"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_version_1_file_opens_however_it_was_saved(tmp_path, encoding):
+    (tmp_path / "words.txt").write_text(VERSION_1, encoding, newline="\r\n")
+    assert read_lexicon(tmp_path / "words.txt") == ENTRIES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a = b\njust words\n", "line 2: expected 'written = spoken'"),
+        ("a =\n", "line 1: expected"),
+        ("a = b\n\na = c\n", "line 3: 'a' is already spoken as 'b'"),
+        ("# lexicon version 2\n", "version 2 lexicon"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, content, message):
+    (tmp_path / "words.txt").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_lexicon(tmp_path / "words.txt")
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("SQL, Sql and MySQL or sqlite", "sequel, sequel and MySQL or sqlite"),
+        ("Nguyen’s nguyen", "Win’s nguyen"),
+        ("New York is New", "Noo York is Knew"),
+        ("I like C++.", "I like see plus plus."),
+        ("don't ask Don", "don't ask Dawn"),
+        ("我用SQL去重庆", "我用sequel去崇庆"),
+        ("win", "lose"),
+    ],
+)
+def test_whole_words_are_replaced_once(written, spoken):
+    assert Lexicon({**ENTRIES, "New": "Knew", "don": "Dawn", "重庆": "崇庆", "win": "lose"}).apply(written) == spoken
+
+
+def test_the_lexicon_comes_before_numbers_and_travels_with_the_deployment(tmp_path):
+    (tmp_path / "words.txt").write_text("401k = four oh one kay\n")
+    reading = Reading.from_settings(Settings(language="en", lexicon=str(tmp_path / "words.txt")), "abc")
+    assert Reading.described(reading.describe()) == reading
+    [[sentence]] = reading.read("My 401k has 2.", "en")
+    assert sentence == ("My 401k has 2.", "My four oh one kay has two.")

@@ -1,0 +1,69 @@
+import codecs
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from f5serve import InputError
+from f5serve.text.files import read_text
+from f5serve.text.paragraphs import paragraphs
+from tests.support.texts import passage, quick
+
+TEXT = "“Café déjà vu,” she said — for €5.\n\nIt’s naïve.\n"
+BOOK = [f"{passage(60)} A well-known man - aged 42. Then - 3. Done.", TEXT.split("\n")[0], passage(30)]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, newline):
+    (tmp_path / "a.txt").write_text(TEXT, encoding, newline=newline)
+    assert read_text(tmp_path / "a.txt") == TEXT
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"RIFF\x24\x08\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00",
+        "今天天气很好，我们去公园散步吧。".encode("gbk"),
+        "Привет, как твои дела сегодня?".encode("cp1251"),
+        "déjà vu, naïve café".encode() + b"\xe9",
+        codecs.BOM_UTF16_LE + b"a\x00b",
+    ],
+)
+def test_what_would_read_as_gibberish_is_refused(tmp_path, data):
+    (tmp_path / "a.txt").write_bytes(data)
+    with pytest.raises(InputError, match=r"a\.txt is not plain text"):
+        read_text(tmp_path / "a.txt")
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.txt: No such file"):
+        read_text(tmp_path / "gone.txt")
+
+
+@quick
+@given(st.integers(20, 120), st.sampled_from(["\n", "\r\n", " \n"]), st.sampled_from(["", "    ", "\t"]))
+def test_hard_wrapping_changes_nothing(width, newline, indent):
+    wrapped = "\n\n".join(textwrap.fill(each, width, initial_indent=indent) for each in BOOK)
+    assert list(paragraphs(wrapped.replace("\n", newline))) == BOOK
+
+
+def test_chinese_is_unwrapped_without_spaces_and_indents_open_paragraphs():
+    assert list(paragraphs("\u3000\u3000今天天气\n很好。\n\u3000\u3000我们走吧。")) == ["今天天气很好。", "我们走吧。"]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("Great job 🎉! See you 👨‍👩‍👧 soon ❤️", ["Great job! See you soon"]),
+        ("**Bold**, _soft_, `code` and [a link](https://example.com/a)", ["Bold, soft, code and a link"]),
+        ("# Title\nText.\n\n* * *\n\n> Quoted\n> words", ["Title", "Text.", "Quoted words"]),
+        ("Buy:\n- milk\n- [x] two\n  eggs\n1. bread", ["Buy:", "milk", "two eggs", "1. bread"]),
+        ("snake_case is 2 * 3 or ~5", ["snake_case is 2 * 3 or ~5"]),
+        ("soft\xadhyphen\u200b and\xa0space", ["softhyphen and space"]),
+        ("…", []),
+    ],
+)
+def test_marks_for_the_eye_are_dropped(written, expected):
+    assert list(paragraphs(written)) == expected
