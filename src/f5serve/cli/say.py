@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -19,12 +20,14 @@ from f5serve.core.extras import needs_extra
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.text.files import read_text
 
 STDOUT = Path("-")
 
 Speak = Callable[[str, Options, bool], Iterator[np.ndarray]]  # from text, options and whether to stream
 
 app = typer.Typer()
+_job_flag = partial(flag, rich_help_panel="Batch jobs")
 
 
 @app.command()
@@ -34,10 +37,16 @@ def say(
     context: typer.Context,
     settings: Settings,
     options: Options,
-    text: Annotated[str, typer.Argument(help="What to say.")],
+    text: Annotated[str | None, typer.Argument(help="What to say. Or give --file or --manifest.")] = None,
     output: Annotated[
-        Path, flag("output", "A .wav, .flac, .mp3, .ogg or .opus file, or - for WAV on standard output.", "-o")
-    ] = Path("speech.wav"),
+        Path | None,
+        flag(
+            "output",
+            "A .wav, .flac, .mp3, .ogg or .opus file, - for WAV on standard output, or a manifest's folder.",
+            "-o",
+            show_default="speech.wav, or speech/",
+        ),
+    ] = None,
     reference_audio: Annotated[
         Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
     ] = None,
@@ -46,11 +55,58 @@ def say(
         str | None, flag("server", "Speak through the Triton whose gRPC port is at HOST:PORT, and load no model.")
     ] = None,
     stream: Annotated[bool, flag("stream", "Write audio as it is made, beginning with a short chunk.")] = False,
+    file: Annotated[Path | None, _job_flag("file", "Read a text file of any length, as a job that can resume.")] = None,
+    manifest: Annotated[
+        Path | None, _job_flag("manifest", "Make a file for each line of utt|prompt_text|prompt_wav|gt_text.")
+    ] = None,
+    format: Annotated[str | None, _job_flag("format", "Of a manifest's files: wav, flac, mp3, ogg or opus.")] = None,
+    subtitles: Annotated[
+        str | None, _job_flag("subtitles", "srt or vtt for a file beside the audio, or that file's name.")
+    ] = None,
+    chunk_store: Annotated[
+        Path | None, _job_flag("chunk_store", "The folder of finished chunks. By default it is in f5serve's cache.")
+    ] = None,
 ) -> None:
     """Speak text in a voice, here or through a server."""
+    if sum(source is not None for source in (text, file, manifest)) != 1:
+        raise InputError("Give one thing to say: TEXT, --file or --manifest")
     if server:
-        _refuse_model_flags(context)
-    clip, options = _read_clip(reference_audio, reference_text), options.seeded()
+        model_flags = {each.name for each in fields(Settings)} - {each.name for each in fields(Options)}
+        _refuse(context, sorted(model_flags), "with --server. Give it to `f5serve serve`")
+    if manifest:
+        _refuse(context, ["reference_audio", "reference_text"], "with --manifest, whose lines name their own voices")
+    else:
+        _refuse(context, ["format"], "without --manifest. The output's suffix names its format")
+    text = read_text(file) if file else text or ""
+    output = output or Path("speech" if manifest else "speech.wav")
+    reference = _reference(reference_audio, reference_text)
+    if stream or output == STDOUT or not (file or manifest or subtitles):
+        _refuse(context, ["manifest", "subtitles"], "with --stream or -o -")
+        _refuse(context, ["chunk_store"], "outside a batch job")
+        _say(text, output, reference, options.seeded(), settings, server, stream or bool(file))
+        return
+    from f5serve.cli.say_job import say_job
+    from f5serve.jobs.sources import manifest_job, text_job
+
+    if manifest:
+        recordings = manifest_job(manifest, output, format or "wav", subtitles)
+    else:
+        recordings = text_job(text, *reference, output, subtitles)
+    say_job(recordings, output, options, settings, server, chunk_store)
+
+
+def _say(
+    text: str,
+    output: Path,
+    reference: tuple[Path, str],
+    options: Options,
+    settings: Settings,
+    server: str | None,
+    stream: bool,
+) -> None:
+    from f5serve.audio.decode import decode
+
+    clip = Clip(*decode(reference[0]), reference[1])
     with _open_output(output) as write, _remote(server, clip) if server else _local(settings, clip) as speak:
         began, waits, count = time.monotonic(), [], 0
         for piece in speak(text, options, stream):
@@ -61,20 +117,18 @@ def say(
     typer.echo(f"{output}: {count / SAMPLE_RATE:.2f} s made in {waits[-1]:.2f} s{first}, seed {options.seed}", err=True)
 
 
-def _refuse_model_flags(context: typer.Context) -> None:
-    for name in sorted({each.name for each in fields(Settings)} - {each.name for each in fields(Options)}):
+def _refuse(context: typer.Context, names: list[str], why: str) -> None:
+    for name in names:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
-            raise InputError(f"--{name.replace('_', '-')} has no effect with --server. Give it to `f5serve serve`")
+            raise InputError(f"--{name.replace('_', '-')} has no effect {why}")
 
 
-def _read_clip(audio: Path | None, transcript: str | None) -> Clip:
-    from f5serve.audio.decode import decode
-
+def _reference(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
     if audio is None and transcript is None:
-        audio, transcript = demo.clip()
+        return demo.clip()
     if audio is None or transcript is None:
         raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
-    return Clip(*decode(audio), transcript)
+    return audio, transcript
 
 
 @contextmanager

@@ -57,7 +57,9 @@ def run_job(
             summary.seconds += spans[-1][1] + takes[-1].line.pause
             if recording.subtitles:
                 texts = captions(recording.text, [take.line.text for take in takes], speaker.reading, options.language)
-                write_subtitles(recording.subtitles, (Cue(*span, text) for span, text in zip(spans, texts, strict=True)))
+                write_subtitles(
+                    recording.subtitles, (Cue(*span, text) for span, text in zip(spans, texts, strict=True))
+                )
     summary.made, summary.reused = supply.made, supply.reused
     return summary
 

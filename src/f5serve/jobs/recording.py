@@ -1,6 +1,7 @@
 """Plan one audio file of a job: its chunks, and the key under which each is kept."""
 
 import hashlib
+import json
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from f5serve.core.options import Options
 from f5serve.jobs.speaker import Speaker
 from f5serve.narrator.budgets import sentence_chunks
 from f5serve.narrator.script import Line, plan_lines
+from f5serve.text.duration import Pace
 
 DEFAULT_SEED = 0  # a random one would match nothing that an earlier run had made
 MAX_WAV_SECONDS = 2**32 // (2 * SAMPLE_RATE)
@@ -39,30 +41,42 @@ class Take:
     key: str
 
 
+@dataclass(frozen=True)
+class PreparedClip:
+    clip: Clip
+    pace: Pace
+    key: str
+
+
 def plan_takes(recording: Recording, options: Options, speaker: Speaker) -> list[Take]:
     """Every chunk has the same seed, since one that followed its position would change with any edit above it."""
-    clip = load_clip(recording.reference_audio, recording.reference_text)
-    pace = prepare_reference(clip.samples, clip.rate, clip.transcript).pace
+    voice = prepare_clip(recording.reference_audio, recording.reference_text)
     options = replace(options, priority="bulk", seed=DEFAULT_SEED if options.seed is None else options.seed)
-    lines = list(plan_lines(recording.text, pace, options, speaker.reading, sentence_chunks))
+    lines = list(plan_lines(recording.text, voice.pace, options, speaker.reading, sentence_chunks))
     seconds = sum(line.seconds + line.pause for line in lines)
     if seconds > MAX_WAV_SECONDS and recording.output.suffix.lower() == ".wav":
         raise InputError(
             f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {MAX_WAV_SECONDS / 3600:.1f}. "
             "Write .flac, .mp3 or .opus"
         )
-    voice = reference_key(clip.samples, clip.rate, clip.transcript)
-    return [Take(recording, line, _key(line, voice, speaker.fingerprint)) for line in lines]
+    return [Take(recording, line, _key(line, voice.key, speaker.model)) for line in lines]
 
 
-@lru_cache(maxsize=4)
-def load_clip(audio: Path | bytes, transcript: str) -> Clip:
+@lru_cache(maxsize=16)
+def prepare_clip(audio: Path | bytes, transcript: str) -> PreparedClip:
     """Only a few are kept, since a manifest may name thousands."""
-    return Clip(*decode(audio), transcript)
+    samples, rate = decode(audio)
+    reference = prepare_reference(samples, rate, transcript)
+    key = reference_key(samples, rate, reference.transcript)
+    return PreparedClip(Clip(samples, rate, reference.transcript), reference.pace, key)
 
 
 def _key(line: Line, voice: str, model: str) -> str:
-    """Of all that decides a chunk's sound. Its text and length already hold the language, lexicon and speed."""
+    """Of all that decides a chunk's sound. Its text already holds the language and the lexicon.
+
+    This is part of the store's format: with any other key, no stored chunk would be found.
+    """
     options = line.options
+    timing = ("speed", float(options.speed)) if options.duration is None else ("duration", float(options.duration))
     sampling = (options.steps, float(options.cfg_strength), float(options.sway), options.seed)
-    return hashlib.sha256(ascii((line.text, line.seconds, sampling, voice, model)).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([line.text, timing, sampling, voice, model]).encode()).hexdigest()

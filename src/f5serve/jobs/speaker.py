@@ -9,6 +9,7 @@ import numpy as np
 
 from f5serve.client.clip import Clip
 from f5serve.core.chunk import Chunk
+from f5serve.core.errors import SetupError
 from f5serve.text.reading import Reading
 
 Submit = Callable[[Clip, Chunk], Future[np.ndarray]]
@@ -18,10 +19,14 @@ Submit = Callable[[Clip, Chunk], Future[np.ndarray]]
 class Speaker:
     submit: Submit
     reading: Reading
-    fingerprint: str  # of the weights
+    model: str  # differs whenever the sound could
     in_flight: int  # chunks at a time
 
     @classmethod
-    def described(cls, submit: Submit, reading: Reading, description: Mapping[str, Any]) -> "Speaker":
+    def described(cls, submit: Submit, description: Mapping[str, Any], replicas: int = 1) -> "Speaker":
         """A GPU needs many chunks to fill its steps. A CPU gains nothing, and would lose them all if interrupted."""
-        return cls(submit, reading, description["fingerprint"], 2 if description["device"] == "cpu" else 32)
+        if "fingerprint" not in description:
+            raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
+        model = f"{description['fingerprint']} {description['precision']}"
+        in_flight = 2 if description["device"] == "cpu" else 32
+        return cls(submit, Reading.described(description), model, in_flight * replicas)

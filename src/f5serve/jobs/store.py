@@ -28,7 +28,7 @@ class ChunkStore:
         if version not in ("", str(VERSION)):
             raise InputError(
                 f"{folder} is a chunk store of version {version:.20}, and this f5serve reads version {VERSION}. "
-                "Upgrade f5serve, or give another --store"
+                "Upgrade f5serve, or give another --chunk-store"
             )
 
     def get(self, key: str) -> np.ndarray | None:

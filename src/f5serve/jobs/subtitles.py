@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from f5serve.core.errors import InputError
 
-SUFFIXES = (".srt", ".vtt")
+FORMATS = ("srt", "vtt")
 _SUBRIP_MARKUP = re.compile(r"<(?=[/A-Za-z])|\{(?=\\)|--(?=>)")
 
 

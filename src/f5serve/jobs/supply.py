@@ -11,7 +11,7 @@ import numpy as np
 
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, F5ServeError
-from f5serve.jobs.recording import Take, load_clip
+from f5serve.jobs.recording import Take, prepare_clip
 from f5serve.jobs.speaker import Speaker
 from f5serve.jobs.store import ChunkStore
 
@@ -67,7 +67,8 @@ class Supply:
             line, recording = slot.take.line, slot.take.recording
             chunk = Chunk(line.text, line.options, uuid.uuid4().hex, index=0, due_in=line.seconds)
             try:
-                audio = self._speaker.submit(load_clip(recording.reference_audio, recording.reference_text), chunk)
+                clip = prepare_clip(recording.reference_audio, recording.reference_text).clip
+                audio = self._speaker.submit(clip, chunk)
             except F5ServeError as error:
                 audio = Future()
                 audio.set_exception(error)

@@ -1,0 +1,111 @@
+"""The batch side of `f5serve say`: open the model, show progress and report."""
+
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import Progress as Bar
+
+from f5serve.core.errors import F5ServeError
+from f5serve.core.extras import needs_extra
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings, cache_dir
+from f5serve.jobs.job import Progress, run_job
+from f5serve.jobs.recording import Recording
+from f5serve.jobs.speaker import Speaker
+from f5serve.jobs.store import ChunkStore
+
+_LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
+
+
+def say_job(
+    recordings: Sequence[Recording],
+    output: Path,
+    options: Options,
+    settings: Settings,
+    server: str | None,
+    chunk_store: Path | None,
+) -> None:
+    store = ChunkStore(chunk_store or cache_dir() / "chunks")
+    with _remote(server) if server else _local(settings) as speaker, _resumable(store), _progress() as progress:
+        began = time.monotonic()
+        summary = run_job(recordings, options, speaker, store, progress)
+    for path, reason in summary.failures.items():
+        typer.echo(f"Error: {path} was not written: {reason}", err=True)
+    if written := len(recordings) - len(summary.failures):
+        files = f"{written} of {len(recordings)} files, " if len(recordings) > 1 else ""
+        typer.echo(
+            f"{output}: {files}{_clock(summary.seconds)} of speech in {_clock(time.monotonic() - began)}", err=True
+        )
+    typer.echo(f"Chunks: {summary.made} made, {summary.reused} reused, kept in {store.folder}", err=True)
+    if summary.failures:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _local(settings: Settings) -> Iterator[Speaker]:
+    with needs_extra("server", "Speaking without --server"):
+        from f5serve.synthesis.pipeline import Pipeline
+
+    with closing(Pipeline.load(settings)) as pipeline:
+        yield Speaker.described(
+            lambda clip, chunk: pipeline.submit(pipeline.voice(clip.samples, clip.rate, clip.transcript), chunk),
+            pipeline.describe(),
+        )
+
+
+@contextmanager
+def _remote(server: str) -> Iterator[Speaker]:
+    from f5serve.client.balancer import Balancer
+
+    addresses = server.replace(",", " ").split()
+    with closing(Balancer(addresses)) as balancer:
+        yield Speaker.described(balancer.submit, balancer.describe(), len(addresses))
+
+
+@contextmanager
+def _resumable(store: ChunkStore) -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, so that no half-written file is left."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, F5ServeError):
+        typer.echo(f"Stopped. Finished chunks are kept in {store.folder}: run the same command to go on", err=True)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _log_progress()
+        return
+    columns = (BarColumn(), MofNCompleteColumn(), "chunks", TimeElapsedColumn(), TimeRemainingColumn())
+    with Bar(*columns, console=console) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda finished, total: bar.update(task, completed=finished, total=total)
+
+
+def _log_progress() -> Progress:
+    due = 0.0
+
+    def log(finished: int, total: int) -> None:
+        nonlocal due
+        if finished == total or time.monotonic() >= due:
+            due = time.monotonic() + _LOG_SECONDS
+            typer.echo(f"{finished}/{total} chunks", err=True)
+
+    return log
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,47 @@
+from concurrent.futures import Future
+
+import numpy as np
+import pytest
+
+from f5serve import demo
+from f5serve.core.options import Options
+from f5serve.jobs.job import run_job
+from f5serve.jobs.sources import text_job
+from f5serve.jobs.speaker import Speaker
+from f5serve.jobs.store import ChunkStore
+
+
+class Studio:
+    """Runs jobs on a model that answers at once with noise seeded by the text. `fault` may raise for a chunk."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.fault = lambda chunk: None
+
+    def submit(self, clip, chunk):
+        self.fault(chunk)
+        self.chunks.append(chunk)
+        noise = np.random.default_rng(list(chunk.text.encode())).uniform(-0.5, 0.5, 100 * len(chunk.text))
+        future = Future()
+        future.set_result(noise.astype(np.float32))
+        return future
+
+    def run(self, recordings, description=(), **options):
+        self.chunks, self.progress = [], []
+        speaker = Speaker.described(
+            self.submit, {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
+        )
+        store = ChunkStore(self.folder / "store")
+        return run_job(recordings, Options(**options), speaker, store, lambda *counts: self.progress.append(counts))
+
+    def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):
+        return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles), **rest)
+
+    @property
+    def texts(self):
+        return [chunk.text for chunk in self.chunks]
+
+
+@pytest.fixture
+def studio(tmp_path):
+    return Studio(tmp_path)

@@ -1,0 +1,134 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from f5serve import InputError, demo
+from f5serve.core.errors import BusyError, NonFiniteError, UnavailableError
+from f5serve.jobs import supply
+from f5serve.jobs.sources import manifest_job
+from f5serve.jobs.store import ChunkStore
+
+LINES = [f"This is sentence {number} of a rather long and quiet book." for number in range(20)]
+BOOK = " ".join(LINES)
+
+
+def failing_on(words, error):
+    def fault(chunk):
+        if words in chunk.text:
+            raise error
+
+    return fault
+
+
+def test_a_book_is_read_in_order_as_bulk_work_with_progress(studio):
+    summary = studio.read(BOOK)
+    assert studio.texts == LINES
+    assert {chunk.options.priority for chunk in studio.chunks} == {"bulk"}
+    assert studio.progress == [(finished, 20) for finished in range(21)]
+    assert summary.seconds == pytest.approx(soundfile.info(studio.folder / "book.wav").duration)
+
+
+def test_an_edit_redoes_only_what_changed(studio):
+    studio.read(BOOK)
+    added, changed = "A wholly new sentence now opens the book for us.", LINES[7].replace("quiet", "noisy")
+    summary = studio.read(" ".join([added, *LINES[:7], changed, *LINES[8:15], "\n\n", *LINES[16:]]), "other.flac")
+    assert studio.texts == [added, changed]
+    assert (summary.made, summary.reused) == (2, 18)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"voice": "ljspeech"},
+        {"steps": 8},
+        {"cfg_strength": 1},
+        {"sway": 0},
+        {"speed": 1.1},
+        {"duration": 9},
+        {"seed": 5},
+        {"language": "en"},
+        {"description": {"fingerprint": "b"}},
+        {"description": {"precision": "fp8"}},
+        {"description": {"lexicon": {"book": "buck"}}},
+    ],
+    ids=str,
+)
+def test_whatever_changes_the_sound_is_made_again(studio, change):
+    studio.read(LINES[0])
+    assert studio.read(LINES[0], **change).made == 1
+    assert studio.read(LINES[0]).made == 0
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, UnavailableError])
+def test_an_interrupted_job_resumes_to_the_same_file(studio, stop):
+    studio.read(BOOK, "unbroken.wav")
+    shutil.rmtree(studio.folder / "store")
+    studio.fault = failing_on("sentence 12", stop())
+    with pytest.raises(stop):
+        studio.read(BOOK)
+    finished = studio.texts
+    assert sorted(path.name for path in studio.folder.iterdir()) == ["store", "unbroken.wav"]
+    studio.fault = lambda chunk: None
+    studio.read(BOOK)
+    assert sorted(finished + studio.texts) == sorted(LINES)
+    assert (studio.folder / "book.wav").read_bytes() == (studio.folder / "unbroken.wav").read_bytes()
+
+
+def test_a_full_queue_is_waited_out(studio, monkeypatch):
+    monkeypatch.setattr(supply, "BUSY_PAUSE_SECONDS", 0)
+    refusals = iter([True, True, False, True] * 100)
+
+    def fault(chunk):
+        if next(refusals):
+            raise BusyError
+
+    studio.fault = fault
+    assert studio.read(BOOK).made == 20
+
+
+def test_a_bad_chunk_is_named_and_the_rest_are_kept(studio):
+    studio.fault = failing_on("sentence 3 ", NonFiniteError("not finite"))
+    summary = studio.read(BOOK)
+    assert summary.failures == {studio.folder / "book.wav": f"{LINES[3]!r}: not finite"}
+    assert summary.made == 19
+    assert not (studio.folder / "book.wav").exists()
+
+
+@pytest.mark.parametrize("kept", [0, 30, 2_000])
+def test_a_damaged_chunk_is_made_again(studio, kept):
+    studio.read(LINES[0])
+    [chunk] = (studio.folder / "store").rglob("*.flac")
+    chunk.write_bytes(chunk.read_bytes()[:kept])
+    assert studio.read(LINES[0]).made == 1
+
+
+def test_a_version_1_store_is_still_used(studio):
+    shutil.copytree(Path(__file__).parent / "store_v1", studio.folder / "store")
+    summary = studio.read("Héllo.")
+    assert (summary.made, summary.reused) == (0, 1)
+    assert soundfile.info(studio.folder / "book.wav").frames == 600
+
+
+def test_a_store_of_a_later_version_is_left_alone(tmp_path):
+    (tmp_path / "chunk-store-version").write_text("2\n")
+    with pytest.raises(InputError, match="chunk store of version 2"):
+        ChunkStore(tmp_path)
+
+
+def test_a_book_too_long_for_wav_is_refused_before_any_of_it_is_made(studio):
+    [reason] = studio.read("word " * 70_000, speed=0.25).failures.values()
+    assert "Write .flac" in reason
+    assert not studio.chunks
+
+
+def test_a_bad_manifest_line_fails_alone(studio):
+    audio, transcript = demo.clip()
+    (studio.folder / "noise.wav").write_text("no audio")
+    rows = [("a", audio, "One."), ("b", "noise.wav", "Two."), ("c", audio, "Три."), ("../d", audio, "…")]
+    manifest = studio.folder / "list.txt"
+    manifest.write_text("".join(f"{name}|{transcript}|{clip}|{text}\n" for name, clip, text in rows), "utf-8")
+    summary = studio.run(manifest_job(manifest, studio.folder / "out", "flac", "vtt"), {"alphabet": "OneTwo"})
+    assert [path.name for path in summary.failures] == ["b.flac", "c.flac"]
+    assert sorted(path.name for path in (studio.folder / "out").iterdir()) == ["a.flac", "a.vtt", "d.flac", "d.vtt"]

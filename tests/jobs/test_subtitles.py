@@ -1,0 +1,51 @@
+import av
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+
+from f5serve.core.options import Options
+from f5serve.jobs.captions import captions
+from f5serve.jobs.subtitles import Cue, write_subtitles
+from f5serve.narrator.budgets import growing_chunks
+from f5serve.narrator.script import plan_lines
+from f5serve.text.reading import Reading
+from tests.support.texts import PACE, letters, prose, quick
+
+PARAGRAPHS = ["Dr. Nguyen paid $12.50 for the tickets in 1984.", "共有47人。", "Then she left."]
+
+
+@pytest.mark.parametrize("format", ["srt", "vtt"])
+def test_a_player_shows_the_written_words_while_they_are_spoken(studio, format):
+    studio.read("\n\n".join(PARAGRAPHS), subtitles=format, description={"language": "en", "lexicon": {"Nguyen": "Win"}})
+    assert studio.texts[0].startswith("Dr. Win paid twelve dollars")
+    with av.open(studio.folder / f"book.{format}") as file:
+        cues = [packet for packet in file.demux() if packet.size]
+        spans = [(float(cue.pts * cue.time_base), float((cue.pts + cue.duration) * cue.time_base)) for cue in cues]
+        assert [bytes(cue).decode() for cue in cues] == PARAGRAPHS
+    samples, rate = soundfile.read(studio.folder / "book.wav")
+    sounding = np.flatnonzero(samples) / rate
+    heard = [(run[0], run[-1]) for run in np.split(sounding, np.flatnonzero(np.diff(sounding) > 0.1) + 1)]
+    assert np.allclose(spans, heard, atol=0.003)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("a.srt", "1\n01:01:01,500 --> 01:02:00,000\n<\u2060b> & a --\u2060> b\n"),
+        ("a.vtt", "WEBVTT\n\n1\n01:01:01.500 --> 01:02:00.000\n&lt;b&gt; &amp; a --&gt; b\n"),
+    ],
+)
+def test_text_is_never_taken_for_markup(tmp_path, name, expected):
+    write_subtitles(tmp_path / name, [Cue(3_661.5, 3_719.9999, "<b> & a --> b")])
+    assert (tmp_path / name).read_text("utf-8") == expected
+
+
+@quick
+@given(prose)
+def test_captions_add_up_to_the_written_text_wherever_chunks_are_cut(text):
+    reading = Reading("en", {"harbour": "har bur"})
+    spoken = [line.text for line in plan_lines(text, PACE, Options(speed=0.25), reading, growing_chunks)]
+    found = captions(text, spoken, reading, None)
+    assert len(found) == len(spoken)
+    assert letters("".join(found)) == letters(text)
