@@ -1,0 +1,146 @@
+"""Long text through a real Triton: its time, a stream's memory, and the words that are heard.
+
+    python -m benchmarks.long_text time
+    python -m benchmarks.long_text memory
+    python -m benchmarks.long_text speak FOLDER
+    python -m benchmarks.long_text score FOLDER    # needs Whisper and no server, so it may run on another host
+
+Each prints its figures as JSON, and exits with status 1 if they miss the target. F5SERVE_* variables reach the server.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+
+from f5serve.asr.transcriber import Transcriber
+from f5serve.audio.decode import decode
+from f5serve.audio.files import save_audio
+from f5serve.bench.settings import Source
+from f5serve.bench.wer import error_rate
+from f5serve.bench.workloads import load_workload
+from f5serve.cli.main import main
+from f5serve.client.clip import read_clip
+from f5serve.client.grpc import GrpcClient
+from f5serve.core.limits import DURATION_SECONDS, SAMPLE_RATE
+from f5serve.core.options import Options
+from tests.support.servers import Server, start_server
+
+MAX_TIME_RATIO = 11
+MAX_KEPT_SHARE = 0.1  # of the longer stream's extra audio, by which the server's peak memory may rise
+MAX_EXTRA_POINTS = 5
+MEGABYTE = 2**20
+
+CLIP = read_clip(None, None)
+SENTENCES, PARAGRAPHS = (
+    [entry.text for entry in load_workload(Source(workload=unit)).entries] for unit in ("sentences", "paragraphs")
+)
+
+app = typer.Typer(add_completion=False, help=__doc__)
+
+
+@app.command("time")
+def time_(model: str = "demo", steps: int = 16, paragraphs: int = 2, rounds: int = 3) -> None:
+    """Time a text and ten copies of it, in turn. The best round of each counts."""
+    options, text = Options(steps=steps, seed=1), passage(paragraphs)
+    wall: dict[int, list[float]] = {1: [], 10: []}
+    cpu: dict[int, list[float]] = {1: [], 10: []}  # less disturbed by other work on the host
+    with serving(model) as (server, client):
+        client.speak(text, CLIP, options).result()
+        for copies in [1, 10] * rounds:
+            began, spent = time.monotonic(), cpu_seconds(server)
+            client.speak("\n\n".join([text] * copies), CLIP, options).result()
+            wall[copies].append(round(time.monotonic() - began, 3))
+            cpu[copies].append(round(cpu_seconds(server) - spent, 3))
+        figures = setup(client, steps) | {"words": len(text.split()), "seconds": wall, "server_cpu_seconds": cpu}
+    ratio = min(wall[10]) / min(wall[1])
+    report(figures | {"ratio": round(ratio, 2)}, passed=ratio <= MAX_TIME_RATIO)
+
+
+@app.command()
+def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
+    """Compare the server's peak memory during a stream, after a warm-up, with that during one ten times as long."""
+    options = Options(steps=steps, seed=1)
+    streams = []
+    with serving(model) as (server, client):
+        for text in map(passage, (paragraphs, paragraphs, 10 * paragraphs)):
+            sizes, used = zip(*((p.nbytes, server.memory()) for p in client.stream(text, CLIP, options)), strict=True)
+            streams.append(
+                {"words": len(text.split()), "audio_mb": sum(sizes) / MEGABYTE, "peak_mb": max(used) / MEGABYTE}
+            )
+        figures = setup(client, steps)
+    _, short, long = ({name: round(value) for name, value in stream.items()} for stream in streams)
+    allowed = MAX_KEPT_SHARE * (long["audio_mb"] - short["audio_mb"])
+    report(figures | {"short": short, "long": long}, passed=long["peak_mb"] - short["peak_mb"] <= allowed)
+
+
+@app.command()
+def speak(folder: Path, model: str = "demo", steps: int = 16, seed: int = 1) -> None:
+    """Save each sentence alone, and a long text of the same sentences, both whole and streamed."""
+    options = Options(steps=steps, seed=seed)
+    text = "\n\n".join([*PARAGRAPHS, " ".join(PARAGRAPHS)])  # the second time, the splitter must find every break
+    texts = {"sentences": SENTENCES, "whole": [text], "streamed": [text]}
+    with serving(model) as (_, client):
+        for number, sentence in enumerate(SENTENCES):
+            save_audio(clip_file(folder, "sentences", number), client.speak(sentence, CLIP, options).result().samples)
+        save_audio(clip_file(folder, "whole", 0), client.speak(text, CLIP, options).result().samples)
+        save_audio(clip_file(folder, "streamed", 0), np.concatenate(list(client.stream(text, CLIP, options))))
+        run = {"setup": setup(client, steps) | {"seed": seed}, "texts": texts}
+    (folder / "run.json").write_text(json.dumps(run, indent=1), encoding="utf-8")
+
+
+@app.command()
+def score(folder: Path, asr_model: str = "openai/whisper-base") -> None:
+    """Transcribe what `speak` saved, and compare the long text's word error rate with the sentences'."""
+    run = json.loads((folder / "run.json").read_text(encoding="utf-8"))
+    whisper, scores, heard = Transcriber(asr_model), {}, {}
+    for kind, texts in run["texts"].items():
+        clips = [decode(clip_file(folder, kind, n), max_seconds=DURATION_SECONDS[1])[0] for n in range(len(texts))]
+        heard[kind] = [whisper.transcribe(clip, SAMPLE_RATE, "en") for clip in clips]
+        scores[kind] = {
+            "words": sum(len(text.split()) for text in texts),
+            "audio_seconds": round(sum(map(len, clips)) / SAMPLE_RATE, 1),
+            "word_errors_percent": round(100 * error_rate(texts, heard[kind], "en"), 1),
+        }
+    (folder / "heard.json").write_text(json.dumps(heard, indent=1), encoding="utf-8")
+    rates = {kind: figures["word_errors_percent"] for kind, figures in scores.items()}
+    passed = max(rates.values()) - rates["sentences"] <= MAX_EXTRA_POINTS
+    report(run["setup"] | {"asr_model": asr_model} | scores, passed=passed)
+
+
+@contextmanager
+def serving(model: str) -> Iterator[tuple[Server, GrpcClient]]:
+    with start_server(model) as server, closing(GrpcClient(server.grpc)) as client:
+        yield server, client
+
+
+def passage(paragraphs: int) -> str:
+    return "\n\n".join(islice(cycle(PARAGRAPHS), paragraphs))
+
+
+def clip_file(folder: Path, kind: str, number: int) -> Path:
+    return folder / f"{kind}-{number:02}.flac"
+
+
+def cpu_seconds(server: Server) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in server.processes().values())
+
+
+def setup(client: GrpcClient, steps: int) -> dict[str, Any]:
+    served = client.describe()
+    return {name: served.get(name) for name in ("model", "engine", "precision", "device", "gpu")} | {"steps": steps}
+
+
+def report(figures: dict[str, Any], *, passed: bool) -> None:
+    typer.echo(json.dumps(figures | {"passed": passed}))
+    raise typer.Exit(0 if passed else 1)
+
+
+if __name__ == "__main__":
+    main(app, "python -m benchmarks.long_text")
