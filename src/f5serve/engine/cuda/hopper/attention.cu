@@ -140,7 +140,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         if (ORDER) give_turn(next_group);
         mma_wait<1>(), pin(scores);
         softmax.update(scores);
+        // This wait ends at once. Its branch stops the assembler from moving the next wait ahead of the softmax.
         pin(scores);
+        if (LATE) ring.await_filled();
         end_weighing();
         UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) heard[i] *= softmax.fade[i / 2 % 2];
         keep_weights();

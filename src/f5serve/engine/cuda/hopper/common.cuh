@@ -69,6 +69,8 @@ struct Ring {
   __device__ void skip(u32 count) { stage += count, parity ^= stage / STAGES & 1, stage %= STAGES; }
 };
 
+DEVICE void prefetch(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
+
 // ---- The copy engine
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
@@ -138,9 +140,26 @@ struct Eight {
   __device__ uint4 halves() const {
     return {to_halves(at[0], at[1]), to_halves(at[2], at[3]), to_halves(at[4], at[5]), to_halves(at[6], at[7])};
   }
-  __device__ void store(u16* to) const { *(uint4*)to = halves(); }
-  __device__ void store(u8* to) const {
-    *(uint2*)to = {to_fp8s(at[0], at[1]) | u32(to_fp8s(at[2], at[3])) << 16,
-                   to_fp8s(at[4], at[5]) | u32(to_fp8s(at[6], at[7])) << 16};
+  // Predicated, since a branch would keep later loads from starting early.
+  __device__ void store(u16* to, bool wanted = true) const {
+    const uint4 h = halves();
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
+                 ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w), "r"(u32(wanted)));
+  }
+  __device__ void add_to(u16* to, bool wanted) const {
+    const uint4 h = halves();
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4}; }"
+                 ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w), "r"(u32(wanted)));
+  }
+  DEVICE Eight load(const u16* from, bool wanted) {
+    uint4 h;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "=r"(h.x), "=r"(h.y), "=r"(h.z), "=r"(h.w) : "l"(from), "r"(u32(wanted)));
+    return from_halves(h);
+  }
+  __device__ void store(u8* to, bool wanted = true) const {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2}; }"
+                 ::"l"(to), "r"(to_fp8s(at[0], at[1]) | u32(to_fp8s(at[2], at[3])) << 16),
+                   "r"(to_fp8s(at[4], at[5]) | u32(to_fp8s(at[6], at[7])) << 16), "r"(u32(wanted)));
   }
 };

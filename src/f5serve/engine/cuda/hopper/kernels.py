@@ -30,7 +30,7 @@ class HopperKernels(PortableKernels):
     name = "hopper"
     needs = "heads of 64 channels without qk_norm, and a width that is a multiple of 256"
     tile_rows = 192
-    keys, key_stages, order, reduce = 128, 4, 1, 0
+    keys, key_stages, order, reduce, late, warm = 128, 4, 1, 0, 1, 1
 
     @staticmethod
     def fits(spec: ModelSpec) -> bool:
@@ -78,6 +78,7 @@ class HopperKernels(PortableKernels):
             In=storage(x.dtype),
             Out=storage(out.dtype),
             REDUCE=self.reduce,
+            WARM=self.warm,
         )
         shared_bytes = tiling.stages * tiling.stage_bytes + SHARED_OVERHEAD
         _load(text, (tiling.groups + 1) * WARPGROUP, shared_bytes, x.device).launch(
@@ -102,6 +103,7 @@ class HopperKernels(PortableKernels):
             STAGES=self.key_stages,
             Out=storage(out.dtype),
             ORDER=self.order,
+            LATE=self.late,
         )
         shared_bytes = 2 * (self.tile_rows + self.key_stages * self.keys) * ROW_BYTES + SHARED_OVERHEAD
         _load(text, (groups + 1) * WARPGROUP, shared_bytes, qkv.device).launch(

@@ -25,51 +25,57 @@ struct Operands {
   float gain;
 };
 
-DEVICE float gelu(float x) {
-  float t;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(t) : "f"(x * (0.7978845608f + 0.0356774081f * x * x)));
-  return 0.5f * x * t + 0.5f * x;
+DEVICE void rotate(float& even, float& odd, float cos, float sin, bool wanted) {
+  asm("{ .reg .pred p; .reg .f32 a, b; setp.ne.b32 p, %4, 0; mul.f32 a, %1, %3; neg.f32 a, a; mul.f32 b, %0, %3;"
+      "@p fma.rn.f32 %0, %0, %2, a; @p fma.rn.f32 %1, %1, %2, b; }"
+      : "+f"(even), "+f"(odd) : "f"(cos), "f"(sin), "r"(u32(wanted)));
 }
 
-// A thread holds rows `row` and `row + 8` of a slab, and the eight channels at `column` in every 32.
-DEVICE void finish(const float (&sums)[BN / 2], const Operands& p, int row, int column, int frames, const int (&about)[2]) {
-  Eight turn[2][2];
-  uint4 before[2][BN / 32];
-  UNROLL for (int r = 0; r < 2; ++r) {
+DEVICE float gelu(float x, float gain) {
+  float t;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(t) : "f"(x * fmaf(x * x, 0.0356774081f, 0.7978845608f)));
+  x *= 0.5f * gain;
+  return fmaf(x, t, x);
+}
+
+// Of every slab a thread holds two rows, eight apart, and of every 32 columns eight neighbouring ones.
+constexpr int ROWS = 2 * SLABS, CHUNKS = BN / 32;
+DEVICE int row_offset(int r) { return r / 2 * 64 + r % 2 * 8; }
+
+// `about` is each row's position, or its modulation slot.
+DEVICE void finish(const float (&sums)[SLABS][BN / 2], const Operands& p, int row, int column, int frames,
+                   const int (&about)[ROWS]) {
+  Out* const corner = p.out + row * N + column;
+  // A head is two chunks wide, so every other chunk turns by the same angles.
+  UNROLL for (int half = 0; half < 2; ++half) {
+    Eight turn[ROWS];
     if (EPILOGUE == ROTATE)
-      UNROLL for (int c = 0; c < 2; ++c)
-        turn[r][c] = Eight::constant(p.turns + about[r] * HEAD_DIM + (column + 32 * c) % HEAD_DIM);
-    if (EPILOGUE == GATE && !REDUCE)
-      UNROLL for (int c = 0; c < BN / 32; ++c)
-        before[r][c] = __ldcg((const uint4*)(p.out + min(row + 8 * r, frames - 1) * N + (N % BN ? min(column + 32 * c, N - 8) : column + 32 * c)));
-  }
-  UNROLL for (int c = 0; c < BN / 32; ++c) {
-    const bool inside = N % BN == 0 || column + 32 * c < N;
-    const int n = inside ? column + 32 * c : 0;
-    const Eight bias = Eight::constant(p.bias + n), scale = sizeof(In) == 1 ? Eight::constant(p.scale + n) : Eight{};
-    UNROLL for (int r = 0; r < 2; ++r) {
-      Eight y;
-      UNROLL for (int i = 0; i < 8; ++i) {
-        const float sum = sums[16 * c + i / 2 * 4 + 2 * r + i % 2];
-        y.at[i] = sizeof(In) == 1 ? fmaf(sum, scale.at[i], bias.at[i]) : sum + bias.at[i];
-      }
-      if (EPILOGUE == GELU)
-        UNROLL for (int i = 0; i < 8; ++i) y.at[i] = sizeof(Out) == 1 ? gelu(y.at[i]) * p.gain : gelu(y.at[i]);
-      if (EPILOGUE == ROTATE && n < N / 3 * 2 && n % (N / 3) < ROTATED)
-        UNROLL for (int i = 0; i < 8; i += 2) {
-          const float even = y.at[i], odd = y.at[i + 1], cos = turn[r][c % 2].at[i], sin = turn[r][c % 2].at[i + 1];
-          y.at[i] = fmaf(even, cos, -(odd * sin)), y.at[i + 1] = fmaf(odd, cos, even * sin);
+      UNROLL for (int r = 0; r < ROWS; ++r)
+        turn[r] = Eight::constant(p.turns + about[r] * HEAD_DIM + (column + 32 * half) % HEAD_DIM);
+    UNROLL for (int c = half; c < CHUNKS; c += 2) {
+      const bool inside = N % BN == 0 || column + 32 * c < N;
+      const int n = inside ? column + 32 * c : 0;
+      const bool turned = n < N / 3 * 2 && (ROTATED == N / 3 || n % (N / 3) < ROTATED);
+      const Eight bias = Eight::constant(p.bias + n), scale = sizeof(In) == 1 ? Eight::constant(p.scale + n) : Eight{};
+      UNROLL for (int r = 0; r < ROWS; ++r) {
+        Out* const to = corner + row_offset(r) * N + 32 * c;
+        const bool wanted = inside && row + row_offset(r) < frames;
+        Eight y;
+        UNROLL for (int i = 0; i < 8; ++i) {
+          const float sum = sums[r / 2][16 * c + i / 2 * 4 + r % 2 * 2 + i % 2];
+          y.at[i] = sizeof(In) == 1 ? fmaf(sum, scale.at[i], bias.at[i]) : sum + bias.at[i];
         }
-      if (EPILOGUE == GATE) {
-        const Eight gate = Eight::constant(p.gates + about[r] * SLOT_STRIDE + n), old = REDUCE ? Eight{} : Eight::from_halves(before[r][c]);
-        UNROLL for (int i = 0; i < 8; ++i) y.at[i] = REDUCE ? y.at[i] * gate.at[i] : fmaf(y.at[i], gate.at[i], old.at[i]);
-      }
-      Out* to = p.out + (row + 8 * r) * N + n;
-      if (inside && row + 8 * r < frames) {
-        if (EPILOGUE == GATE && REDUCE) {
-          const uint4 h = y.halves();
-          asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w));
-        } else y.store(to);
+        if (EPILOGUE == GELU)
+          UNROLL for (int i = 0; i < 8; ++i) y.at[i] = gelu(y.at[i], sizeof(Out) == 1 ? p.gain : 1);
+        if (EPILOGUE == ROTATE)
+          UNROLL for (int i = 0; i < 8; i += 2) rotate(y.at[i], y.at[i + 1], turn[r].at[i], turn[r].at[i + 1], turned);
+        if (EPILOGUE == GATE) {
+          const Eight gate = Eight::constant(p.gates + about[r] * SLOT_STRIDE + n);
+          const Eight old = REDUCE ? Eight{} : Eight::load((const u16*)to, wanted);
+          UNROLL for (int i = 0; i < 8; ++i) y.at[i] = REDUCE ? y.at[i] * gate.at[i] : fmaf(y.at[i], gate.at[i], old.at[i]);
+        }
+        if (EPILOGUE == GATE && REDUCE) y.add_to((u16*)to, wanted);
+        else y.store(to, wanted);
       }
     }
   }
@@ -115,11 +121,11 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
     if (ALTERNATE) ring.skip(group * K_BLOCKS);
     for (int tile = first + (ALTERNATE ? group * stride : 0); tile < tiles; tile += ALTERNATE ? 2 * stride : stride) {
       const int row = (tile / N_TILES * CLUSTER + rank) * BM + own_rows + threadIdx.x % WARPGROUP / 32 * 16 + lane / 4;
-      int about[SLABS][2] = {};  // each row's position or modulation slot, fetched before it is needed
+      int about[ROWS] = {};
       if (EPILOGUE != GELU)
-        UNROLL for (int i = 0; i < 2 * SLABS; ++i) {
-          const int4* record = rows + min(row + i / 2 * 64 + i % 2 * 8, frames - 1);
-          about[i / 2][i % 2] = __ldg(EPILOGUE == ROTATE ? &record->y : &record->x);
+        UNROLL for (int r = 0; r < ROWS; ++r) {
+          const int4* record = rows + min(row + row_offset(r), frames - 1);
+          about[r] = __ldg(EPILOGUE == ROTATE ? &record->y : &record->x);
         }
 
       float sums[SLABS][BN / 2];
@@ -136,6 +142,15 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
         mma_commit();
         mma_wait<1>();
         if (k) release(in_use);
+        if (WARM && k == K_BLOCKS / 2) {  // what the epilogue reads has left the caches since the last step
+          const int n = min(tile % N_TILES * BN + lane % CHUNKS * 32, N - 32);
+          prefetch(bias + n);
+          if (sizeof(In) == 1) prefetch(scale + n);
+          if (EPILOGUE == GATE) prefetch(gates + about[0] * SLOT_STRIDE + n);
+          if (EPILOGUE == ROTATE)
+            UNROLL for (int s = 0; s < SLABS; ++s)
+              prefetch(turns + (lane % 2 ? about[2 * s + 1] : about[2 * s]) * HEAD_DIM + lane / 2 % 2 * 32);
+        }
         in_use = ring.freed();
       }
       if (ALTERNATE && tile + stride < tiles) give_turn(1 - group);
@@ -143,8 +158,7 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
       mma_wait<0>();
       release(in_use);
       UNROLL for (int s = 0; s < SLABS; ++s) pin(sums[s]);
-      UNROLL for (int s = 0; s < SLABS; ++s)
-        finish(sums[s], p, row + 64 * s, tile % N_TILES * BN + lane % 4 * 8, frames, about[s]);
+      finish(sums, p, row, tile % N_TILES * BN + lane % 4 * 8, frames, about);
     }
     if (CLUSTER > 1) cluster_sync();
   }
