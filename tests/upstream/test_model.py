@@ -154,3 +154,8 @@ def test_the_demo_voice_which_is_trained():
 @pytest.mark.parametrize("name", STOCK_SPECS)
 def test_stock_names_mean_what_upstreams_configs_say(name):
     assert read_config(packaged(f"configs/{name}.yaml")) == STOCK_SPECS[name]
+
+
+def test_the_stock_vocabulary_gives_every_token_upstreams_id(v1):
+    tokens = load_checkpoint(v1.settings).vocabulary.tokens
+    assert {token: index for index, token in enumerate(tokens)} == v1.theirs.vocab_char_map

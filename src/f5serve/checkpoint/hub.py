@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from f5serve.checkpoint.progress import logging_progress
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import cache_dir
 
 with needs_extra("server", "Loading a model"):
-    from huggingface_hub import hf_hub_download, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,8 @@ class HubFile:
 
     def download(self) -> Path:
         log.info("Downloading %s", self)
-        return Path(hf_hub_download(self.repo, self.name))  # draws its own progress bar
+        with logging_progress(self.name, Path(constants.HF_HUB_CACHE, f"models--{self.repo.replace('/', '--')}")):
+            return Path(hf_hub_download(self.repo, self.name))
 
 
 Source = Path | HubFile

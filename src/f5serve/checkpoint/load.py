@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from f5serve.checkpoint.locate import locate_weights
 from f5serve.checkpoint.spec import ModelSpec
-from f5serve.checkpoint.stock import read_stock_model
+from f5serve.checkpoint.stock import read_stock_model, read_stock_weights
 from f5serve.checkpoint.tensors import Weights, check_finite, joined, owned, renamed
 from f5serve.core.settings import Settings
 from f5serve.text.vocabulary import Vocabulary
@@ -48,6 +49,14 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     stock = read_stock_model(settings)
     check_finite(stock.weights, stock.name)
     return Checkpoint(stock.name, stock.spec, stock.vocabulary, *_split(stock.weights, stock.spec), stock.fingerprint)
+
+
+def load_dit(settings: Settings) -> tuple[ModelSpec, Weights]:
+    """A checkpoint's `spec` and `dit`, for which no vocabulary is needed."""
+    file = locate_weights(settings)
+    spec, weights, _ = read_stock_weights(file, settings)
+    check_finite(weights, file.name)
+    return spec, _split(weights, spec)[0]
 
 
 def _split(stock: Weights, spec: ModelSpec) -> tuple[Weights, Weights]:

@@ -21,12 +21,16 @@ WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
 
 
 @dataclass(frozen=True)
-class ModelFiles:
+class WeightsFile:
     name: str
     weights: Path
-    vocab: Path
     declared: ModelSpec | None  # what a stock name or a config says; the weights must agree with it
     declared_by: str
+
+
+@dataclass(frozen=True)
+class ModelFiles(WeightsFile):
+    vocab: Path
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,18 @@ def locate(settings: Settings) -> tuple[ModelFiles, VocoderFiles]:
 
 def locate_model(settings: Settings) -> ModelFiles:
     source = _weights(settings.model)
+    _declared(settings, source)
+    vocab, _ = hub.fetch([_vocab(settings, source), source])
+    return ModelFiles(**vars(locate_weights(settings)), vocab=vocab)
+
+
+def locate_weights(settings: Settings) -> WeightsFile:
+    """For a converter, which needs no vocabulary."""
+    source = _weights(settings.model)
     declared, declared_by = _declared(settings, source)
-    vocab, weights = hub.fetch([_vocab(settings, source), source])
+    [weights] = hub.fetch([source])
     name = settings.model if is_stock_or_demo(settings.model) else f"{weights.absolute().parent.name}/{weights.name}"
-    return ModelFiles(name, weights, vocab, declared, declared_by)
+    return WeightsFile(name, weights, declared, declared_by)
 
 
 def locate_vocoder(settings: Settings) -> VocoderFiles:

@@ -3,11 +3,12 @@
 import logging
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from f5serve.checkpoint.digest import digest_of, file_digest
 from f5serve.checkpoint.layout import SIZES, stock_shapes, with_sizes_of
-from f5serve.checkpoint.locate import ModelFiles, locate_model
+from f5serve.checkpoint.locate import ModelFiles, WeightsFile, locate_model
 from f5serve.checkpoint.spec import ModelSpec
 from f5serve.checkpoint.tensors import Weights, check_layout, only_tensors, read_file
 from f5serve.core.errors import InputError
@@ -34,16 +35,28 @@ class StockModel:
 def read_stock_model(settings: Settings) -> StockModel:
     """Quick at any size, since the weights are mapped and not read."""
     files = locate_model(settings)
-    weights, choice = _choose_weights(files.weights, settings.weights)
-    try:
-        spec = _spec(weights, files, settings.variant)
-    except InputError as error:
-        raise InputError(f"In {files.weights}, {error}") from None
+    spec, weights, choice = read_stock_weights(files, settings)
     tokens = _read_tokens(files, spec.vocab_size)
-    variant = "v1" if spec.rotated_heads is None else "v0"
-    log.info("Model %s: %s, %d wide and %d deep, %s", files.name, variant, spec.dim, spec.depth, choice)
     fingerprint = digest_of(file_digest(files.weights), choice, spec, tokens)
     return StockModel(files.name, spec, Vocabulary(tokens, spec.tokenizer), weights, fingerprint)
+
+
+def read_stock_weights(file: WeightsFile, settings: Settings) -> tuple[ModelSpec, Weights, str]:
+    """The last says in words which of the file's sets of weights these are."""
+    weights, choice = _choose_weights(file.weights, settings.weights)
+    try:
+        spec = _spec(weights, file, settings.variant)
+    except InputError as error:
+        raise InputError(f"In {file.weights}, {error}") from None
+    variant = "v1" if spec.rotated_heads is None else "v0"
+    _log_once(logging.INFO, f"Model {file.name}: {variant}, {spec.dim} wide and {spec.depth} deep, {choice}")
+    return spec, weights, choice
+
+
+@lru_cache(maxsize=2)
+def _log_once(level: int, message: str) -> None:
+    """A start reads the model several times."""
+    log.log(level, message)
 
 
 def _choose_weights(path: Path, wanted: str) -> tuple[Weights, str]:
@@ -65,7 +78,7 @@ def _choose_weights(path: Path, wanted: str) -> tuple[Weights, str]:
     return only_tensors({name: value for name, value in named.items() if not _NOT_WEIGHTS.match(name)}, path), choice
 
 
-def _spec(weights: Weights, files: ModelFiles, variant: str | None) -> ModelSpec:
+def _spec(weights: Weights, files: WeightsFile, variant: str | None) -> ModelSpec:
     """Takes the rotary frequencies out of `weights`, since they are computed and not learnt."""
     spec = files.declared or ModelSpec()
     if (frequencies := weights.pop(_ROTARY_FREQUENCIES, None)) is not None and frequencies.numel():
@@ -80,7 +93,7 @@ def _spec(weights: Weights, files: ModelFiles, variant: str | None) -> ModelSpec
             lacks = f" ({missing[0]} is missing)" if missing else ""
             raise InputError(f"{size} is {found}, but {files.declared_by} has {declared}{lacks}")
     if variant is not None and spec.as_variant(variant) != spec:
-        log.warning("--variant %s overrides %s, which says otherwise", variant, files.declared_by)
+        _log_once(logging.WARNING, f"--variant {variant} overrides {files.declared_by}, which says otherwise")
         return spec.as_variant(variant)
     return spec
 

@@ -31,7 +31,9 @@ def read_file(path: Path) -> dict[str, Any]:
             raise ValueError("it is cut short, so copy or download it again")
         if not head.startswith((b"PK", pickle.PROTO)):
             raise ValueError("it is neither a safetensors nor a PyTorch file")
-        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=head.startswith(b"PK"))
+        mapped = head.startswith(b"PK") and path.suffix != ".safetensors"  # given a path, torch goes by its suffix
+        with path.open("rb") as file:
+            contents = torch.load(path if mapped else file, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
         raise InputError(
             f"{path} holds more than tensors, and loading it could run code. Save its weights alone as safetensors"
