@@ -81,16 +81,22 @@ def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
 
 
 @app.command()
-def speak(folder: Path, model: str = "demo", steps: int = 16, seed: int = 1) -> None:
-    """Save each sentence alone, and a long text of the same sentences, both whole and streamed."""
+def speak(folder: Path, model: str = "demo", steps: int = 16, seed: int = 1, only: str | None = None) -> None:
+    """Save each sentence alone, and a long text of the same sentences, both whole and streamed.
+
+    --only makes one of the three: sentences, whole or streamed.
+    """
     options = Options(steps=steps, seed=seed)
     text = "\n\n".join([*PARAGRAPHS, " ".join(PARAGRAPHS)])  # the second time, the splitter must find every break
     texts = {"sentences": SENTENCES, "whole": [text], "streamed": [text]}
     with serving(model) as (_, client):
-        for number, sentence in enumerate(SENTENCES):
-            save_audio(clip_file(folder, "sentences", number), client.speak(sentence, CLIP, options).result().samples)
-        save_audio(clip_file(folder, "whole", 0), client.speak(text, CLIP, options).result().samples)
-        save_audio(clip_file(folder, "streamed", 0), np.concatenate(list(client.stream(text, CLIP, options))))
+        for kind in [only] if only else texts:
+            for number, each in enumerate(texts[kind]):
+                if kind == "streamed":
+                    samples = np.concatenate(list(client.stream(each, CLIP, options)))
+                else:
+                    samples = client.speak(each, CLIP, options).result().samples
+                save_audio(clip_file(folder, kind, number), samples)
         run = {"setup": setup(client, steps) | {"seed": seed}, "texts": texts}
     (folder / "run.json").write_text(json.dumps(run, indent=1), encoding="utf-8")
 

@@ -1,4 +1,3 @@
-import json
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -273,9 +272,8 @@ def test_every_stage_is_timed(pipeline, voice, watcher):
     assert watcher.stages == dict.fromkeys(["voice", "text", "queue", "sampler", "vocoder"], 1)
 
 
-def test_the_description_is_json_and_its_fingerprint_follows_the_vocoder(load):
+def test_the_fingerprint_follows_the_vocoder(load):
     own, other = (load(vocoder=vocoder).describe() for vocoder in (None, str(demo.CHECKPOINT_DIR / "vocos")))
-    assert json.loads(json.dumps(own)).items() >= {"engine": "torch", "precision": "fp32", "device": "cpu"}.items()
     assert own["fingerprint"] != other["fingerprint"]
     assert own["fingerprint"] == load().describe()["fingerprint"]
 

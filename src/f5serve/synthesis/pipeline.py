@@ -1,7 +1,6 @@
 """A request's way through one loaded model: voice, text, admission, worker, vocoder."""
 
 import math
-import platform
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from f5serve import __version__, demo
+from f5serve import demo
 from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
@@ -29,7 +28,7 @@ from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.seam import resolve_device
-from f5serve.engine.select import Selection, open_engine
+from f5serve.engine.select import open_engine
 from f5serve.engine.torch_vocoder import TorchVocoder
 from f5serve.model.mel import log_mel
 from f5serve.narrator.narration import Narration
@@ -62,7 +61,7 @@ class Pipeline:
         fingerprint: str,
     ) -> None:
         self._fingerprint = fingerprint
-        self._name, self._mel_spec, self._vocabulary = checkpoint.name, checkpoint.spec.mel, checkpoint.vocabulary
+        self._mel_spec, self._vocabulary = checkpoint.spec.mel, checkpoint.vocabulary
         self._reading, self._worker, self._vocode, self._observer = reading, worker, vocode, observer
         self._voices: VoiceCache[Voice] = VoiceCache(settings.voice_cache_mb * 2**20, observer.voice_looked_up)
         self._admission = Admission(settings.max_queue)
@@ -73,7 +72,6 @@ class Pipeline:
         cls,
         settings: Settings,
         *,
-        selection: Selection | None = None,
         vocode: Vocode | None = None,
         observer: Observer | None = None,
     ) -> "Pipeline":
@@ -85,7 +83,7 @@ class Pipeline:
         vocode = vocode or TorchVocoder(vocoder, device)
         reading = replace(reading, alphabet=checkpoint.vocabulary.alphabet)
         fingerprint = digest_of(checkpoint.fingerprint, vocoder.fingerprint)
-        worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings, selection)), observer)
+        worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings)), observer)
         pipeline = cls(settings, checkpoint, reading, worker, vocode, observer, fingerprint)
         try:
             pipeline._warm_up()
@@ -137,19 +135,10 @@ class Pipeline:
         self._admission.drain()
 
     def describe(self) -> dict[str, Any]:
+        """What a batch job needs to know, under the keys of a server's description."""
         engine = self._worker.sampler.engine
-        versions = {"f5serve": __version__, "python": platform.python_version(), "torch": str(torch.__version__)}
-        on_gpu = engine.device.type == "cuda"
-        return {
-            "model": self._name,
-            "fingerprint": self._fingerprint,
-            "engine": engine.name,
-            "precision": engine.precision,
-            "device": str(engine.device),
-            "gpu": torch.cuda.get_device_name(engine.device) if on_gpu else None,
-            "versions": {**versions, "cuda": torch.version.cuda} if on_gpu else versions,
-            **self._reading.describe(),
-        }
+        model = {"fingerprint": self._fingerprint, "precision": engine.precision, "device": str(engine.device)}
+        return model | self._reading.describe()
 
     def close(self) -> None:
         """Fail what is pending with UnavailableError, and let the threads end."""
