@@ -80,7 +80,7 @@ def test_numbers_are_spelt_before_they_are_timed():
 @pytest.mark.parametrize("opening", ["", "Hi. ", "Hi.\n\n", "Well, ", "今天天气很好，我们一起去公园散步吧。"])
 def test_a_stream_opens_with_a_short_piece_that_a_player_can_start_on(opening, speed):
     first = plan(opening + passage(300), streaming=True, speed=speed)[0]
-    assert 0.83 <= first.seconds + first.pause
+    assert first.seconds + first.pause >= 0.83
     assert first.seconds <= 2.6 / min(speed, 1)
 
 

@@ -12,7 +12,7 @@ PACES = [PACE, Pace(200, "x" * 70), Pace(900, "Very slow speech."), Pace(400, "�
 @pytest.mark.parametrize("text", ["No.", "Okay.", "Room 4", "好。"])
 def test_a_short_phrase_has_time_to_be_spoken_and_follows_speed(pace, text):
     frames = speech_frames(pace, text, Options())
-    assert frames / FRAME_RATE >= 0.7
+    assert frames / FRAME_RATE >= 1
     assert speech_frames(pace, text, Options(speed=2)) == pytest.approx(frames / 2, abs=1)
     assert speech_frames(pace, text, Options(speed=0.5)) == pytest.approx(frames * 2, abs=1)
 

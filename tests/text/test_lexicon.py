@@ -52,3 +52,8 @@ def test_the_lexicon_comes_before_numbers_and_travels_with_the_deployment(tmp_pa
     assert Reading.described(reading.describe()) == reading
     [[sentence]] = reading.read("My 401k has 2.", "en")
     assert sentence == ("My 401k has 2.", "My four oh one kay has two.")
+
+
+@pytest.mark.parametrize("entry", ["caf\u00e9", "cafe\u0301"])
+def test_accents_match_however_they_were_typed(entry):
+    assert Lexicon({entry: "caffay"}).apply("Caf\u00e9, cafe\u0301, cafe") == "caffay, caffay, cafe"

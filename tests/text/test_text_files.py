@@ -62,6 +62,7 @@ def test_chinese_is_unwrapped_without_spaces_and_indents_open_paragraphs():
         ("Buy:\n- milk\n- [x] two\n  eggs\n1. bread", ["Buy:", "milk", "two eggs", "1. bread"]),
         ("snake_case is 2 * 3 or ~5", ["snake_case is 2 * 3 or ~5"]),
         ("soft\xadhyphen\u200b and\xa0space", ["softhyphen and space"]),
+        ("\x1b[1;32mGreen\x1b[0m text", ["Green text"]),
         ("…", []),
     ],
 )

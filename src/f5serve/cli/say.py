@@ -12,9 +12,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from f5serve import demo
 from f5serve.cli.flags import flag, with_options, with_settings
-from f5serve.client.clip import Clip
+from f5serve.client.clip import Clip, choose_clip, read_clip
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.limits import SAMPLE_RATE
@@ -79,11 +78,11 @@ def say(
         _refuse(context, ["format"], "without --manifest. The output's suffix names its format")
     text = read_text(file) if file else text or ""
     output = output or Path("speech" if manifest else "speech.wav")
-    reference = _reference(reference_audio, reference_text)
+    reference = choose_clip(reference_audio, reference_text)
     if stream or output == STDOUT or not (file or manifest or subtitles):
         _refuse(context, ["manifest", "subtitles"], "with --stream or -o -")
         _refuse(context, ["chunk_store"], "outside a batch job")
-        _say(text, output, reference, options.seeded(), settings, server, stream or bool(file))
+        _say(text, output, read_clip(*reference), options.seeded(), settings, server, stream or bool(file))
         return
     from f5serve.cli.say_job import say_job
     from f5serve.jobs.sources import manifest_job, text_job
@@ -98,15 +97,12 @@ def say(
 def _say(
     text: str,
     output: Path,
-    reference: tuple[Path, str],
+    clip: Clip,
     options: Options,
     settings: Settings,
     server: str | None,
     stream: bool,
 ) -> None:
-    from f5serve.audio.decode import decode
-
-    clip = Clip(*decode(reference[0]), reference[1])
     with _open_output(output) as write, _remote(server, clip) if server else _local(settings, clip) as speak:
         began, waits, count = time.monotonic(), [], 0
         for piece in speak(text, options, stream):
@@ -121,14 +117,6 @@ def _refuse(context: typer.Context, names: list[str], why: str) -> None:
     for name in names:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
             raise InputError(f"--{name.replace('_', '-')} has no effect {why}")
-
-
-def _reference(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
-    if audio is None and transcript is None:
-        return demo.clip()
-    if audio is None or transcript is None:
-        raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
-    return audio, transcript
 
 
 @contextmanager

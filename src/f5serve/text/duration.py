@@ -9,7 +9,7 @@ from f5serve.text.prompt import join_prompt
 # A phrase needs time to start and to die away, which a rule of proportion leaves out. So below SHORT_SECONDS,
 # time falls in a straight line to SHORTEST_SECONDS instead of to nothing.
 SHORT_SECONDS = 2.2
-SHORTEST_SECONDS = 0.7
+SHORTEST_SECONDS = 1.0
 _SHORT_SLOPE = 1 - SHORTEST_SECONDS / SHORT_SECONDS
 
 

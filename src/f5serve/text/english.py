@@ -26,6 +26,7 @@ _CURRENCIES = {
 _SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
 _UNITS = {
     "%": "percent", "¢": "cent|s", "°C": "degree|s Celsius", "°F": "degree|s Fahrenheit", "°": "degree|s",
+    "℃": "degree|s Celsius", "℉": "degree|s Fahrenheit",
     "km/h": "kilometer|s per hour", "mph": "mile|s per hour", "km": "kilometer|s", "cm": "centimeter|s",
     "mm": "millimeter|s", "kg": "kilogram|s", "mg": "milligram|s", "ml": "milliliter|s", "lbs": "pound|s",
     "lb": "pound|s", "ft": "feet", "x": "times", "×": "times",

@@ -37,7 +37,11 @@ class Lexicon:
     """Replaces whole words and phrases, the longest first. An entry in lower case matches any case."""
 
     def __init__(self, entries: Mapping[str, str]) -> None:
-        self._entries = {_plain(written): spoken for written, spoken in entries.items()}
+        self._entries = {
+            unicodedata.normalize(form, _plain(written)): spoken  # accents may be typed with or after their letters
+            for written, spoken in entries.items()
+            for form in ("NFC", "NFD")
+        }
         self._lengths = sorted({len(written) for written in self._entries}, reverse=True)
 
     def apply(self, text: str) -> str:

@@ -7,6 +7,7 @@ _PICTURES = "\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\u20e3\U0001f000-\U0001faff\
 # A zero-width joiner goes only with an emoji: it spells words in Persian and in the scripts of India.
 _EMOJI = re.compile(f"[{_PICTURES}][{_PICTURES}\u200d]*")
 _INVISIBLE = re.compile(
+    "\x1b\\[[0-9;]{0,20}m|"  # a terminal's colour codes
     "[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\ufeff]"
 )
 _EMPHASIS = re.compile(r"[*`_~]+")

@@ -37,4 +37,4 @@ def _sounds(word: str) -> list[str]:
 
 
 def _pinyin(word: str) -> list[str]:
-    return lazy_pinyin(word, style=Style.TONE3, tone_sandhi=True, errors=list)
+    return lazy_pinyin(word, style=Style.TONE3, tone_sandhi=True, errors=list)  # type: ignore[arg-type]
