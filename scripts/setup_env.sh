@@ -83,9 +83,9 @@ install_torch() {
 }
 
 install_test_references() {
-    # The CUDA kernels are also tested in the interpreter of their compiler, which only CUDA builds of torch bring.
+    # The CUDA kernels are compiled and interpreted without a GPU too. Only CUDA builds of torch bring their compilers.
     if [[ $(uname) == Linux ]] && ! holds triton; then
-        install triton==3.6.0
+        install triton==3.6.0 "cuda-bindings==13.0.*" "nvidia-cuda-nvrtc==13.0.*"
     fi
     install --no-deps --requirement tests/upstream-requirements.txt
     # torchaudio's libraries load beside one release of torch only, and upstream's mel needs none of them.
