@@ -1,24 +1,16 @@
 """`f5serve check`: compare every engine with the reference, and print the errors by length."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.locate import locate
-from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.cli.flags import flag, with_settings
 from f5serve.core.errors import SetupError
+from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
-from f5serve.engine.candidates import Candidate
-from f5serve.engine.parity import check_engine
-from f5serve.engine.seam import resolve_precision
-from f5serve.engine.select import engine_candidates, vocoder_candidates
-from f5serve.engine.selection import Row, Selection
-from f5serve.engine.vetting import vet
+from f5serve.engine.selection import Row
 
 app = typer.Typer()
 
@@ -33,10 +25,17 @@ def check(
 
     Builds what is not yet built. Exits with 1 if one that was tried fails, or if a named one cannot be tried.
     """
+    with needs_extra("server", "f5serve check"):
+        from f5serve.checkpoint.locate import locate
+        from f5serve.checkpoint.stock import read_stock_model
+        from f5serve.checkpoint.vocoder import load_vocoder
+        from f5serve.engine.seam import resolve_device, resolve_precision
+        from f5serve.engine.select import engine_candidates, vocoder_candidates
+        from f5serve.engine.vetting import vet
+
     resolve_precision(settings)
     locate(settings)
-    checkpoint = load_checkpoint(settings)
-    fingerprints = {"engine": checkpoint.fingerprint, "vocoder": load_vocoder(settings).fingerprint}
+    fingerprints = {"engine": read_stock_model(settings).fingerprint, "vocoder": load_vocoder(settings).fingerprint}
     console, failed = Console(markup=False, highlight=False, soft_wrap=True), False
     for candidate in [*engine_candidates(settings), *vocoder_candidates(settings, allow_plan=True)]:
         try:
@@ -45,25 +44,17 @@ def check(
             console.print(f"{candidate}: not tried, because {error}\n")
             failed |= engine != "auto"
             continue
-        if selection.folder is None and candidate.role == "engine":
-            reference = candidate.load(checkpoint, settings, None)
-            selection = replace(selection, report=check_engine(reference, checkpoint, is_reference=True))
-        _show(console, candidate, selection)
-        failed |= selection.report.failure is not None
+        report = selection.report
+        verdict = f"FAILED: {report.failure}" if report.failure else "passed"
+        console.print(f"{candidate}, {selection.precision} on {selection.device}: {verdict}")
+        if candidate.is_reference(resolve_device(settings)):
+            console.print("This is the reference itself, so only batching or an overflow could fail it.")
+        if report.rows:
+            console.print(_table(report.rows))
+        console.print()
+        failed |= report.failure is not None
     if failed:
         raise typer.Exit(1)
-
-
-def _show(console: Console, candidate: Candidate, selection: Selection) -> None:
-    report = selection.report
-    verdict = f"FAILED: {report.failure}" if report.failure else "passed" if report.rows else "nothing to compare"
-    console.print(f"{candidate}, {selection.precision} on {selection.device}: {verdict}")
-    if selection.folder is None:
-        only = ", so only batching can change its result" if report.rows else ""
-        console.print(f"This is the reference itself{only}. Serving does not check it.")
-    if report.rows:
-        console.print(_table(report.rows))
-    console.print()
 
 
 def _table(rows: tuple[Row, ...]) -> Table:
@@ -71,6 +62,6 @@ def _table(rows: tuple[Row, ...]) -> Table:
     for heading in ("frames", "worst frame", "bound", ""):
         table.add_column(heading, justify="right")
     for row in rows:
-        cells = row.case, f"{row.frames:,}", f"{row.error:.1e}", f"{row.bound:.0e}", "ok" if row.passed else "FAILED"
+        cells = row.case, f"{row.frames:,}", f"{row.error:.1e}", f"{row.bound:.1e}", "ok" if row.passed else "FAILED"
         table.add_row(*cells, style=None if row.passed else "red")
     return table

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import logging
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -68,6 +69,8 @@ class Entry:
             sizes = {str(file.relative_to(staging)): file.stat().st_size for file in files}
             verdict = {"key": self._key, "sizes": sizes, "report": asdict(report)}
             (staging / _VERDICT).write_text(json.dumps(verdict, indent=1), encoding="utf-8")
+            for file in [*files, staging / _VERDICT]:
+                _flush(file)
             shutil.rmtree(self.folder, ignore_errors=True)
             staging.rename(self.folder)
         except OSError as error:
@@ -75,6 +78,12 @@ class Entry:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         return report
+
+
+def _flush(path: Path) -> None:
+    """Or a power cut could leave a file of the right size and the wrong contents."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def _empty(folder: Path) -> None:

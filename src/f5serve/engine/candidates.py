@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from f5serve.core.settings import Settings
 
 if TYPE_CHECKING:
+    import torch
+
     from f5serve.checkpoint.load import Checkpoint
     from f5serve.checkpoint.vocoder import VocoderCheckpoint
 
@@ -27,6 +29,10 @@ class Candidate:
 
     def __str__(self) -> str:
         return f"{self.name} {self.role}"
+
+    def is_reference(self, device: "torch.device") -> bool:
+        """On a CPU, `torch` is the plain model in float32."""
+        return self.name == "torch" and device.type == "cpu"
 
     def load(self, checkpoint: Any, settings: Settings, folder: Path | None) -> Any:
         return resolve_name(self.loader)(checkpoint, settings, folder)

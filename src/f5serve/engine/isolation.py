@@ -33,9 +33,11 @@ def run_isolated(candidate: Candidate, settings: Settings, folder: Path, log: Pa
             "answer": str(answer),
         }
         command = [sys.executable, "-u", "-m", "f5serve.engine.trial", json.dumps(order)]
+        # It imports from where we do, and not from whatever the working folder holds.
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
         # A session of its own, since a builder starts children too.
         with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            command, env=env, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
         ) as child:
             try:
                 status = child.wait(limit)

@@ -6,7 +6,7 @@ Errors are those of the worst frame. A leak between sequences touches a few fram
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ from f5serve.model.vocos import Vocos
 from f5serve.model.weights import with_weights
 
 BOUNDS = {"fp32": 2e-3, "fp16": 4e-2, "fp8": 4e-1}
+# Weights can be so sensitive that no float16 engine keeps to its bound. It then widens to a multiple of the plain
+# model's own error in float16, up to a limit.
+FP16_SLACK, FP16_WIDEST_BOUND = 3, 2e-1
 NEIGHBOUR_BOUND = 1e-4  # at any precision, since rounding does not depend on the neighbours either
 VOCODER_BOUND = 2e-2
 VOCODER_LENGTHS = (limits.MIN_SPEECH_FRAMES, 600, 777, limits.MAX_FRAMES)
@@ -35,16 +38,17 @@ ODD = Probe(333, time=0.05)
 USUAL = Probe(1_100, time=0.3)
 LONG = Probe(2_049, time=0.0)
 LONGEST = Probe(limits.MAX_FRAMES, time=0.6)
-MIXED = (ODD, SHORTEST, USUAL, Probe(129, time=0.5, branch=1), Probe(77, time=0.7))
+SHORT = (SHORTEST, Probe(129, time=0.5, branch=1), Probe(77, time=0.7))
+MIXED = (ODD, SHORT[0], USUAL, *SHORT[1:])
 
 
 def check_engine(engine: Engine, checkpoint: Checkpoint, *, is_reference: bool = False) -> Report:
-    """The reference can differ from itself only through its neighbours, so it runs the mixed batch alone."""
+    """The reference can differ from itself only through its neighbours, so it is spared all but one batch."""
     with torch.inference_mode():
         comparison = _Comparison(engine, checkpoint)
-        batches = [("batched", MIXED)] if is_reference else _batches(engine.frame_budget)
+        batches = [("batched", (*MIXED, LONGEST))] if is_reference else _batches(engine.frame_budget)
         rows = [row for case, batch in batches for row in comparison.against_reference(case, batch)]
-        return Report.judging(rows + comparison.with_other_neighbours(MIXED))
+        return Report.judging(rows + comparison.with_other_neighbours(SHORT if is_reference else MIXED))
 
 
 def check_vocoder(
@@ -53,10 +57,9 @@ def check_vocoder(
     vocos, spec = with_weights(lambda: Vocos(checkpoint.spec), checkpoint.weights).to(device), checkpoint.spec.mel
     rows = []
     for frames in VOCODER_LENGTHS:
-        mel = speech_mel(frames + 100, spec)[
-            100:
-        ].T.contiguous()  # from inside a word, so that the shortest is not silent
-        with _true_float32():
+        # From inside a word, so that the shortest is not silent.
+        mel = speech_mel(frames + 100, spec)[100:].T.contiguous()
+        with true_float32():
             expected = vocos(mel[None].to(device))[0].cpu()
         found = torch.tensor(vocode(mel.numpy()))
         if found.shape != expected.shape:
@@ -83,7 +86,7 @@ def _batches(frame_budget: int) -> list[tuple[str, Sequence[Probe]]]:
     return [
         *(("alone", [probe]) for probe in (SHORTEST, ODD, USUAL, LONG, LONGEST)),
         ("batched", MIXED),
-        ("most sequences", [(SHORTEST, *MIXED[3:])[index % 3] for index in range(limits.MAX_SEQUENCES)]),
+        ("most sequences", [SHORT[index % len(SHORT)] for index in range(limits.MAX_SEQUENCES)]),
         ("most frames", full),
         ("after a full batch", [USUAL, Probe(USUAL.frames, USUAL.time, branch=1)]),  # stale buffers show here
     ]
@@ -100,11 +103,14 @@ class _Comparison:
         self._expected = cache(self._reference)
 
     def against_reference(self, case: str, batch: Sequence[Probe]) -> list[Row]:
-        """A row for each length in the batch."""
-        errors: dict[int, float] = {}
+        """For each length in the batch, the row of its worst sequence."""
+        rows = []
         for probe, found in zip(batch, self._run(batch), strict=True):
-            errors[probe.frames] = max(errors.get(probe.frames, 0), worst_frame(found, self._expected(probe)))
-        return [Row(case, frames, errors[frames], self._bound) for frames in sorted(errors)]
+            error = worst_frame(found, self._expected(probe))
+            may_widen = self._engine.precision == "fp16" and self._bound < error <= FP16_WIDEST_BOUND
+            rows.append(Row(case, probe.frames, error, self._widened(probe) if may_widen else self._bound))
+        rows.sort(key=lambda row: (row.frames, row.error / row.bound))
+        return list({row.frames: row for row in rows}.values())
 
     def with_other_neighbours(self, batch: Sequence[Probe]) -> list[Row]:
         """Change the contents of every other sequence, and then of the rest. Those left alone must not move."""
@@ -120,18 +126,26 @@ class _Comparison:
             rows += [Row("neighbours changed", batch[i].frames, worst_frame(after[i], before[i]), bound) for i in kept]
         return sorted(rows, key=lambda row: row.frames)
 
-    def _run(self, batch: Sequence[Probe]) -> list[Tensor]:
+    def _widened(self, probe: Probe) -> float:
+        error = worst_frame(self._run([probe], self._plain_fp16)[0], self._expected(probe))
+        return min(max(FP16_SLACK * error, self._bound), FP16_WIDEST_BOUND) if math.isfinite(error) else self._bound
+
+    @cached_property
+    def _plain_fp16(self) -> Engine:
+        return EagerEngine(self._checkpoint, self._engine.device, "fp16", self._engine.frame_budget)
+
+    def _run(self, batch: Sequence[Probe], engine: Engine | None = None) -> list[Tensor]:
         spec, vocabulary = self._checkpoint.spec.mel, self._checkpoint.vocabulary
         conditions = []
         for probe in batch:
             prepared = self._conditioning.prepare(probe.prompt(spec), probe.tokens(vocabulary), probe.frames)
             conditions.append(self._conditioning.encode(prepared, probe.frames, 2).chunk(2)[probe.branch])
-        return self._velocities(self._engine, batch, torch.cat(conditions))
+        return self._velocities(engine or self._engine, batch, torch.cat(conditions))
 
     def _reference(self, probe: Probe) -> Tensor:
         spec = self._checkpoint.spec
         inputs = lay_out(spec, probe.prompt(spec.mel), probe.tokens(self._checkpoint.vocabulary), probe.frames)
-        with _true_float32():
+        with true_float32():
             condition = self._conditioner(*(part.to(self._engine.device) for part in inputs))[probe.branch]
             return self._velocities(self._dit, [probe], condition)[0]
 
@@ -143,7 +157,7 @@ class _Comparison:
 
 
 @contextmanager
-def _true_float32() -> Iterator[None]:
+def true_float32() -> Iterator[None]:
     """A GPU may round the inputs of float32 products to TF32, which is as coarse as float16."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     before = matmul.allow_tf32, cudnn.allow_tf32

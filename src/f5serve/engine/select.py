@@ -10,11 +10,13 @@ from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.candidates import ENGINES, VOCODERS, Candidate
-from f5serve.engine.seam import Engine, resolve_precision
+from f5serve.engine.seam import Engine, resolve_device, resolve_precision
 from f5serve.engine.selection import Selection
 from f5serve.engine.vetting import vet
 
 log = logging.getLogger(__name__)
+
+_WIDER = {"fp8": "fp16", "fp16": "fp32"}
 
 
 def engine_candidates(settings: Settings) -> list[Candidate]:
@@ -40,7 +42,11 @@ def select_vocoder(settings: Settings, *, allow_plan: bool) -> Selection:
 
 
 def open_engine(checkpoint: Checkpoint, settings: Settings, selection: Selection | None = None) -> Engine:
-    selection = selection or _first_to_pass(engine_candidates(settings), settings, checkpoint.fingerprint)
+    """Without a `selection` it makes one, though a program that asks for the reference itself waits for no check."""
+    candidates = engine_candidates(settings)
+    if selection is None and candidates[-1].is_reference(resolve_device(settings)):
+        return candidates[-1].load(checkpoint, settings, None)
+    selection = selection or _first_to_pass(candidates, settings, checkpoint.fingerprint)
     return ENGINES[selection.name].load(checkpoint, settings, selection.folder)
 
 
@@ -53,6 +59,8 @@ def _first_to_pass(candidates: Sequence[Candidate], settings: Settings, fingerpr
             # With another to fall back on, a failed build is not repeated at every start.
             selection = vet(candidate, settings, fingerprint, retry=last)
             reason = selection.report.failure
+            if reason and selection.report.rows and selection.precision in _WIDER:
+                reason += f". --precision {_WIDER[selection.precision]} may pass"
         except SetupError as error:
             reason = str(error)
         if reason is None:

@@ -51,7 +51,7 @@ class Selection:
     precision: str
     device: str  # the GPU's name, or "cpu"
     versions: dict[str, str]
-    folder: Path | None = None  # what was built; None for the reference itself
+    folder: Path | None = None  # what was built
     report: Report = field(default_factory=Report)
     dropped: dict[str, str] = field(default_factory=dict)  # the reason for each that was tried before it
 

@@ -1,4 +1,4 @@
-"""Build and check one candidate. This is the child process of `engine.isolation`."""
+"""Build and check one candidate. As a program, this is the child process of `engine.isolation`."""
 
 import faulthandler
 import json
@@ -38,11 +38,13 @@ def run_trial(candidate: Candidate, settings: Settings, folder: Path, *, build: 
         stage = "run"
         if isinstance(checkpoint, VocoderCheckpoint):
             return check_vocoder(loaded, checkpoint, device)
-        return check_engine(loaded, checkpoint)
+        return check_engine(loaded, checkpoint, is_reference=candidate.is_reference(device))
+    except F5ServeError as error:
+        cause = str(error)
     except Exception as error:
         traceback.print_exc()
-        cause = str(error) if isinstance(error, F5ServeError) else f"{type(error).__name__}: {error}"
-        return Report(failure=f"it failed to {stage}: {cause.strip():.2000}")
+        cause = f"{type(error).__name__}: {error}"
+    return Report(failure=f"it failed to {stage}: {cause.strip():.2000}")
 
 
 def _die_with_parent() -> None:

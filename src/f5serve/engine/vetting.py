@@ -12,6 +12,8 @@ from pkgutil import resolve_name
 import torch
 
 from f5serve.checkpoint.digest import digest_of, file_digest
+from f5serve.core import limits
+from f5serve.core.bundled import bundled
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.cache import Entry
@@ -19,6 +21,8 @@ from f5serve.engine.candidates import Candidate
 from f5serve.engine.isolation import run_isolated
 from f5serve.engine.seam import resolve_device, resolve_precision
 from f5serve.engine.selection import Report, Selection
+from f5serve.engine.torch_engine import VARIABLE
+from f5serve.engine.trial import run_trial
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +43,6 @@ def vet(
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         versions=_versions(candidate),
     )
-    if device.type == "cpu" and candidate.name == "torch":
-        return untried  # the reference itself
     entry = Entry(f"{candidate.role}-{candidate.name}", _key(candidate, untried, settings, fingerprint))
 
     def stands(report: Report | None) -> bool:
@@ -54,12 +56,19 @@ def vet(
                 report = _try(candidate, settings, entry, built=report is not None and not report.failure)
     assert report is not None
     if report.failure:
-        when = "" if tried else " That was at an earlier start; `f5serve check` tries again."
-        report = replace(report, failure=f"{report.failure.rstrip('.')}. Its log is {entry.log}.{when}")
+        sentences = [report.failure.rstrip(".")]
+        if entry.log.is_file():
+            sentences.append(f"Its log is {entry.log}")
+        if not tried:
+            sentences.append("That was at an earlier start; `f5serve check` tries again")
+        report = replace(report, failure=". ".join(sentences))
     return replace(untried, folder=entry.folder, report=report)
 
 
 def _try(candidate: Candidate, settings: Settings, entry: Entry, *, built: bool) -> Report:
+    if candidate.is_reference(resolve_device(settings)):  # it has no builder or driver that could crash
+        log.info("Checking the %s", candidate)
+        return entry.write(lambda folder: run_trial(candidate, settings, folder, build=False))
     work = "Building and checking" if candidate.builder and not built else "Checking"
     log.info("%s the %s, which can take minutes. Its log is %s", work, candidate, entry.log)
     if not built:
@@ -85,7 +94,7 @@ def _key(candidate: Candidate, untried: Selection, settings: Settings, fingerpri
         "f5serve source": _source_digest(),
     }
     if candidate.role == "engine":
-        key |= {"frame budget": str(settings.frame_budget), "kernels": os.environ.get("F5SERVE_KERNELS", "auto")}
+        key |= {"frame budget": str(settings.frame_budget), "kernels": os.environ.get(VARIABLE) or "auto"}
     with suppress(metadata.PackageNotFoundError):
         key["kernel compiler"] = metadata.version("triton")
     with suppress(OSError, StopIteration):
@@ -97,6 +106,6 @@ def _key(candidate: Candidate, untried: Selection, settings: Settings, fingerpri
 def _source_digest() -> str:
     """Of all our code that shapes an engine's result, kernels included, so that an upgrade is checked afresh."""
     root = Path(__file__).parent.parent
-    packages = [root / name for name in ("checkpoint", "engine", "model")]
+    packages = [root / "checkpoint", root / "engine", root / "model", bundled("patch")]
     files = sorted(file for package in packages for file in package.rglob("*") if file.suffix in (".py", ".cu", ".cuh"))
-    return digest_of([file_digest(file) for file in files])
+    return digest_of([file_digest(file) for file in [*files, Path(limits.__file__)]])

@@ -1,0 +1,85 @@
+"""Trials in real child processes."""
+
+import re
+import subprocess
+import sys
+import time
+from dataclasses import asdict, replace
+
+import psutil
+import pytest
+
+from f5serve.checkpoint.load import load_checkpoint
+from f5serve.core.errors import InputError
+from f5serve.engine import select
+from f5serve.engine.isolation import TIME_LIMIT_VARIABLE, run_isolated
+from tests.engine.doubles import Double, candidate
+
+
+def eventually(find):
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def builder_processes(log):
+    match = re.search(r"processes (\d+) (\d+)\.", log.read_text()) if log.exists() else None
+    return match and [int(pid) for pid in match.groups()]
+
+
+def ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_auto_outlives_a_builder_that_crashes(micro_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(select, "ENGINES", {"a": candidate("a", builder="crash"), "b": candidate("b")})
+    settings = replace(micro_model, engine="auto", device="cpu")
+    selection = select.select_engine(settings)
+
+    assert selection.name == "b"
+    assert {row.frames for row in selection.report.rows if row.case == "alone"} == {50, 333, 1_100, 2_049, 4_096}
+    assert "its process crashed (Segmentation fault)" in selection.dropped["a"]
+    [log] = tmp_path.glob("*/engine-a-*.log")
+    assert str(log) in selection.dropped["a"]
+    assert "in crash" in log.read_text()
+    assert eventually(lambda: all(map(ended, builder_processes(log))))
+    assert not list(tmp_path.rglob("half a plan"))
+
+    assert isinstance(select.open_engine(load_checkpoint(settings), settings), Double)
+
+
+def test_a_builder_that_hangs_is_stopped(micro_model, tmp_path, monkeypatch):
+    monkeypatch.setenv(TIME_LIMIT_VARIABLE, "0.5")
+    before = psutil.Process().children()
+    report = run_isolated(candidate("a", builder="hang"), micro_model, tmp_path, tmp_path / "log", build=True)
+    assert report.failure == f"it did not finish within 0.5 s, the limit set by {TIME_LIMIT_VARIABLE}"
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_a_builder_does_not_outlive_a_server_that_is_killed(micro_model, tmp_path, pytestconfig):
+    program = f"""
+from f5serve.engine.isolation import *
+hanging, folder = Candidate(**{asdict(candidate("a", builder="hang"))}), Path({str(tmp_path)!r})
+sys.path.append({str(pytestconfig.rootpath)!r})
+run_isolated(hanging, Settings(**{asdict(micro_model)}), folder, folder / "log", build=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", program]) as server:
+        try:
+            pids = eventually(lambda: builder_processes(tmp_path / "log"))
+            assert not any(map(ended, pids))
+        finally:
+            server.kill()
+    assert eventually(lambda: all(map(ended, pids)))
+
+
+@pytest.mark.parametrize("limit", ["soon", "0", "nan"])
+def test_a_wrong_time_limit(micro_model, tmp_path, monkeypatch, limit):
+    monkeypatch.setenv(TIME_LIMIT_VARIABLE, limit)
+    with pytest.raises(InputError, match=f"{TIME_LIMIT_VARIABLE} must be a number of seconds above 0"):
+        run_isolated(candidate("a"), micro_model, tmp_path, tmp_path / "log", build=True)
