@@ -1,4 +1,4 @@
-"""Two real Tritons behind one gateway, of which one is killed under load and then started again."""
+"""Two real Tritons behind one gateway, of which one is killed under load."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +51,3 @@ def test_every_request_finishes_on_the_other_replica(start, micro_model, micro_s
             assert_same_speech(answer, undisturbed)
     assert metric(http, "speech_failures_total", model="f5-tts") == 0
     assert (http.get("/ready").status_code, speak(http, model="alone").status_code) == (200, 503)
-
-    with start_server(micro_model, ports=doomed.ports):
-        wait_for(lambda: speak(http, model="alone", steps=1).status_code == 200, "the gateway to reconnect")

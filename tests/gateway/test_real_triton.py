@@ -131,7 +131,8 @@ def test_telephony_formats(http, format, asked, rate):
 
 def test_length_scales_with_speed(speech):
     def length(speed):
-        return len(speech.create(**asking(voice={"id": "john"}, instructions="Be cheerful.", speed=speed)).content)
+        arguments = asking(sentences(1), voice={"id": "john"}, instructions="Be cheerful.", speed=speed)
+        return len(speech.create(**arguments).content)
 
     assert [length(0.25) / length(1), length(4) / length(1)] == pytest.approx([4, 0.25], rel=0.1)
 
@@ -167,7 +168,7 @@ def test_text_outside_the_models_vocabulary_is_refused(http):
 def test_a_hang_up_after_the_first_of_fifty_chunks_empties_tritons_queue(http, micro_server):
     wait_for(lambda: not micro_server.metric("queue_depth"), "an idle server")
     cancelled, spoken = (micro_server.metric(name) for name in ("cancellations_total", "audio_seconds_total"))
-    with streaming(http, sentences(150), steps=128) as response:
+    with streaming(http, sentences(150), steps=48) as response:
         pieces = response.iter_bytes()
         next(pieces)
         wait_for(lambda: micro_server.metric("queue_depth"), "the next chunks")

@@ -3,6 +3,7 @@
 import base64
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
@@ -103,6 +104,22 @@ def test_an_unexpected_fault_is_logged_and_not_shown(http, monkeypatch, caplog):
     monkeypatch.setattr(speech_response.Encoder, "write", lambda *_, **__: 1 / 0)
     assert "division" not in refusal(speak(http), 500)
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_busy_encoder_does_not_block_the_event_loop(http, monkeypatch):
+    encoding, answered = threading.Event(), threading.Event()
+
+    def write(*_, **__):
+        encoding.set()
+        assert answered.wait(60)
+        return b"audio"
+
+    monkeypatch.setattr(speech_response.Encoder, "write", write)
+    with ThreadPoolExecutor() as threads:
+        speech = threads.submit(speak, http)
+        assert encoding.wait(60) and http.get("/health").is_success
+        answered.set()
+    assert speech.result().is_success
 
 
 def test_a_hang_up_cancels_the_calls_in_flight_and_sends_no_more(http, triton):

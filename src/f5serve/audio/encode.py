@@ -2,6 +2,7 @@
 
 import io
 import struct
+import weakref
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -29,7 +30,8 @@ class Format:
 
 
 FORMATS = {
-    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000),
+    # LAME's default noise shaping takes most of its time, and speech has bits to spare at this rate.
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000, codec_options={"compression_level": "7"}),
     # Ogg holds back a second of audio to fill a page, unless told to close one every 20 ms.
     "opus": Format(
         "audio/ogg", "ogg", "libopus", 48_000, {"page_duration": "20000"}, rates=(8_000, 12_000, 16_000, 24_000, 48_000)
@@ -122,6 +124,8 @@ class _Muxer:
         # Without bitexact, Ogg draws a random serial number, and equal speech gives unequal bytes.
         options = {"fflags": "+bitexact", **(format.muxer_options if not sink.seekable() else {})}
         self._container: Any = av.open(sink, "w", format.muxer, container_options=options)
+        # PyAV's objects refer to each other, so a stream that is given up would keep megabytes until a full collection.
+        self._close = weakref.finalize(self, self._container.close)
         self._stream = self._container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
         self._stream.codec_context.thread_count = 1
         if format.bit_rate:
@@ -137,4 +141,4 @@ class _Muxer:
             self._container.mux(self._stream.encode(frame))
         if last:
             self._container.mux(self._stream.encode(None))
-            self._container.close()
+            self._close()

@@ -1,5 +1,6 @@
 """Listen, serve, and on SIGTERM finish what has been accepted."""
 
+import gc
 import ipaddress
 import logging
 import math
@@ -8,6 +9,7 @@ import socket
 
 import uvicorn
 
+from f5serve.audio.encode import Encoder
 from f5serve.client.address import join_address
 from f5serve.core.errors import SetupError
 from f5serve.core.options import check_range
@@ -24,6 +26,8 @@ def run(config: Config, host: str, port: int) -> None:
         if not config.keys and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("The gateway has no API keys, so anyone who can reach it may use it and change its voices")
         server = create_server(config)
+        Encoder("mp3")  # loads FFmpeg, for which the first request would wait
+        gc.freeze()  # a full collection stops the event loop, and most of what it would visit is imported code
         # Once drained, uvicorn raises the signal again for the handler that it found, which must not kill us.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
