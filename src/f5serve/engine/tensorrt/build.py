@@ -44,8 +44,9 @@ def compile_plan(graph: Path, profile: Mapping[str, Sequence[Range]], path: Path
     builder = trt.Builder(library.logger(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, library.logger(trt))
-    if not parser.parse_from_file(str(graph)):
-        raise SetupError(library.with_causes(f"TensorRT could not parse {graph}"))
+    # A file that is not ONNX at all can pass as an empty graph.
+    if not (parser.parse_from_file(str(graph)) and network.num_outputs):
+        raise SetupError(library.with_causes(f"TensorRT could not parse {graph} as ONNX"))
 
     inputs = {tensor.name: tuple(tensor.shape) for tensor in map(network.get_input, range(network.num_inputs))}
     found = {name: shape.count(-1) for name, shape in inputs.items()}

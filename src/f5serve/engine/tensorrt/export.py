@@ -1,7 +1,7 @@
 """Export `model/` to ONNX. Precision is in the graph, since TensorRT builds it strongly typed."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +67,16 @@ def export_vocoder(checkpoint: VocoderCheckpoint, path: Path) -> None:
 
 def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ...], output: str, path: Path) -> None:
     with needs_extra("onnx", "Exporting to ONNX"):
+        from onnxscript import INT32
         from onnxscript import opset18 as op
 
     def mish(x: Any) -> Any:
         return op.Mul(x, op.Tanh(op.Softplus(x)))
+
+    def rows(x: Any, indices: Sequence[INT32]) -> Any:
+        """The exporter's own GatherND is not valid with int32 indices."""
+        (index,) = indices
+        return op.Gather(x, index, axis=0)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the exporter's own insides, and about axes that share a name
@@ -82,7 +88,7 @@ def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ..
             output_names=[output],
             dynamic_shapes=axes,
             opset_version=OPSET,
-            custom_translation_table={torch.ops.aten.mish.default: mish},
+            custom_translation_table={torch.ops.aten.mish.default: mish, torch.ops.aten.index.Tensor: rows},
             dynamo=True,
             external_data=False,
             verbose=False,

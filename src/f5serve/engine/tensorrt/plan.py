@@ -18,10 +18,14 @@ class Plan:
     def __init__(self, path: Path, output: str, device: torch.device) -> None:
         trt = library.import_tensorrt()
         self._name, self._output, self._device = path.name, output, device
+        try:
+            serialized = path.read_bytes()
+        except OSError as error:
+            raise SetupError(f"Cannot read {path}: {error.strerror}") from error
         with torch.cuda.device(device):
             # The runtime must outlive the engine, and the engine its context.
             self._runtime = trt.Runtime(library.logger(trt))
-            self._engine = engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+            self._engine = engine = self._runtime.deserialize_cuda_engine(serialized)
             if engine is None:
                 raise SetupError(library.with_causes(f"TensorRT {trt.__version__} could not load {path}"))
             self._context = engine.create_execution_context()

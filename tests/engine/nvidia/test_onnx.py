@@ -1,0 +1,169 @@
+"""The ONNX graphs: run by onnxruntime behind the product's runner, and built by TensorRT-RTX, which needs no GPU."""
+
+import shutil
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from f5serve.checkpoint.vocoder import load_vocoder
+from f5serve.cli.main import main
+from f5serve.cli.scripts import compile_vocoder, export_vocoder
+from f5serve.core import limits
+from f5serve.core.errors import SetupError
+from f5serve.core.settings import Settings
+from f5serve.engine.eager import DTYPES
+from f5serve.engine.parity import check_vocoder
+from f5serve.engine.probes import speech_mel
+from f5serve.engine.tensorrt import build, library, load, vocoder
+from f5serve.engine.tensorrt.export import export_dit
+from f5serve.engine.tensorrt.signature import Range
+from f5serve.engine.torch_vocoder import TorchVocoder
+from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
+from tests.engine.nvidia.tensorrt_double import Program
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+# An export takes seconds, so the two precisions share the two models between them.
+MODELS = {"fp32": "v0 with options", "fp16": "v1"}
+BOUNDS = {"fp32": 1e-4, "fp16": 1e-2}
+TYPES = {"float": torch.float32, "float16": torch.float16, "int32": torch.int32, "bool": torch.bool}
+
+
+@pytest.fixture(scope="module")
+def dit_graph(checkpoint_of, tmp_path_factory):
+    @cache
+    def export(precision):
+        path = tmp_path_factory.mktemp("onnx") / "dit.onnx"
+        export_dit(checkpoint_of(MODELS[precision]), DTYPES[precision], path)
+        return path
+
+    return export
+
+
+@pytest.fixture(scope="module")
+def vocoder_graph(tmp_path_factory):
+    path = tmp_path_factory.mktemp("onnx") / "new folder" / "vocos_vocoder.onnx"
+    main(
+        export_vocoder.app,
+        args=["--vocoder", "vocos", "--output-path", str(path), "--model", "demo"],
+        standalone_mode=False,
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def vocos():
+    return load_vocoder(Settings(model="demo"))
+
+
+def program(graph, profile, output_shape):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session, inputs = onnxruntime.InferenceSession(graph, options), {}
+    for tensor in session.get_inputs():
+        dynamic = iter(profile[tensor.name])
+        ranges = [(size,) * 3 if isinstance(size, int) else next(dynamic) for size in tensor.shape]
+        inputs[tensor.name] = TYPES[tensor.type.removeprefix("tensor(").removesuffix(")")], ranges
+    (output,) = session.get_outputs()
+
+    def run(values):
+        return torch.from_numpy(session.run(None, {name: value.numpy() for name, value in values.items()})[0])
+
+    return Program(inputs, output.name, output_shape, run)
+
+
+@pytest.fixture(params=MODELS)
+def dit(request, gpu, checkpoint_of, dit_graph, tmp_path):
+    """With the profile of a stock model, which takes a large step in several runs."""
+    settings, checkpoint = Settings(precision=request.param), checkpoint_of(MODELS[request.param])
+    profile = build.dit_profile(16, DTYPES[request.param], settings.frame_budget)
+    gpu.store(program(dit_graph(request.param), profile, lambda shapes: shapes["x"]), tmp_path / build.PLAN_FILE)
+    return load.load(checkpoint, settings, tmp_path), checkpoint
+
+
+@pytest.fixture
+def vocoder_program(vocoder_graph):
+    return program(vocoder_graph, vocoder.PROFILE, lambda s: (s["mel"][0], (s["mel"][2] - 1) * limits.HOP_LENGTH))
+
+
+@pytest.fixture
+def rtx(gpu, monkeypatch):
+    bindings = pytest.importorskip("tensorrt_rtx_bindings")
+    monkeypatch.setitem(sys.modules, "tensorrt", bindings)
+    monkeypatch.setattr(library, "OLDEST", (1, 7))  # it has its own version numbers
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_dit_matches_the_reference(dit, batch):
+    engine, checkpoint = dit
+    assert error_of(engine, checkpoint, BATCHES[batch]) < BOUNDS[engine.precision]
+
+
+def test_dit_keeps_sequences_apart(dit):
+    engine, checkpoint = dit
+    assert_neighbours_change_nothing(engine, checkpoint.spec)
+
+
+def test_vocoder_matches_the_reference_at_every_length_that_the_pipeline_makes(gpu, vocoder_program, vocos, tmp_path):
+    vocode = vocoder.PlanVocoder(gpu.store(vocoder_program, tmp_path / "vocoder.plan"), "cpu")
+    rows = check_vocoder(vocode, vocos, torch.device("cpu")).rows
+    assert {limits.MIN_SPEECH_FRAMES, limits.MAX_FRAMES} < {row.frames for row in rows}
+    assert max(row.error for row in rows) < 1e-3
+    # Upstream's profile ends at 3,000 frames.
+    for frames in (99, 100, 3000, 3001):
+        assert vocode(np.zeros((100, frames), np.float32)).shape == ((frames - 1) * limits.HOP_LENGTH,)
+
+
+def test_vocoder_takes_a_batch(vocoder_program, vocos):
+    mels = speech_mel(3 * 101, vocos.spec.mel).view(3, 101, -1).mT.contiguous()
+    expected = np.stack([TorchVocoder(vocos, "cpu")(mel.numpy()) for mel in mels])
+    np.testing.assert_allclose(vocoder_program.run({"mel": mels}), expected, atol=1e-4)
+
+
+def test_a_waveform_outlives_the_next_call(gpu, vocoder_program, vocos, tmp_path):
+    vocode = vocoder.PlanVocoder(gpu.store(vocoder_program, tmp_path / "vocoder.plan"), "cpu")
+    mel = speech_mel(60, vocos.spec.mel).T.numpy()
+    first = vocode(mel)
+    assert not np.allclose(first, vocode(mel - 1))
+
+
+@pytest.mark.parametrize("precision", MODELS)
+def test_dit_builds(rtx, precision, checkpoint_of, dit_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "export_dit", lambda checkpoint, dtype, path: shutil.copy(dit_graph(precision), path))
+    checkpoint = checkpoint_of(MODELS[precision])
+    build.build(checkpoint, Settings(precision=precision), tmp_path)
+    (plan,) = tmp_path.iterdir()
+    assert plan.name == build.PLAN_FILE
+    assert plan.stat().st_size > sum(map(torch.numel, checkpoint.dit.values())) * DTYPES[precision].itemsize
+
+
+def test_vocoder_builds(rtx, vocoder_graph, vocos, tmp_path, monkeypatch):
+    monkeypatch.setattr(vocoder, "export_vocoder", lambda checkpoint, path: shutil.copy(vocoder_graph, path))
+    vocoder.build_plan(vocos, tmp_path / "served.plan")
+    main(compile_vocoder.app, args=[str(vocoder_graph), str(tmp_path / "scripted.plan")], standalone_mode=False)
+    sizes = {plan.name: plan.stat().st_size for plan in tmp_path.iterdir()}
+    assert sizes.keys() == {"served.plan", "scripted.plan"}
+    assert min(sizes.values()) > sum(weight.nbytes for weight in vocos.weights.values())
+
+
+def test_a_profile_that_the_graph_cannot_take_fails_with_the_builders_reason(rtx, dit_graph, tmp_path):
+    profile = build.dit_profile(16, torch.float16, 8192) | {"position": [Range(9000, 9000, 9000)]}
+    with pytest.raises(SetupError, match=r"could not build dit.onnx: .*(frames|equal)"):
+        build.compile_plan(dit_graph("fp16"), profile, tmp_path / "dit.plan")
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_wrong_file_is_refused_as_a_vocoder(rtx, dit_graph, tmp_path):
+    with pytest.raises(SetupError, match=r"should have the inputs .*'mel'"):
+        build.compile_plan(dit_graph("fp16"), vocoder.PROFILE, tmp_path / "vocoder.plan")
+    (tmp_path / "page.onnx").write_text("<html>Not found</html>")
+    with pytest.raises(SetupError, match=r"could not parse .*page.onnx"):
+        build.compile_plan(tmp_path / "page.onnx", vocoder.PROFILE, tmp_path / "vocoder.plan")
+
+
+def test_fp8_is_refused(gpu, checkpoint_of, tmp_path):
+    with pytest.raises(SetupError, match="fp32 or fp16, not fp8"):
+        build.build(checkpoint_of("v1"), Settings(precision="fp8"), tmp_path)

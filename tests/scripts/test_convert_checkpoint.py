@@ -1,0 +1,101 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from f5serve.checkpoint.load import load_checkpoint
+from f5serve.checkpoint.seeded import write_seeded_model
+from f5serve.checkpoint.spec import STOCK_SPECS, ModelSpec, VocosSpec
+
+SPEC = ModelSpec(dim=64, depth=2, heads=4, ff_dim=128, text_dim=32, text_layers=1)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_seeded_model(tmp_path_factory.mktemp("model"), SPEC, VocosSpec(dim=8, ff_dim=8, depth=1))
+
+
+@pytest.fixture
+def convert(script, model):
+    """With ckpts/model_last.pt as training leaves it: no config or vocabulary is beside it."""
+    ema = load_file(Path(model.model, "model.safetensors"))
+    raw = {name.removeprefix("ema_model."): 2 * weight for name, weight in ema.items()}
+    Path("ckpts").mkdir()
+    torch.save({"ema_model_state_dict": ema, "model_state_dict": raw}, "ckpts/model_last.pt")
+    return partial(script, "convert_checkpoint.py")
+
+
+def written(folder="tllm_checkpoint"):
+    return json.loads(Path(folder, "config.json").read_text()), load_file(Path(folder, "rank0.safetensors"))
+
+
+@pytest.mark.parametrize("flag", ["--timm_ckpt", "--pytorch_ckpt"])
+def test_upstreams_command_old_and_new(convert, model, flag, monkeypatch):
+    monkeypatch.setitem(STOCK_SPECS, "F5TTS_Base", SPEC.as_variant("v0"))
+    others = ["--model_name", "F5TTS_Base", "--dtype", "float32", "--tp_size", 1, "--workers", 4]
+    assert convert(flag, "ckpts/model_last.pt", "--output_dir", "new/trtllm_ckpt", *others).status == 0
+    config, weights = written("new/trtllm_ckpt")
+    assert (config["hidden_size"], config["num_attention_heads"], config["rotated_heads"]) == (64, 4, 1)
+    expected = load_checkpoint(model).dit
+    assert weights.keys() == expected.keys()
+    assert all(torch.equal(weights[name].flatten(), expected[name].flatten()) for name in expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "rotated"),
+    [
+        ("--variant v0", 1),
+        ("--variant v1", 4),
+        ("--text_mask_padding True --hidden_size 64 --depth 2 --num_heads 4 --dim_head 64 --ff_mult 2", 4),
+        ("--text_mask_padding false --pe_attn_head 1 --text_dim 32 --conv_layers 1", 1),
+        ("--pe_attn_head 2", 2),
+    ],
+)
+def test_the_variant_comes_from_our_flag_or_upstreams(convert, flags, rotated):
+    assert convert(*flags.split()).status == 0
+    config, weights = written()
+    assert (config["rotated_heads"], config["dtype"], weights["output.weight"].dtype) == (
+        rotated,
+        "float16",
+        torch.half,
+    )
+
+
+def test_raw_weights_can_be_chosen(convert, model):
+    convert("--variant", "v1", "--weights", "raw", "--dtype", "float32")
+    assert torch.equal(written()[1]["output.bias"], 2 * load_checkpoint(model).dit["output.bias"])
+
+
+def test_fp8_scales_differ_by_layer(convert, model):
+    assert convert("--pytorch_ckpt", model.model, "--fp8_linear").status == 0
+    config, weights = written()
+    scales = [weight.item() for name, weight in weights.items() if name.endswith("activation_scaling_factor")]
+    assert len(scales) == 4 * SPEC.depth and len(set(scales)) > 4
+    assert (config["quantization"]["quant_algo"], weights["blocks.0.qkv.weight"].dtype) == ("FP8", torch.float8_e4m3fn)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "a v0 or a v1 model?"),
+        ("--tp_size 2", "--tp_size must be 1, not 2. The model fits one GPU, and replicas scale better"),
+        ("--pp_size 2", "--pp_size must be 1"),
+        ("--cp_size 0", "--cp_size must be 1"),
+        ("--model_name E2TTS", "must be one of F5TTS_v1_Base,"),
+        ("--model_name F5TTS_v1_Base --pytorch_ckpt ckpts/model_last.pt", "dim is 64, but F5TTS_v1_Base has 1024"),
+        ("--variant v1 --dtype int8", "--dtype must be one of float16, bfloat16, float32"),
+        ("--variant v1 --depth 22", "--depth is 22, but the checkpoint's is 2"),
+        ("--pe_attn_head 5", "--pe_attn_head must be a whole number from 1 to 4"),
+        ("--text_mask_padding maybe", "must be one of true, false"),
+        ("--variant v1 --fp8_linear", "--vocab"),
+        ("--timm_ckpt absent.pt", "'absent.pt' is not a file"),
+        ("--variant v1 --output_dir ckpts/model_last.pt", "Cannot write ckpts/model_last.pt"),
+    ],
+)
+def test_refusals_name_their_cause_and_write_nothing(convert, flags, message):
+    result = convert(*flags.split())
+    assert result.status == 1 and message in result.err
+    assert not Path("tllm_checkpoint").exists()

@@ -1,0 +1,40 @@
+"""prepare.py, and the vocoder's scripts where they stop early. tests/engine/nvidia exports and builds with them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.scripts.conftest import SCRIPTS
+
+
+@pytest.fixture(autouse=True)
+def _as_run_sh_sets_them(monkeypatch):
+    for name, value in {"MODEL": "demo", "ENGINE": "auto", "DEVICE": "cpu"}.items():
+        monkeypatch.setenv(f"F5SERVE_{name}", value)
+
+
+def test_download_lists_the_files(script):
+    lines = script("prepare.py", "download").out.splitlines()
+    assert [Path(line.partition(": ")[2]).is_file() for line in lines] == [True] * 3
+
+
+@pytest.mark.parametrize("stage", ["engine", "vocoder"])
+def test_auto_goes_on_without_a_gpu_and_a_named_engine_stops(script, stage):
+    assert script("prepare.py", stage).out == f"{stage.title()}: torch, fp32 on cpu\n"
+    named = script("prepare.py", stage, "--engine", "trtllm")
+    assert named.status == 1 and "needs a GPU" in named.err
+
+
+def test_bigvgan_is_refused(script):
+    result = script("export_vocoder_to_onnx.py", "--vocoder", "bigvgan")
+    assert result.status == 1 and "BigVGAN is not supported" in result.err
+
+
+def test_the_shell_script_passes_on_its_arguments_and_its_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    command = [SCRIPTS / "export_vocos_trt.sh", "a b.onnx", tmp_path / "vocoder.plan"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 2 and "a b.onnx" in result.stderr
