@@ -60,7 +60,8 @@ class Conditioner(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.embedding = nn.Embedding(spec.vocab_size + 1, spec.text_dim)
+        # Left unfilled: its random start would import the compiler, which takes seconds, even on the meta device.
+        self.embedding = nn.Embedding.from_pretrained(torch.empty(spec.vocab_size + 1, spec.text_dim))
         self.blocks = nn.ModuleList(TextBlock(spec.text_dim) for _ in range(spec.text_layers))
         self.input = nn.Linear(spec.mel.channels + spec.text_dim, spec.dim)  # the prompt's columns, then the text's
 

@@ -1,6 +1,9 @@
 """The layout of the current step, where kernels can read it. Only its contents change between steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import ceil
 
 import numpy as np
 import torch
@@ -9,31 +12,53 @@ from f5serve.core import limits
 from f5serve.model.layout import Layout
 
 FIELDS = 4  # every record is four int32, so that one load fetches it
+SLAB = 64  # attention takes queries in tiles, each a whole number of slabs
+
+Cut = Callable[[tuple[int, ...]], list[list[int]]]  # sequences' lengths to the slabs in each one's tiles
 
 
 class Batch:
-    def __init__(self, capacity: int, tile_rows: int, device: torch.device) -> None:
-        self.tile_rows = tile_rows  # how many queries one attention tile holds
-        self._first_row = 1 + self.most_tiles(capacity)
+    def __init__(self, capacity: int, cut: Cut, device: torch.device) -> None:
+        self._cut = cut
+        self._tiles_of = lru_cache(maxsize=8)(self._make_tiles)  # most steps have the layout of the one before
+        self._first_row = 1 + capacity // SLAB + limits.MAX_SEQUENCES
         self._records = torch.zeros(self._first_row + capacity, FIELDS, dtype=torch.int32, device=device)
         self.counts = self._records[0]  # frames, tiles
-        self.tiles = self._records[1 : self._first_row]  # its sequence's start and length, its first query's position
+        self.tiles = self._records[1 : self._first_row]  # its sequence's start and length, its first query, its slabs
         self.rows = self._records[self._first_row :]  # the frame's modulation slot, position and sequence's length
 
-    def most_tiles(self, frames: int) -> int:
-        return frames // self.tile_rows + limits.MAX_SEQUENCES
-
     def upload(self, layout: Layout, slots: Sequence[int]) -> None:
-        # Longest first, so that the last tiles to be handed out are the quickest.
-        sequences = sorted(zip(layout.starts, layout.lengths, strict=True), key=lambda sequence: -sequence[1])
-        tiles = [(start, length, first) for start, length in sequences for first in range(0, length, self.tile_rows)]
-        size = self._first_row + layout.frames
+        tiles, size = self._tiles_of(layout), self._first_row + layout.frames
         staging = torch.empty(size, FIELDS, dtype=torch.int32, pin_memory=self._records.is_cuda)
         records = staging.numpy()
         records[0, :2] = layout.frames, len(tiles)
-        records[1 : 1 + len(tiles), :3] = tiles
+        records[1 : 1 + len(tiles)] = tiles
         rows = records[self._first_row :]
         rows[:, 0] = np.repeat(slots, layout.lengths)
         rows[:, 1] = layout.position
         rows[:, 2] = np.repeat(layout.lengths, layout.lengths)
         self._records[:size].copy_(staging, non_blocking=True)
+
+    def _make_tiles(self, layout: Layout) -> np.ndarray:
+        """Slowest first, so that the last to be handed out are the quickest."""
+        tiles = [
+            (start, length, SLAB * first, slabs)
+            for start, length, sizes in zip(layout.starts, layout.lengths, self._cut(layout.lengths), strict=True)
+            for first, slabs in zip(accumulate(sizes, initial=0), sizes, strict=False)
+        ]
+        return np.array(sorted(tiles, key=lambda tile: -tile[1] * (tile[3] + 3)), np.int32)
+
+
+def cut_to_fill(lengths: Sequence[int], most_slabs: int, wave: float) -> list[list[int]]:
+    """Tiles of up to `most_slabs`, where the GPU runs `wave` tiles at a time.
+
+    Room that the last wave would leave idle is spent on cutting the longest sequences into more and smaller tiles.
+    """
+    slabs = [ceil(length / SLAB) for length in lengths]
+    counts = [ceil(each / most_slabs) for each in slabs]
+    spare = int(ceil(sum(counts) / wave) * wave) - sum(counts)
+    longest_first = sorted(range(len(slabs)), key=lambda index: -slabs[index])
+    for turn in range(spare):
+        index = longest_first[turn % len(slabs)]
+        counts[index] = min(counts[index] + 1, slabs[index])
+    return [[(each + i) // count for i in range(count)] for each, count in zip(slabs, counts, strict=True)]

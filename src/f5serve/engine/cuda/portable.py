@@ -10,15 +10,17 @@ from torch import Tensor
 from f5serve.checkpoint.spec import ModelSpec
 from f5serve.core import limits
 from f5serve.engine.cuda import triton_kernels
-from f5serve.engine.cuda.batch import Batch
+from f5serve.engine.cuda.batch import SLAB, Batch
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.model.dit import POSITION_GROUPS, position_angles
+
+TILE_ROWS = 128  # queries in an attention tile
 
 
 class PortableKernels:
     name = "portable"
     needs = "heads of 32, 64 or 128 channels, and widths that are multiples of 64"
-    tile_rows = 128
+    conv = (128, 4, 3)
 
     @staticmethod
     def fits(spec: ModelSpec) -> bool:
@@ -26,9 +28,13 @@ class PortableKernels:
 
     def __init__(self, spec: ModelSpec, capacity: int, device: torch.device) -> None:
         self.spec = spec
-        self.batch = Batch(capacity, self.tile_rows, device)
+        self.batch = Batch(capacity, self.cut, device)
         angles = position_angles(torch.arange(limits.MAX_FRAMES), spec.head_dim)
         self.turns = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
+
+    def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
+        """The slabs in each attention tile of each sequence."""
+        return [[TILE_ROWS // SLAB] * triton.cdiv(length, TILE_ROWS) for length in lengths]
 
     def arrange(self, layer: Linear) -> Linear:
         """A block's layer in the form that `linear` reads."""
@@ -66,24 +72,24 @@ class PortableKernels:
         )
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
-        triton_kernels.attention[(self.spec.heads, self.batch.most_tiles(len(qkv)))](
+        triton_kernels.attention[(self.spec.heads, len(qkv) // TILE_ROWS + limits.MAX_SEQUENCES)](
             *(qkv, out, self.batch.counts, self.batch.tiles, gain),
             WIDTH=self.spec.attention_dim,
             HEAD_DIM=self.spec.head_dim,
-            BM=self.tile_rows,
+            BM=TILE_ROWS,
             BN=64,
             num_warps=8,
             num_stages=3 if self.spec.head_dim <= 64 else 2,
         )
 
     def convolution(self, x: Tensor, layer: Convolution, out: Tensor, epilogue: Epilogue) -> None:
-        triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), 128))](
+        triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), self.conv[0]))](
             *(x, layer.weight, layer.bias, out, self.batch.counts, self.batch.rows),
             DIM=self.spec.dim,
             WIDTH=self.spec.dim // POSITION_GROUPS,
             PADDED=layer.weight.shape[-1],
             EPILOGUE=epilogue.value,
-            BM=128,
-            num_warps=4,
-            num_stages=3,
+            BM=self.conv[0],
+            num_warps=self.conv[1],
+            num_stages=self.conv[2],
         )

@@ -14,17 +14,21 @@ constexpr int QUERY_BYTES = GROUPS * 64 * ROW_BYTES, KEY_BYTES = BN * ROW_BYTES;
 constexpr float TO_LOG2 = 1.4426950409f / 8;  // with the scores' 1 / sqrt(HEAD_DIM)
 
 struct Tile {
-  int start, length, first_query, channel;
+  int start, length, first_query, slabs, channel;
 
   __device__ Tile(const int4* tiles, int item) {
     const int4 record = __ldg(tiles + item / HEADS);
-    start = record.x, length = record.y, first_query = record.z, channel = item % HEADS * HEAD_DIM;
+    start = record.x, length = record.y, first_query = record.z, slabs = record.w;
+    channel = item % HEADS * HEAD_DIM;
   }
   __device__ int blocks() const { return (length + BN - 1) / BN; }
   __device__ int odd_keys() const { return length - (blocks() - 1) * BN; }
   // A sequence shorter than a block is read with the rows before it. Those after it may hold anything, NaN included.
   __device__ int lead() const { return max(BN - length, 0); }
 };
+
+// Work comes slowest first, so the blocks take each wave of it in the opposite order to the one before.
+DEVICE int item_of(int wave) { return wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x); }
 
 DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -74,8 +78,8 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
   if (group == GROUPS) {
     yield_registers<GROUPS>();
     if (threadIdx.x == GROUPS * WARPGROUP)
-      for (int item = blockIdx.x; item < items; item += gridDim.x, query_ring.advance()) {
-        const Tile tile(tiles, item);
+      for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
+        const Tile tile(tiles, item_of(wave));
         query_ring.claim(QUERY_BYTES);
         copy_tile(queries + query_ring.stage * QUERY_BYTES, query_map, tile.channel, tile.start + tile.first_query,
                   query_ring.filled());
@@ -91,8 +95,18 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
     take_registers<GROUPS>();
     const int lane = threadIdx.x % 32, next_group = (group + 1) % GROUPS;
     if (ORDER && next_group == 0) give_turn(0);
-    for (int item = blockIdx.x; item < items; item += gridDim.x, query_ring.advance()) {
-      const Tile tile(tiles, item);
+    for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
+      const Tile tile(tiles, item_of(wave));
+      if (group >= tile.slabs) {  // nothing to do but keep in step
+        query_ring.await_filled();
+        if (lane == 0) barrier_arrive(query_ring.freed());
+        for (int block = tile.blocks(); block; --block, ring.advance()) {
+          ring.await_filled();
+          if (ORDER) await_turn(group), give_turn(next_group);
+          if (lane == 0) barrier_arrive(ring.freed());
+        }
+        continue;
+      }
       const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
       float scores[BN / 2], heard[HEAD_DIM / 2] = {};
       u32 weights[BN / 16][4];
@@ -122,9 +136,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
       };
 
       query_ring.await_filled(), ring.await_filled();
-      if (ORDER == 2) await_turn(group);
+      if (ORDER) await_turn(group);
       start_scores();
-      if (ORDER == 2) give_turn(next_group);
+      if (ORDER) give_turn(next_group);
       mma_wait<0>(), pin(scores);
       const int first_key = lane % 4 * 2 - tile.lead();
       UNROLL for (int i = 0; i < BN / 2; ++i)
@@ -140,9 +154,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         if (ORDER) give_turn(next_group);
         mma_wait<1>(), pin(scores);
         softmax.update(scores);
-        // This wait ends at once. Its branch stops the assembler from moving the next wait ahead of the softmax.
         pin(scores);
-        if (LATE) ring.await_filled();
         end_weighing();
         UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) heard[i] *= softmax.fade[i / 2 % 2];
         keep_weights();

@@ -46,7 +46,7 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
   asm volatile("{ .reg .pred done; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
                "@!done bra AGAIN; }" ::"r"(barrier), "r"(parity) : "memory");
 }
-DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // One warpgroup waits for its turn, which one other gives it.
 DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
@@ -69,11 +69,12 @@ struct Ring {
   __device__ void skip(u32 count) { stage += count, parity ^= stage / STAGES & 1, stage %= STAGES; }
 };
 
-DEVICE void prefetch(const void* line) { asm volatile("prefetch.global.L1 [%0];" ::"l"(line)); }
-
 // ---- The copy engine
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+DEVICE void prefetch(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
 DEVICE void copy_tile(u32 to, const TensorMap& map, int column, int row, u32 barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
                ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier) : "memory");
@@ -150,12 +151,6 @@ struct Eight {
     const uint4 h = halves();
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4}; }"
                  ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w), "r"(u32(wanted)));
-  }
-  DEVICE Eight load(const u16* from, bool wanted) {
-    uint4 h;
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-                 : "=r"(h.x), "=r"(h.y), "=r"(h.z), "=r"(h.w) : "l"(from), "r"(u32(wanted)));
-    return from_halves(h);
   }
   __device__ void store(u8* to, bool wanted = true) const {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2}; }"

@@ -77,6 +77,8 @@ def tensor_map(matrix: Tensor, tile_rows: int) -> ctypes.Array:
 def _to_c(argument: Argument) -> Any:
     if isinstance(argument, ctypes.Array):
         return argument
+    if isinstance(argument, int):
+        return ctypes.c_int(argument)
     if isinstance(argument, float):
         return ctypes.c_float(argument)
     return ctypes.c_void_p(None if argument is None else argument.data_ptr())

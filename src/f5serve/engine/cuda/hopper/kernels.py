@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from f5serve.checkpoint.spec import ModelSpec
+from f5serve.engine.cuda.batch import SLAB, cut_to_fill
 from f5serve.engine.cuda.hopper.driver import ROW_BYTES, Kernel, tensor_map
 from f5serve.engine.cuda.hopper.sources import mma, source, storage
 from f5serve.engine.cuda.hopper.tiling import SHARED_OVERHEAD, Tiling, choose_tiling
@@ -30,7 +31,8 @@ class HopperKernels(PortableKernels):
     name = "hopper"
     needs = "heads of 64 channels without qk_norm, and a width that is a multiple of 256"
     tile_rows = 192
-    keys, key_stages, order, reduce, late, warm = 128, 4, 1, 0, 1, 1
+    keys, key_stages, order, pf, fill = 128, 4, 1, 0, 1
+    order_of = None
 
     @staticmethod
     def fits(spec: ModelSpec) -> bool:
@@ -43,7 +45,9 @@ class HopperKernels(PortableKernels):
 
     def arrange(self, layer: Linear) -> Linear:
         """Of every 32 columns, a thread accumulates pair q of each eight. Make those the q-th eight channels."""
-        return replace(layer, weight=layer.weight.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2).flatten(0, 3))
+        layer = replace(layer, weight=layer.weight.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2).flatten(0, 3))
+        self.order_of = [*(self.order_of or []), layer.weight]
+        return layer
 
     def norm(self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor, gain: float = 1.0) -> None:
         text = source(
@@ -77,16 +81,22 @@ class HopperKernels(PortableKernels):
             ROTATED=self.spec.rotated * self.spec.head_dim,
             In=storage(x.dtype),
             Out=storage(out.dtype),
-            REDUCE=self.reduce,
-            WARM=self.warm,
+            PREFETCH=self.pf,
         )
+        ahead = layer.weight
+        if self.pf == 2:
+            ahead = self.order_of[([w.data_ptr() for w in self.order_of].index(ahead.data_ptr()) + 1) % len(self.order_of)]
         shared_bytes = tiling.stages * tiling.stage_bytes + SHARED_OVERHEAD
         _load(text, (tiling.groups + 1) * WARPGROUP, shared_bytes, x.device).launch(
             min(tiling.tiles(len(x), outputs), self._multiprocessors // tiling.cluster * tiling.cluster),
             tensor_map(x, tiling.rows),
             tensor_map(layer.weight, tiling.columns // tiling.cluster),
             *(layer.bias, layer.scale, out, gates, self.turns, self.batch.counts, self.batch.rows, gain),
+            *(ahead, ahead.nbytes),
         )
+
+    def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
+        return cut_to_fill(lengths, self.tile_rows // SLAB, self._multiprocessors / self.spec.heads if self.fill else 1)
 
     def tiling(self, rows: int, columns: int, row_bytes: int) -> Tiling:
         return choose_tiling(rows, columns, row_bytes, self._multiprocessors)
@@ -103,7 +113,6 @@ class HopperKernels(PortableKernels):
             STAGES=self.key_stages,
             Out=storage(out.dtype),
             ORDER=self.order,
-            LATE=self.late,
         )
         shared_bytes = 2 * (self.tile_rows + self.key_stages * self.keys) * ROW_BYTES + SHARED_OVERHEAD
         _load(text, (groups + 1) * WARPGROUP, shared_bytes, qkv.device).launch(

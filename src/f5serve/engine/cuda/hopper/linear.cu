@@ -20,8 +20,6 @@ struct Operands {
   Out* out;
   const u16* gates;
   const float* turns;
-  const int* counts;
-  const int4* rows;
   float gain;
 };
 
@@ -71,11 +69,11 @@ DEVICE void finish(const float (&sums)[SLABS][BN / 2], const Operands& p, int ro
           UNROLL for (int i = 0; i < 8; i += 2) rotate(y.at[i], y.at[i + 1], turn[r].at[i], turn[r].at[i + 1], turned);
         if (EPILOGUE == GATE) {
           const Eight gate = Eight::constant(p.gates + about[r] * SLOT_STRIDE + n);
-          const Eight old = REDUCE ? Eight{} : Eight::load((const u16*)to, wanted);
-          UNROLL for (int i = 0; i < 8; ++i) y.at[i] = REDUCE ? y.at[i] * gate.at[i] : fmaf(y.at[i], gate.at[i], old.at[i]);
+          UNROLL for (int i = 0; i < 8; ++i) y.at[i] *= gate.at[i];
+          y.add_to((u16*)to, wanted);
+        } else {
+          y.store(to, wanted);
         }
-        if (EPILOGUE == GATE && REDUCE) y.add_to((u16*)to, wanted);
-        else y.store(to, wanted);
       }
     }
   }
@@ -86,8 +84,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1)
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
 void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, const float* bias,
-            const float* scale, Out* out, const u16* gates, const float* turns, const int* counts, const int4* rows, float gain) {
-  const Operands p{bias, scale, out, gates, turns, counts, rows, gain};
+            const float* scale, Out* out, const u16* gates, const float* turns, const int* counts,
+            const int4* rows, float gain, const u8* ahead, int ahead_bytes) {
+  const Operands p{bias, scale, out, gates, turns, gain};
   const u32 stages = shared_base();
   Ring<STAGES> ring{stages + STAGES * STAGE_BYTES};
   const int frames = __ldg(counts), group = warpgroup(), rank = blockIdx.x % CLUSTER;
@@ -96,10 +95,14 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
   if (threadIdx.x == 0) prefetch_map(x), prefetch_map(weight), ring.init(4 * SHARERS * CLUSTER), publish_barriers();
   if (CLUSTER > 1) cluster_sync(); else __syncthreads();
   admit_next_kernel();
+  if (PREFETCH == 1 && group == GROUPS && threadIdx.x % WARPGROUP == 32)
+    for (int at = blockIdx.x * 4096; at < ahead_bytes; at += gridDim.x * 4096) prefetch(ahead + at, 4096);
   await_earlier_kernels();
 
   if (group == GROUPS) {
     yield_registers<GROUPS>();
+    if (PREFETCH == 2 && threadIdx.x % WARPGROUP == 32)
+      for (int at = blockIdx.x * 4096; at < ahead_bytes; at += gridDim.x * 4096) __nanosleep(400), prefetch(ahead + at, 4096);
     if (threadIdx.x == GROUPS * WARPGROUP)
       for (int tile = first; tile < tiles; tile += stride) {
         const int row = (tile / N_TILES * CLUSTER + rank) * BM, column = tile % N_TILES * BN;
@@ -142,15 +145,6 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
         mma_commit();
         mma_wait<1>();
         if (k) release(in_use);
-        if (WARM && k == K_BLOCKS / 2) {  // what the epilogue reads has left the caches since the last step
-          const int n = min(tile % N_TILES * BN + lane % CHUNKS * 32, N - 32);
-          prefetch(bias + n);
-          if (sizeof(In) == 1) prefetch(scale + n);
-          if (EPILOGUE == GATE) prefetch(gates + about[0] * SLOT_STRIDE + n);
-          if (EPILOGUE == ROTATE)
-            UNROLL for (int s = 0; s < SLABS; ++s)
-              prefetch(turns + (lane % 2 ? about[2 * s + 1] : about[2 * s]) * HEAD_DIM + lane / 2 % 2 * 32);
-        }
         in_use = ring.freed();
       }
       if (ALTERNATE && tile + stride < tiles) give_turn(1 - group);

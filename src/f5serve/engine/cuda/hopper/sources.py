@@ -1,5 +1,6 @@
 """Put a kernel's source together from its file, its constants and its tensor-core instructions."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ def storage(dtype: torch.dtype) -> str:
     return f"u{8 * dtype.itemsize}"
 
 
+@cache
 def mma(name: str, columns: int, *, fp8: bool = False, from_registers: bool = False) -> str:
     """A function for one `wgmma` of 64 rows. PTX names every accumulator, so each width needs its own text.
 
@@ -33,6 +35,7 @@ DEVICE void {name}(float (&d)[{count}], {"const u32 (&a)[4]" if from_registers e
 """
 
 
+@cache
 def source(file: str, *functions: str, **constants: object) -> str:
     defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
     return "".join([(_FOLDER / "common.cuh").read_text(), *functions, defines, (_FOLDER / file).read_text()])
