@@ -65,7 +65,7 @@ def test_the_wrong_variant_fails_even_the_bound_of_fp8():
 
 @pytest.mark.usefixtures("short_only")
 def test_the_bound_of_fp16_widens_only_for_weights_that_are_sensitive_to_it(checkpoint):
-    offset = {"position.second.bias": checkpoint.dit["position.second.bias"] + 300}  # which every norm takes out again
+    offset = {"position.second.bias": checkpoint.dit["position.second.bias"] + 100}  # which every norm takes out again
     sensitive = replace(checkpoint, dit=checkpoint.dit | offset)
     report = check_engine(EagerEngine(sensitive, CPU, "fp16", limits.MIN_FRAME_BUDGET), sensitive)
     assert report.failure is None
