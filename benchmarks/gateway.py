@@ -46,7 +46,7 @@ REPLICAS = 4  # each has threads for 256 streams
 
 def _serve_stand_ins(parent: Connection) -> None:
     speech = decode(demo.clip()[0])[0]
-    tritons = [ToneTriton(sound=speech, language="auto") for _ in range(REPLICAS)]
+    tritons = [ToneTriton(sound=speech, stock=True) for _ in range(REPLICAS)]
     for triton in tritons:
         triton.calls = deque(maxlen=0)
         triton.before = lambda call: call.ended.wait(call.parameters["due_in_ms"] / 1000 - LEAD_SECONDS)
@@ -71,19 +71,20 @@ def connect(gateway: GatewayProcess) -> closing[HTTPConnection]:
     return closing(HTTPConnection(gateway.url.removeprefix("http://"), timeout=120))
 
 
-def ask(connection: HTTPConnection, format: str) -> HTTPResponse:
-    connection.request("POST", "/v1/audio/speech", json.dumps({"input": TEXT, "response_format": format}))
+def ask(connection: HTTPConnection, format: str, text: str = TEXT) -> HTTPResponse:
+    connection.request("POST", "/v1/audio/speech", json.dumps({"input": text, "response_format": format}))
     response = connection.getresponse()
     if response.status != 200:
         raise RuntimeError(response.read().decode())
     return response
 
 
-def added_first_audio(gateway: GatewayProcess, triton: str, format: str, rounds: int) -> float:
+def added_first_audio(gateway: GatewayProcess, triton: str, format: str, words: int, rounds: int) -> float:
     """Time a stream's first bytes against a bare gRPC call for its first chunk, by turns. Gives the median in ms."""
     path, transcript = demo.clip()
     speaker = check_clip(*decode(path), transcript)
-    line = next(write_script(TEXT, speaker.pace, Options(), Reading("auto"), streaming=True).lines)
+    text = passage(words)
+    line = next(write_script(text, speaker.pace, Options(), Reading("auto"), streaming=True).lines)
     times = []
     with closing(GrpcClient(triton)) as client:
         for index in range(rounds + 5):
@@ -93,13 +94,13 @@ def added_first_audio(gateway: GatewayProcess, triton: str, format: str, rounds:
                 started = time.perf_counter()
                 client.submit(speaker.clip, Chunk(line.text, line.options, str(index), 0, 0.0, True)).result()
                 between = time.perf_counter()
-                ask(connection, format).read1()
+                ask(connection, format, text).read1()
                 times.append((between - started, time.perf_counter() - between))
     direct, through = 1000 * np.array(times[5:]).T
     median, p95 = np.percentile(through - direct, [50, 95])
     print(
-        f"{format:5} first audio: {np.median(direct):.1f} ms direct, {np.median(through):.1f} ms through the gateway, "
-        f"which adds {median:.1f} ms (95th percentile {p95:.1f} ms)"
+        f"{format}, {words} words: first audio {np.median(direct):.1f} ms direct and {np.median(through):.1f} ms "
+        f"through the gateway, which adds {median:.1f} ms (95th percentile {p95:.1f} ms)"
     )
     return float(median)
 
@@ -154,15 +155,18 @@ def holds(gateway: GatewayProcess, streams: int) -> bool:
 
 
 def main(
-    rounds: Annotated[int, typer.Option(help="Requests timed for each format.")] = 200,
-    streams: Annotated[str, typer.Option(help="Loads to try, until a stream runs dry.")] = "50,100,150,200,250,300,400",
+    rounds: Annotated[int, typer.Option(help="Requests timed for each format and length.")] = 200,
+    streams: Annotated[
+        str, typer.Option(help="Loads to try, until a stream runs dry.")
+    ] = "100,200,300,400,500,600,800",
 ) -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
         stand_ins() as tritons,
         gateway_process(",".join(tritons), Path(folder)) as gateway,
     ):
-        added = {format: added_first_audio(gateway, tritons[0], format, rounds) for format in ("pcm", "mp3")}
+        added = max(added_first_audio(gateway, tritons[0], "pcm", words, rounds) for words in (8, 300))
+        added_first_audio(gateway, tritons[0], "mp3", 300, rounds)
         held = 0
         for count in map(int, filter(None, streams.split(","))):
             if not holds(gateway, count):
@@ -170,7 +174,7 @@ def main(
             held = count
     if streams:
         print(f"The most mp3 streams that one process held: {held}, on {psutil.cpu_count()} cores shared with the load")
-    if added["pcm"] > ADDED_LIMIT_MS:
+    if added > ADDED_LIMIT_MS:
         raise SystemExit(f"The gateway adds more than {ADDED_LIMIT_MS} ms to the first audio of pcm")
 
 

@@ -27,7 +27,7 @@ def start(cleanup, tmp_path):
 @pytest.fixture(scope="module")
 def _module_gateway(tmp_path_factory):
     voices = tmp_path_factory.mktemp("voices")
-    with closing(ToneTriton(language="auto")) as triton, running_gateway(triton.address, voices) as url:
+    with closing(ToneTriton(stock=True)) as triton, running_gateway(triton.address, voices) as url:
         yield triton, url
 
 

@@ -43,6 +43,12 @@ def test_numbers_are_read_in_the_language_of_the_request_the_voice_or_the_deploy
     assert said("47 SQL.", fine_tune, model="tuned") == "47 sequel."
 
 
+def test_the_operator_can_turn_off_a_stock_models_reading_of_numbers(start):
+    with closing(ToneTriton(stock=True, language="none")) as triton:
+        speak(start(triton.address), "47 apples.")
+    assert triton.calls[0].text == "47 apples."
+
+
 def test_text_that_the_model_cannot_say_is_refused_before_the_stream_starts(start):
     with closing(ToneTriton(alphabet=string.ascii_letters)) as triton:
         assert "ω" in refusal(speak(start(triton.address), "Hello. " + "Γεια σου κόσμε ω ω ω ω. " * 9), 400)

@@ -21,7 +21,7 @@ from f5serve.core.options import check_choice
 class Format:
     media_type: str
     muxer: str | None = None  # None for the formats that need no FFmpeg
-    codec: str | None = None
+    codec: str = ""
     bit_rate: int | None = None
     muxer_options: dict[str, str] = field(default_factory=dict)
     codec_options: dict[str, str] = field(default_factory=dict)
@@ -123,10 +123,10 @@ class _Muxer:
         self._new_frame = av.AudioFrame.from_ndarray
         # Without bitexact, Ogg draws a random serial number, and equal speech gives unequal bytes.
         options = {"fflags": "+bitexact", **(format.muxer_options if not sink.seekable() else {})}
-        self._container: Any = av.open(sink, "w", format.muxer, container_options=options)
+        self._container = av.open(sink, "w", format.muxer, container_options=options)
         # PyAV's objects refer to each other, so a stream that is given up would keep megabytes until a full collection.
         self._close = weakref.finalize(self, self._container.close)
-        self._stream = self._container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
+        self._stream: Any = self._container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
         self._stream.codec_context.thread_count = 1
         if format.bit_rate:
             self._stream.bit_rate = min(format.bit_rate, 4 * rate)

@@ -40,7 +40,7 @@ class Keys:
 
     @classmethod
     def gather(cls, text: str | None, file: Path | None) -> "Keys":
-        sources = [each for each in (text, file and read_text(file)) if each is not None]
+        sources = [each for each in (text, read_text(file) if file else None) if each is not None]
         return cls("\n".join(sources) if sources else None)
 
     def __bool__(self) -> bool:

@@ -41,6 +41,8 @@ class Model:
         except UnavailableError:
             self._reading = None
             raise
+        if deployment.get("stock") and not deployment.get("language"):  # a fine-tune's language cannot be guessed
+            deployment["language"] = "auto"
         if (reading := Reading.described(deployment)) != self._reading:
             reading.warm_up()
             self._reading = reading
