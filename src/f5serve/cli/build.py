@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from f5serve.cli.flags import with_settings
+from f5serve.cli.flags import flag, with_settings
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
-from f5serve.server.capacity import backend_flags
+from f5serve.server.capacity import STREAM_BUFFER_MB, TRITON_VARIABLES, triton_flags
 
 app = typer.Typer()
+
+StreamBufferMb = Annotated[int, flag("stream_buffer_mb", "Audio that Triton may have to hold for long gRPC streams.")]
 
 
 @app.command()
@@ -23,11 +25,15 @@ def build(
         bool,
         typer.Option(envvar="F5SERVE_VOCODER_PLAN", help="Whether the Triton that will serve it runs TensorRT plans."),
     ] = True,
+    stream_buffer_mb: StreamBufferMb = STREAM_BUFFER_MB,
 ) -> None:
     """Build and check the engines, and write a model repository. `f5serve serve` does this by itself."""
     with needs_extra("server", "f5serve build"):
         from f5serve.server.repository import build_repository
 
-    build_repository(settings, folder, allow_plan=vocoder_plan)
-    command = ["tritonserver", f"--model-repository={folder.absolute()}", *backend_flags(settings.max_queue)]
-    typer.echo(f"Wrote {folder}. To serve it with a Triton of your own:\n{shlex.join(command)}")
+    build_repository(settings, folder, allow_plan=vocoder_plan, stream_buffer_mb=stream_buffer_mb)
+    variables = [f"{name}={value}" for name, value in TRITON_VARIABLES.items()]
+    flags = [f"--model-repository={folder.absolute()}", *triton_flags(settings.max_queue)]
+    typer.echo(
+        f"Wrote {folder}. To serve it with a Triton of your own:\n{shlex.join([*variables, 'tritonserver', *flags])}"
+    )

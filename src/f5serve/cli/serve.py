@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from f5serve.cli import gateway as gateway_flags
+from f5serve.cli.build import StreamBufferMb
 from f5serve.cli.flags import flag, with_settings
 from f5serve.core.settings import Settings
 from f5serve.gateway.config import Config
+from f5serve.server.capacity import STREAM_BUFFER_MB
 from f5serve.server.ports import REPLICA_STRIDE, Ports
 
 app = typer.Typer()
@@ -28,6 +30,7 @@ def serve(
     gateway: Annotated[bool, typer.Option(envvar="F5SERVE_GATEWAY", help="Whether to run the gateway.")] = True,
     gpus: Annotated[str | None, flag("gpus", _GPUS_HELP)] = None,
     grace: Annotated[float, flag("grace", "Seconds for accepted requests to finish after SIGTERM.")] = Config.grace,
+    stream_buffer_mb: StreamBufferMb = STREAM_BUFFER_MB,
     routes: gateway_flags.Routes = None,
     voices_dir: gateway_flags.VoicesDir = None,
     api_keys: gateway_flags.ApiKeys = None,
@@ -60,6 +63,7 @@ def serve(
             Ports(http_port, grpc_port, metrics_port),
             gateway=launcher.Gateway(host, gateway_port, variables) if gateway else None,
             on_gpus=gpus,
+            stream_buffer_mb=stream_buffer_mb,
             grace=grace,
             announce=typer.echo,
         )

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import venv
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,11 +33,13 @@ class Triton:
 
     def command(self, folder: Path) -> tuple[list[str], dict[str, str]]:
         """How its command line starts, and the variables that it needs. It may keep links in `folder`."""
+        search_path = [str(Path(entry).absolute()) for entry in sys.path]
         variables = {
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "PYTHONPATH": os.pathsep.join(search_path),
             "PATH": _prepend(Path(sys.executable).parent, "PATH"),  # where the models find sys.executable
         }
         if self.from_wheel:
+            variables["PATH"] = _prepend(_mirror_environment(folder / "python", search_path), "PATH")
             variables["PYTHONHOME"] = sys.base_prefix
             variables["LD_LIBRARY_PATH"] = _prepend(_link_libpython(folder / "lib"), "LD_LIBRARY_PATH")
             backends = self._link_backend(folder / "backends", variables)
@@ -86,6 +89,17 @@ def find_triton() -> Triton:
             "With Python 3.12 or older, run: pip install 'numpy<2'"
         )
     return triton
+
+
+def _mirror_environment(folder: Path, search_path: list[str]) -> Path:
+    """The programs' folder of a virtual environment that finds what this process finds.
+
+    From Python 3.11 the wheel's stub ignores PYTHONPATH, and takes the environment of the first python3 on PATH.
+    """
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib*/python*/site-packages"))
+    (packages / "f5serve.pth").write_text("\n".join(search_path))
+    return folder / "bin"
 
 
 def _link_libpython(folder: Path) -> Path:

@@ -1,6 +1,10 @@
-"""Threads and shared memory, which the stream model and Triton's flags must size alike."""
+"""Threads and memory, which the stream model and Triton's flags must size alike."""
 
+STREAM_BUFFER_MB = 4_096  # 12 hours of audio
 SHARED_MEMORY_BYTES = 128 * 2**20  # for each Python model at first, and again each time that it runs out
+
+# By default glibc keeps most of a finished stream's memory, which would then count as audio that nobody has read.
+TRITON_VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(256 * 2**10)}
 
 # A BLS call blocks a thread in the stream model and another in Triton, from its start until its audio is back.
 MAX_STREAMS = 512
@@ -13,10 +17,11 @@ def max_streams(max_queue: int) -> int:
     return min(max_queue, MAX_STREAMS)
 
 
-def backend_flags(max_queue: int) -> list[str]:
+def triton_flags(max_queue: int) -> list[str]:
     """Every stream may be waiting on its first chunk. Sends share Triton's pool, and must still find a thread."""
     threads = max_streams(max_queue) + LIVE_CALLS + BULK_CALLS + 2 * SPARE_CALLS
     return [
+        "--grpc-infer-allocation-pool-size=0",  # a pooled request would keep all the audio of its last stream
         f"--backend-config=python,thread-pool-size={threads}",
         f"--backend-config=python,shm-default-byte-size={SHARED_MEMORY_BYTES}",
         f"--backend-config=python,shm-growth-byte-size={SHARED_MEMORY_BYTES}",

@@ -34,6 +34,7 @@ def serve(
     *,
     gateway: Gateway | None,
     on_gpus: str | None,
+    stream_buffer_mb: int,
     grace: float,
     announce: Callable[[str], None],
 ) -> None:
@@ -41,7 +42,10 @@ def serve(
     check_range("grace", grace, (0, 86_400))
     triton, host = find_triton(), numeric_host(host)
     settings, devices = gpus.place(settings, on_gpus)
-    replicas = [Replica(triton, settings, host, ports.of_replica(index), gpu) for index, gpu in enumerate(devices)]
+    replicas = [
+        Replica(triton, settings, stream_buffer_mb, host, ports.of_replica(index), gpu)
+        for index, gpu in enumerate(devices)
+    ]
     wanted = [(flag, host, port) for replica in replicas for flag, port in replica.ports.by_flag().items()]
     if gateway:
         gateway = Gateway(numeric_host(gateway.host), gateway.port, gateway.variables)

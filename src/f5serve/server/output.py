@@ -22,7 +22,7 @@ class Output:
     def held(self) -> str:
         """The last lines that were not shown, for a process that has ended."""
         self._thread.join(1)  # a model's process may outlive Triton, and keep the pipe open
-        return "".join(self._last.copy()).rstrip()
+        return "".join(dict.fromkeys(self._last.copy())).rstrip()  # Triton repeats a traceback many times
 
     def _pump(self, source: int) -> None:
         with os.fdopen(source, errors="replace") as lines:

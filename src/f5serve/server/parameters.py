@@ -12,6 +12,7 @@ VOCODER_MODEL = "vocoder"
 FORMAT = "repository_format"
 CURRENT_FORMAT = 1
 ALPHABET = "alphabet"
+STREAM_BUFFER = "stream_buffer_mb"
 REFERENCE_RATE = "reference_audio_sample_rate"
 
 

@@ -13,7 +13,7 @@ from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.server import control, gpus
 from f5serve.server.binary import Triton
-from f5serve.server.capacity import backend_flags
+from f5serve.server.capacity import TRITON_VARIABLES, triton_flags
 from f5serve.server.child import ChildFailed, child, ending, f5serve_command, race, terminate, until_ok
 from f5serve.server.output import Output
 from f5serve.server.parameters import settings_variables
@@ -38,6 +38,7 @@ instance_group { kind: KIND_CPU }
 class Replica:
     triton: Triton
     settings: Settings
+    stream_buffer_mb: int
     host: str
     ports: Ports
     gpu: str
@@ -52,7 +53,7 @@ class Replica:
         """Select and check the engines. A child does it, so that it sees this GPU alone and can be interrupted."""
         self._folder = self._cleanup.enter_context(workspace())
         plan = "--vocoder-plan" if allow_plan and self.triton.runs_plans else "--no-vocoder-plan"
-        command = f5serve_command("build", str(self._models), plan)
+        command = f5serve_command("build", str(self._models), plan, f"--stream-buffer-mb={self.stream_buffer_mb}")
         variables = {**settings_variables(self.settings), gpus.VARIABLE: self.gpu}
         async with child(command, variables, stdout=asyncio.subprocess.DEVNULL) as builder:
             status = await builder.wait()
@@ -122,7 +123,7 @@ class Replica:
         socket = self._folder / "control"
         self._cleanup.callback((await self._switchboard.listen(socket)).close)
         command, variables = self.triton.command(self._folder)
-        variables |= {control.ADDRESS_VARIABLE: str(socket), gpus.VARIABLE: self.gpu}
+        variables |= {**TRITON_VARIABLES, control.ADDRESS_VARIABLE: str(socket), gpus.VARIABLE: self.gpu}
         self._output = Output()
         self._running = await self._cleanup.enter_async_context(AsyncExitStack())
         try:
@@ -163,6 +164,6 @@ class Replica:
             *(f"{flag}={port}" for flag, port in self.ports.by_flag().items()),
             "--grpc-keepalive-time=60000",  # cancels the work of a client that has frozen or lost its network
             f"--backend-config=python,shm-region-prefix-name={self._folder.name}",
-            *backend_flags(self.settings.max_queue),
+            *triton_flags(self.settings.max_queue),
             *pools,
         ]

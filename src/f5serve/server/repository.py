@@ -21,11 +21,12 @@ from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.client.protocol import DEPLOYMENT_PARAMETER, MODEL, STREAM_MODEL
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import InputError, SetupError
+from f5serve.core.options import check_range
 from f5serve.core.settings import Settings
 from f5serve.engine.candidates import PLAN_FILE
 from f5serve.engine.select import select_engine, select_vocoder
 from f5serve.engine.selection import Selection
-from f5serve.server.parameters import ALPHABET, FORMAT, VOCODER_MODEL, settings_parameters
+from f5serve.server.parameters import ALPHABET, FORMAT, STREAM_BUFFER, VOCODER_MODEL, settings_parameters
 from f5serve.text.reading import Reading
 
 log = logging.getLogger(__name__)
@@ -35,8 +36,9 @@ _CONFIG = "config.pbtxt"
 _ADAPTER = "model.py"
 
 
-def build_repository(settings: Settings, folder: Path, *, allow_plan: bool) -> None:
+def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stream_buffer_mb: int) -> None:
     """Select and check the engines, and write the three models into `folder`. Other models there are left alone."""
+    check_range(STREAM_BUFFER, stream_buffer_mb, (1, 1_000_000), whole=True)
     _check_ours(folder)
     settings = _with_absolute_paths(settings)
     locate(settings)  # so that one message lists every file that is missing
@@ -57,6 +59,7 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool) -> N
     }
     configs[MODEL].parameters[DEPLOYMENT_PARAMETER].string_value = json.dumps(deployment)
     configs[STREAM_MODEL].parameters[ALPHABET].string_value = model.vocabulary.alphabet
+    configs[STREAM_MODEL].parameters[STREAM_BUFFER].string_value = str(stream_buffer_mb)
     payloads = {name: bundled("model_repo") / name / "1" / _ADAPTER for name in _MODELS}
     if vocoder.name == "tensorrt":
         assert vocoder.folder is not None

@@ -10,14 +10,17 @@ from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
 from f5serve.client.clip import Clip
+from f5serve.core.limits import FRAME_RATE, SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.narrator.narration import Narration, Piece
 from f5serve.narrator.script import write_script
+from f5serve.server.capacity import STREAM_BUFFER_MB
+from f5serve.server.models.backlog import Backlog
 from f5serve.server.models.front import FrontModel, Request
 from f5serve.server.models.relay import Relay
 from f5serve.server.models.replies import Reply
-from f5serve.server.parameters import ALPHABET
+from f5serve.server.parameters import ALPHABET, STREAM_BUFFER, whole_number
 from f5serve.text.duration import Pace
 from f5serve.text.reading import Reading
 
@@ -42,6 +45,7 @@ class StreamModel(FrontModel):
         self._reading = Reading.from_settings(settings, parameters.get(ALPHABET))
         self._paces: VoiceCache[_KnownPace] = VoiceCache(_PACE_CACHE_BYTES)
         self._relay = Relay(settings.max_queue)
+        self._backlog = Backlog(whole_number(parameters, STREAM_BUFFER, STREAM_BUFFER_MB))
         self.metrics.gauge("open_streams", lambda: len(self.replies))
         self.metrics.declare(["first_audio_seconds"], kind="stream")
         self._reading.warm_up()
@@ -55,10 +59,13 @@ class StreamModel(FrontModel):
         self._relay.drain()
 
     def begin(self, request: Request, reply: Reply) -> None:
-        script = write_script(request.text, self._pace(request.clip), request.options, self._reading, streaming=True)
+        pace, options = self._pace(request.clip), request.options
+        script = write_script(request.text, pace, options, self._reading, streaming=True)
+        self._backlog.admit(reply, options.duration or pace.frames_for(request.text) / FRAME_RATE / options.speed)
+        reply.on_end(partial(self._backlog.release, reply))
         narration = Narration(script, partial(self._relay.submit, request.clip))
         reply.on_end(partial(self._drop, narration, reply))
-        self._follow(narration, request.options, reply, opening=script.live)
+        self._follow(narration, options, reply, opening=script.live)
 
     def _follow(self, narration: Narration, options: Options, reply: Reply, *, opening: bool = False) -> None:
         """Send each piece from the thread that brought it."""
@@ -69,6 +76,7 @@ class StreamModel(FrontModel):
             elif (samples := piece.result()) is None:
                 reply.finish()
             else:
+                self._backlog.sending(reply, len(samples) / SAMPLE_RATE)
                 reply.send(samples, options, final=False)
                 if opening:
                     self.metrics.note("first_audio_seconds", time.monotonic() - reply.arrived, kind="stream")
