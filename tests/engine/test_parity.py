@@ -1,7 +1,8 @@
 """The parity check passes honest rounding, and catches each kind of fault that it exists for."""
 
+import json
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from f5serve.core.settings import Settings
 from f5serve.engine import parity
 from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import BOUNDS, check_engine, check_vocoder, worst_frame
-from f5serve.engine.selection import Selection
+from f5serve.engine.selection import Report
 from f5serve.engine.torch_vocoder import TorchVocoder
 from tests.engine import doubles
 
@@ -84,8 +85,7 @@ def test_half_precision_that_overflows_only_at_the_longest_length(checkpoint):
     report = check_engine(doubles.SumsValuesInHalf(model), model)
     assert {(row.frames, row.error) for row in failed(report)} == {(limits.MAX_FRAMES, math.inf)}
     assert "not finite at 4,096 frames" in report.failure
-    selection = Selection("double", "fp16", "cpu", {}, report=report)
-    assert Selection.from_json(selection.to_json()) == selection
+    assert Report.from_dict(json.loads(json.dumps(asdict(report)))) == report
 
 
 @pytest.mark.usefixtures("short_only")

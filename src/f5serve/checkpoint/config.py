@@ -47,7 +47,7 @@ def read_config(path: Path) -> ModelSpec:
     """A training config, or just its `arch` mapping, which is how community models are described."""
     document = _read_yaml(path)
     try:
-        model = {"arch": document} if "dim" in document else _section(document, "model")
+        model: dict[str, Any] = {"arch": document} if "dim" in document else _section(document, "model")
         _require(model, {"backbone": "DiT"})
         _require(_section(model, "mel_spec") if "mel_spec" in model else {}, _MEL_SECTION)
         tokenizer = model.get("tokenizer", "pinyin")

@@ -55,7 +55,7 @@ def check_vocoder(
     vocode: Callable[[np.ndarray], np.ndarray], checkpoint: VocoderCheckpoint, device: torch.device
 ) -> Report:
     vocos, spec = with_weights(lambda: Vocos(checkpoint.spec), checkpoint.weights).to(device), checkpoint.spec.mel
-    rows = []
+    rows: list[Row] = []
     for frames in VOCODER_LENGTHS:
         # From inside a word, so that the shortest is not silent.
         mel = speech_mel(frames + 100, spec)[100:].T.contiguous()

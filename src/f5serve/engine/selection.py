@@ -1,8 +1,7 @@
-"""What was chosen to run a model, and the evidence. It crosses to Triton's model processes as JSON."""
+"""What was chosen to run a model, and the evidence."""
 
-import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +53,3 @@ class Selection:
     folder: Path | None = None  # what was built
     report: Report = field(default_factory=Report)
     dropped: dict[str, str] = field(default_factory=dict)  # the reason for each that was tried before it
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), default=str)
-
-    @classmethod
-    def from_json(cls, text: str) -> "Selection":
-        values = json.loads(text)
-        folder = values["folder"] and Path(values["folder"])
-        return cls(**values | {"folder": folder, "report": Report.from_dict(values["report"])})
