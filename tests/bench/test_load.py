@@ -11,7 +11,7 @@ from f5serve.bench.outcome import Outcome, summarise
 from f5serve.bench.search import climb, search
 from f5serve.bench.settings import Loop
 from f5serve.core.errors import BusyError
-from tests.support.scripted_triton import PATIENCE, refuse, seconds_of_sound
+from tests.support.scripted_triton import PATIENCE, hang, refuse, seconds_of_sound
 
 
 def tried(loads, holds):
@@ -73,17 +73,6 @@ def test_a_listener_asks_again_only_when_its_playback_ends():
     assert np.diff(dues) == pytest.approx([0.1] * 3)
 
 
-def test_an_underrun_ends_the_level():
-    sent = []
-
-    def send(number, due):
-        sent.append(number)
-        return Outcome("a", "", audio_seconds=0.01, underruns=1)
-
-    traffic.listeners(send, threading.Event(), joins=[0.0, PATIENCE], seconds=2 * PATIENCE)
-    assert sent == [0]
-
-
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(capacity=st.integers(8, 5_000), start=st.integers(1, 8), whole=st.booleans())
 def test_a_search_ends_within_an_eighth_of_the_capacity(capacity, start, whole):
@@ -123,20 +112,28 @@ class TestVerdicts:
         assert "did not hold" in bench(f"sweep {triton.flags} --rates 10 --seconds 0.1 --target-ms 10")
         assert report()["highest_load"] is None
 
-    @pytest.mark.parametrize(("pieces", "highest"), [(1, 3), (2, None)])
-    def test_streams_hold_only_without_an_underrun(self, bench, serve, report, pieces, highest):
+    def test_streams_with_no_gap_hold(self, bench, serve, report):
+        bench(f"streams {serve(lambda call: [seconds_of_sound(0.1)]).flags} --counts 3 --seconds 0.1 --target-ms 60000")
+        assert (report()["highest_load"], report()["levels"][0]["summary"]["underruns"]) == (3, 0)
+
+    def test_one_underrun_misses_the_target_and_cancels_the_other_streams(self, bench, serve, report):
         def answer(call):
-            yield seconds_of_sound(0.01)
-            if pieces == 2:
-                time.sleep(0.5)
-                yield seconds_of_sound(0.01)
+            yield seconds_of_sound(0.1)
+            if call in triton.calls[2:]:  # after the warm-up
+                triton.wait_for_calls(5)
+                while call is triton.calls[2] and not call.ended.wait(0.3):
+                    yield seconds_of_sound(0.01)
+                yield from hang(call)
 
-        bench(f"streams {serve(answer).flags} --counts 3 --seconds 0.1 --target-ms 60000")
-        assert report()["highest_load"] == highest
+        triton = serve(answer)
+        bench(f"streams {triton.flags} --counts 3 --seconds 600 --target-ms 60000")
+        (level,) = report()["levels"]
+        assert (report()["highest_load"], level["failures"]) == (None, {"abandoned": 3})
+        assert level["summary"]["underruns"] >= 1
 
-    def test_no_load_starts_after_the_time_limit(self, bench, serve, report):
-        bench(f"sweep {serve().flags} --rates 10,20 --seconds 0.2 --time-limit 0.001")
-        assert [level["load"] for level in report()["levels"]] == [10]
+    def test_the_time_limit_ends_a_load_and_leaves_it_out(self, bench, serve, report):
+        assert "No load was held" in bench(f"sweep {serve().flags} --rates 1 --seconds 600 --time-limit 0.1")
+        assert report()["levels"] == []
 
     def test_a_server_that_fails_when_idle_is_not_swept(self, bench, serve):
         assert "both warm-up requests failed: full" in bench(f"sweep {serve(refuse(BusyError('full'))).flags}", code=1)

@@ -21,7 +21,7 @@ PATIENCE = 30  # seconds, for what should take milliseconds
 DEPLOYMENT = {"model": "scripted", "engine": "none", "precision": "fp32", "gpu": None, "versions": {"triton": "0"}}
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     text: str
     clip: Clip

@@ -1,6 +1,5 @@
 """Score a run's saved audio. It needs only the run's folder, so it can be done later and on another host."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -34,15 +33,17 @@ class Scorer:
         for request in heard:  # an entry counts once, however often it was sent
             lost.pop(request.id, None)
         language = self._scoring.asr_language or report.settings.get("language")
-        voice = cache(lambda name: self._embed(*read_saved(folder, name)) if self._embed else None)
+        voices: dict[str, np.ndarray] = {}
         for request in track([*heard, *lost.values()], "Scoring", console=Console(stderr=True)):
             audio = read_saved(folder, request.audio) if request.audio else None
             if self._transcriber:
                 request.language = language_of(request.text, language)
                 request.heard = self._transcriber.transcribe(*audio, request.language) if audio else ""
                 request.errors, request.units = count_errors(request.text, request.heard, request.language)
-            if self._embed and audio:
-                request.similarity = cosine(self._embed(*audio), voice(request.prompt))
+            if self._embed and audio and request.prompt:
+                if request.prompt not in voices:
+                    voices[request.prompt] = self._embed(*read_saved(folder, request.prompt))
+                request.similarity = cosine(self._embed(*audio), voices[request.prompt])
         level.summary |= summarise(level.requests, level.summary["seconds"])
         if self._transcriber:
             report.scorers["asr_model"] = self._scoring.asr_model

@@ -40,10 +40,12 @@ def run_test_set(session: Session, folder: Path, loop: Loop) -> None:
         except InputError as error:
             outcome.cause, outcome.error = "not_saved", str(error)
 
-    session.report.settings |= {"tasks": loop.num_tasks, "batch_size": loop.batch_size}
-    session.warm_up(int(loop.requests != 1) if loop.warmup is None else loop.warmup)
+    warmup = int(loop.requests != 1) if loop.warmup is None else loop.warmup
+    session.report.settings |= {"tasks": loop.num_tasks, "batch_size": loop.batch_size, "warmup": warmup}
+    session.warm_up(warmup)
     pattern, log_every = partial(traffic.closed_loop, loop=loop), loop.log_interval * loop.num_tasks
-    level = session.measure(loop.num_tasks, pattern, total=loop.requests, log_every=log_every, keep=keep)
+    level, _ = session.measure(loop.num_tasks, pattern, total=loop.requests, log_every=log_every, keep=keep)
+    session.report.levels.append(level)
     prompts = {entry.prompt_audio: "" for entry, _ in saved}
     for entry, outcome in saved:
         prompts[entry.prompt_audio] = prompts[entry.prompt_audio] or _save_prompt(entry.prompt_audio, folder)

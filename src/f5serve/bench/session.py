@@ -2,11 +2,10 @@
 
 import logging
 import platform
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from f5serve import __version__
 from f5serve.bench.caller import Caller
+from f5serve.bench.halt import ABANDONED, INTERRUPTED, MESSAGES, Halt
 from f5serve.bench.outcome import Outcome
 from f5serve.bench.report import LOADS, Level, Report
 from f5serve.bench.settings import Source, Target
@@ -22,6 +22,7 @@ from f5serve.bench.stages import read_totals, stages_between
 from f5serve.bench.traffic import Send
 from f5serve.bench.workloads import load_workload
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.errors import UnavailableError
 from f5serve.core.options import Options
 
 log = logging.getLogger(__name__)
@@ -46,9 +47,8 @@ class Session:
         if options.seed is None and not source.target_text:  # so that two runs of a test set differ by the server alone
             options = replace(options, seed=0)
         options = replace(options, duration=options.duration or workload.duration).seeded()
-        self.stop = threading.Event()
-        self._caller = Caller(self.client, target, options, deployment)
-        self._metrics = target.metrics_address
+        self._target = target
+        self._caller = Caller(target, options, deployment)
         self.report = Report(
             kind=kind,
             name=workload.name,
@@ -61,28 +61,44 @@ class Session:
     def warm_up(self, requests: int) -> list[Outcome]:
         """Send the first entries one at a time. They are in no figure."""
         entries = self.workload.entries
-        outcomes = [self._caller.call(entries[number % len(entries)])[0] for number in range(requests)]
+        outcomes = [self._caller.call(self.client, entries[number % len(entries)])[0] for number in range(requests)]
         for outcome in outcomes:
             if outcome.cause:
                 log.warning("Warm-up request %s failed: %s", outcome.id, outcome.error)
-        self.report.settings["warmup"] = requests
         return outcomes
 
     def measure(
-        self, load: float, traffic: Traffic, *, total: int | None = None, log_every: int = 0, keep: Keep | None = None
-    ) -> Level:
-        """Run `traffic` over the entries, in order and round again, and add its level to the report."""
+        self,
+        load: float,
+        traffic: Traffic,
+        *,
+        total: int | None = None,
+        log_every: int = 0,
+        keep: Keep | None = None,
+        time_limit: float | None = None,
+        end_at_fault: bool = False,
+    ) -> tuple[Level, str | None]:
+        """Run `traffic` over the entries, in order and round again. The second result is why it was halted, if so."""
         entries, outcomes, lock = self.workload.entries, [], threading.Lock()
-        before = read_totals(self._metrics)
+        client = GrpcClient(self._target.address, self._target.model)
+        client.ready()  # so that no request pays for connecting
+        halt = Halt(client)
+        before = read_totals(self._target.metrics_address)
         start = logged = time.perf_counter()
         processor_start = time.process_time()
 
+        def fault() -> None:
+            if end_at_fault:
+                halt(ABANDONED)
+
         def send(number: int, due: float | None) -> Outcome:
             nonlocal logged
-            outcome, pieces = self._caller.call(entries[number % len(entries)], due)
+            outcome, pieces = self._caller.call(client, entries[number % len(entries)], due, fault)
             outcome.started -= start
-            if outcome.cause and self.stop.is_set():
-                outcome.cause, outcome.error = "interrupted", "The benchmark was stopped"
+            if outcome.cause == UnavailableError.cause and halt.cause:
+                outcome.cause, outcome.error = halt.cause, MESSAGES[halt.cause]
+            elif outcome.cause:
+                fault()
             if keep:
                 keep(number, outcome, pieces)
             with lock:
@@ -93,8 +109,9 @@ class Session:
                     _log_progress(f"{load:.4g} {LOADS[self.report.kind]}", outcomes, total, now - start)
             return outcome
 
-        with self._interruptible():
-            traffic(send, self.stop)
+        with closing(client), halt.armed(time_limit):
+            traffic(send, halt.stop)
+        self.report.interrupted = halt.cause == INTERRUPTED
         seconds = time.perf_counter() - start
         client_cpu = (time.process_time() - processor_start) / seconds
         if client_cpu > _BUSY_CLIENT:
@@ -102,29 +119,12 @@ class Session:
                 "The load generator used %.0f%% of a core, so it may be what limits this load", 100 * client_cpu
             )
         outcomes.sort(key=lambda outcome: outcome.started)
-        level = Level.of(load, outcomes, seconds, stages_between(before, read_totals(self._metrics)))
+        level = Level.of(load, outcomes, seconds, stages_between(before, read_totals(self._target.metrics_address)))
         level.summary["client_cpu"] = client_cpu
-        self.report.levels.append(level)
-        return level
+        return level, halt.cause
 
     def close(self) -> None:
         self.client.close()
-
-    @contextmanager
-    def _interruptible(self) -> Iterator[None]:
-        """Let Ctrl-C end the traffic and its requests, and keep what has been measured."""
-
-        def interrupt(*_: object) -> None:
-            if not self.stop.is_set():
-                self.report.interrupted = True
-                self.stop.set()
-                self.client.close()
-
-        previous = signal.signal(signal.SIGINT, lambda *_: threading.Thread(target=interrupt).start())
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
 
 
 def _log_progress(label: str, outcomes: list[Outcome], total: int | None, seconds: float) -> None:

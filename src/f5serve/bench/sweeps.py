@@ -1,16 +1,16 @@
 """Raise the load level by level, to find the highest that meets a target."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from functools import partial
 
 from f5serve.bench import traffic
+from f5serve.bench.halt import INTERRUPTED, MESSAGES, OUT_OF_TIME
 from f5serve.bench.outcome import Outcome
-from f5serve.bench.report import LOADS, Level
+from f5serve.bench.report import LOADS
 from f5serve.bench.search import climb, search
-from f5serve.bench.session import Session
+from f5serve.bench.session import Session, Traffic
 from f5serve.bench.settings import MAX_IN_FLIGHT, Sweep
 from f5serve.bench.tables import WAITS, figure
 from f5serve.core.errors import SynthesisError
@@ -22,12 +22,12 @@ def sweep_rates(session: Session, sweep: Sweep) -> None:
     """Poisson arrivals at each rate. With no rates, search from one that keeps the server about half busy."""
     idle = _warm_up(session, sweep)
 
-    def measure(rate: float) -> Level:
+    def arriving(rate: float) -> Traffic:
         count = max(1, round(rate * sweep.seconds))
         arrivals = traffic.arrival_times(count, count / rate, seed=count)
-        return session.measure(rate, partial(traffic.open_loop, arrivals=arrivals), total=count)
+        return partial(traffic.open_loop, arrivals=arrivals)
 
-    _sweep(session, sweep, measure, start=float(f"{0.5 / idle.latency:.1g}"), whole=False)
+    _sweep(session, sweep, arriving, start=float(f"{0.5 / idle.latency:.1g}"))
 
 
 def sweep_streams(session: Session, sweep: Sweep) -> None:
@@ -38,16 +38,16 @@ def sweep_streams(session: Session, sweep: Sweep) -> None:
     idle = _warm_up(session, sweep)
     session.report.settings["ramp_seconds"] = ramp = round(idle.audio_seconds, 1)
 
-    def measure(count: float) -> Level:
+    def listening(count: float) -> Traffic:
         joins = traffic.arrival_times(int(count), ramp, seed=int(count))
-        return session.measure(count, partial(traffic.listeners, joins=joins, seconds=ramp + sweep.seconds))
+        return partial(traffic.listeners, joins=joins, seconds=ramp + sweep.seconds)
 
-    _sweep(session, sweep, measure, start=max(1, round(idle.audio_seconds / idle.latency / 2)), whole=True)
+    _sweep(session, sweep, listening, start=max(1, round(idle.audio_seconds / idle.latency / 2)))
 
 
 def _warm_up(session: Session, sweep: Sweep) -> Outcome:
     session.report.target_ms = sweep.target_ms
-    session.report.settings["level_seconds"] = sweep.seconds
+    session.report.settings |= {"level_seconds": sweep.seconds, "warmup": 2}
     outcomes = session.warm_up(2)
     good = [outcome for outcome in outcomes if outcome.cause is None]
     if not good:
@@ -55,17 +55,30 @@ def _warm_up(session: Session, sweep: Sweep) -> Outcome:
     return good[-1]
 
 
-def _sweep(session: Session, sweep: Sweep, measure: Callable[[float], Level], *, start: float, whole: bool) -> None:
-    report, end = session.report, time.perf_counter() + (sweep.time_limit or math.inf)
-    loads = climb(sweep.loads) if sweep.loads else search(start, MAX_IN_FLIGHT, whole=whole)
+def _sweep(session: Session, sweep: Sweep, traffic_at: Callable[[float], Traffic], start: float) -> None:
+    try:
+        _hold_loads(session, sweep, traffic_at, start)
+    except KeyboardInterrupt:  # between two levels; those before it are kept
+        session.report.interrupted = True
+    session.report.levels.sort(key=lambda level: level.load)
+
+
+def _hold_loads(session: Session, sweep: Sweep, traffic_at: Callable[[float], Traffic], start: float) -> None:
+    report, began = session.report, time.perf_counter()
+    streams, unit = report.kind == "streams", LOADS[report.kind]
+    loads = climb(sweep.loads) if sweep.loads else search(start, MAX_IN_FLIGHT, whole=streams)
     load = next(loads)
     while load is not None:
-        level = measure(load)
-        if report.interrupted:
-            report.levels.remove(level)  # a level cut short says nothing about its load
+        left = sweep.time_limit and sweep.time_limit - (time.perf_counter() - began)
+        level, halted = session.measure(load, traffic_at(load), time_limit=left, end_at_fault=streams)
+        if halted in (INTERRUPTED, OUT_OF_TIME):
+            log.warning("%.4g %s: left out, since it was not held to its end. %s", load, unit, MESSAGES[halted])
             break
+        report.levels.append(level)
         met = report.meets_target(level)
         waited = f"p95 {WAITS[report.wait].lower()} {figure(level.summary, f'{report.wait}_p95_ms')} ms"
-        log.info("%.4g %s: %s, target %s", load, LOADS[report.kind], waited, "met" if met else "missed")
-        load = loads.send(met) if time.perf_counter() < end else None
-    report.levels.sort(key=lambda level: level.load)
+        underrun = ", an underrun" if level.summary.get("underruns") else ""
+        log.info("%.4g %s: %s%s, target %s", load, unit, waited, underrun, "met" if met else "missed")
+        load = loads.send(met)
+        if halted and load is not None:
+            session.warm_up(1)  # answered once the server has dropped the cancelled work

@@ -54,22 +54,14 @@ def open_loop(send: Send, stop: threading.Event, *, arrivals: list[float]) -> No
 
 
 def listeners(send: Send, stop: threading.Event, *, joins: list[float], seconds: float) -> None:
-    """Each listener asks when it joins, and again whenever its playback ends, until `seconds` have passed.
-
-    One failure or underrun settles the level, so nobody asks after it.
-    """
-    start, spoilt = time.perf_counter(), threading.Event()
+    """Each listener asks when it joins, and again whenever its playback ends, until `seconds` have passed."""
+    start = time.perf_counter()
 
     def listen(listener: int, due: float) -> None:
         for number in itertools.count(listener):
-            while (left := due - time.perf_counter()) > 0 and due < start + seconds:
-                if spoilt.wait(min(left, 0.5)) or stop.is_set():
-                    return
-            if due >= start + seconds or spoilt.is_set() or stop.is_set():
+            if due >= start + seconds or stop.wait(due - time.perf_counter()):
                 return
             outcome = send(number, due)
-            if outcome.cause or outcome.underruns:
-                spoilt.set()
             due += max(outcome.played_until, outcome.latency)
 
     _together(partial(listen, listener, start + join) for listener, join in enumerate(joins))

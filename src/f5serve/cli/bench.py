@@ -27,7 +27,9 @@ _FOLDER = Path("bench-results")
 LogDir = Annotated[Path, flag("log_dir", "The folder for reports and audio.")]
 Seconds = Annotated[float, flag("seconds", "How long each load is held.")]
 TargetMs = Annotated[float, flag("target_ms", "The limit on the 95th percentile of latency, or of first audio.")]
-TimeLimit = Annotated[float | None, flag("time_limit", "Start no further load after this many seconds.")]
+TimeLimit = Annotated[
+    float | None, flag("time_limit", "Stop after this many seconds, and report the loads finished by then.")
+]
 
 
 class _Group(TyperGroup):
