@@ -1,0 +1,165 @@
+"""The doctor's checks. Each returns what it found, or raises a SetupError that says what to do."""
+
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pkgutil import resolve_name
+from typing import Any
+
+from f5serve import __version__
+from f5serve.core.errors import SetupError
+from f5serve.core.extras import needs_extra
+from f5serve.core.settings import cache_dir
+from f5serve.engine.candidates import ENGINES
+from f5serve.server.binary import find_triton
+
+_OLDEST_DRIVER = {"12": 525, "13": 580}  # for each major version of CUDA
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    needed: bool  # by `f5serve serve`
+    detail: str
+
+
+def diagnose() -> Iterator[Finding]:
+    checks: list[tuple[str, bool, Callable[[], str]]] = [
+        ("Python", True, _python),
+        ("GPU and driver", False, _gpus),
+        ("PyTorch", True, lambda: str(_import_torch().__version__)),
+        ("CUDA", False, _cuda),
+        ("Triton", True, _triton),
+        ("trtllm engine", False, partial(_built_engine, "trtllm")),
+        ("tensorrt engine", False, partial(_built_engine, "tensorrt")),
+        ("Vocoder plan", False, _vocoder_plan),
+        ("torch engine", True, _torch_engine),
+        ("Gateway", True, partial(_installed, "gateway", "The gateway", "fastapi", "uvicorn")),
+        ("Transcripts", False, partial(_installed, "asr", "Drafting a transcript", "transformers", "torch")),
+        ("Benchmarks", False, partial(_installed, "bench", "A full report", "datasets", "jiwer", "matplotlib")),
+        ("Cache", True, _cache),
+    ]
+    for subject, needed, check in checks:
+        try:
+            yield Finding(subject, True, needed, check())
+        except SetupError as error:
+            yield Finding(subject, False, needed, str(error))
+
+
+def _python() -> str:
+    return f"{platform.python_version()} on {sys.platform} {platform.machine()}, with f5serve {__version__}"
+
+
+def _query_gpus(fields: str) -> list[list[str]]:
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(query, capture_output=True, text=True, timeout=60, check=False)
+    except FileNotFoundError:
+        raise SetupError(
+            "There is no nvidia-smi. Install NVIDIA's driver. Docker also needs its Container Toolkit and --gpus all"
+        ) from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SetupError(f"nvidia-smi does not answer: {error}. Reboot, or reinstall NVIDIA's driver") from error
+    if answer.returncode or not answer.stdout.strip():
+        said = " ".join((answer.stdout + answer.stderr).split()).rstrip(".")
+        raise SetupError(f"nvidia-smi finds no GPU: {said}. Reboot, or reinstall NVIDIA's driver")
+    return [line.split(", ") for line in answer.stdout.strip().splitlines()]
+
+
+def _gpus() -> str:
+    rows = _query_gpus("driver_version,name,memory.total")
+    return f"{'; '.join(', '.join(row[1:]) for row in rows)}; driver {rows[0][0]}"
+
+
+def _import_torch() -> Any:
+    try:
+        with needs_extra("server", "Running a model"):
+            import torch
+    except (ImportError, OSError) as error:
+        raise SetupError(f"PyTorch is installed but does not load: {error}. Install it again") from error
+    return torch
+
+
+def _cuda() -> str:
+    torch = _import_torch()
+    if count := torch.cuda.device_count() if torch.cuda.is_available() else 0:
+        return f"{torch.version.cuda}, with {count} GPU{'s' * (count > 1)} visible"
+    try:
+        driver = _query_gpus("driver_version")[0][0]
+    except SetupError:
+        raise SetupError("There is no GPU, so models run on the CPU, where the stock ones are slow") from None
+    if not torch.version.cuda:
+        raise SetupError("This PyTorch is built for the CPU. Run: pip install --force-reinstall torch 'numpy<2'")
+    oldest = _OLDEST_DRIVER.get(torch.version.cuda.partition(".")[0], 0)
+    if int(driver.partition(".")[0]) < oldest:
+        raise SetupError(
+            f"This PyTorch is built for CUDA {torch.version.cuda}, which needs driver {oldest}, not {driver}. "
+            "Upgrade the driver, or install a PyTorch for an older CUDA"
+        )
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        raise SetupError(f"PyTorch sees no GPU, and CUDA_VISIBLE_DEVICES is {visible!r}. Correct it or unset it")
+    raise SetupError("PyTorch cannot open the GPU. Check that this user may open /dev/nvidia*, or reboot")
+
+
+def _triton() -> str:
+    triton = find_triton()
+    from f5serve.server.workspace import workspace  # Linux only, as Triton is
+
+    with workspace() as folder:
+        triton.command(folder)
+    return f"{triton.path}{', from nvidia-pytriton' * triton.from_wheel}"
+
+
+def _built_engine(name: str) -> str:
+    if not _import_torch().cuda.is_available():
+        raise SetupError(f"It needs a GPU, and the '{name}' extra or the server's Docker image")
+    versions = resolve_name(str(ENGINES[name].versions))()
+    if name == "tensorrt":
+        _installed("onnx", "Exporting a model", "onnx", "onnxscript")
+    return ", ".join(f"{package} {version}" for package, version in versions.items())
+
+
+def _vocoder_plan() -> str:
+    if not find_triton().runs_plans:
+        raise SetupError("The vocoder runs in PyTorch, as this Triton lacks the Docker image's tensorrt backend")
+    return _built_engine("tensorrt")
+
+
+def _torch_engine() -> str:
+    cuda = _import_torch().cuda
+    with needs_extra("server", "Running a model"):
+        from f5serve.engine.seam import FP8_CAPABILITY
+        from f5serve.engine.torch_engine import kernel_families
+
+    if not cuda.is_available():
+        return "fp32 on the CPU"
+    capability = cuda.get_device_capability(0)
+    precisions = "fp16 or fp8" if capability >= FP8_CAPABILITY else "fp16"
+    kernels = kernel_families(capability, "fp16")[0]
+    return f"{precisions}, with the {kernels} kernels for compute capability {capability[0]}.{capability[1]}"
+
+
+def _installed(extra: str, purpose: str, *modules: str) -> str:
+    """Looks for the modules without importing them, which would take seconds."""
+    with needs_extra(extra, purpose):
+        for module in modules:
+            if not find_spec(module):
+                raise ModuleNotFoundError(name=module)
+    return f"the '{extra}' extra is installed"
+
+
+def _cache() -> str:
+    folder = cache_dir()
+    existing = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise SetupError(f"{folder} cannot be written: {error.strerror}. Set F5SERVE_CACHE_DIR to another") from error
+    return str(folder)

@@ -1,0 +1,34 @@
+"""Other people's programs that tests run, and stand-ins for them."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import PATIENCE
+
+ROOT = Path(__file__).parents[2]
+
+
+def program(*names):
+    """The path of the first that is installed. With none, the test is skipped, or fails in CI."""
+    folders = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools/bin")])
+    found = [path for name in names if (path := shutil.which(name, path=folders))]
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {names[0]}, which .ci/run installs")
+    return found[0]
+
+
+def run(*command, status=0, **keywords):
+    """The finished process, which must have ended with `status`."""
+    result = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE, **keywords)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def write_script(path, body):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
