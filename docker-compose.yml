@@ -8,7 +8,7 @@ services:
       context: .
       dockerfile: Dockerfile.server
     init: true
-    shm_size: 2gb
+    shm_size: 8gb # a ceiling, with room for eight GPUs
     ports:
       - "${GATEWAY_BIND:-}:8080:8080"
       # Triton's ports take no key, so setting keys also takes these ports off the network.
@@ -28,7 +28,9 @@ services:
       F5SERVE_FRAME_BUDGET:
       F5SERVE_MAX_QUEUE:
       F5SERVE_VOICE_CACHE_MB:
+      F5SERVE_STREAM_BUFFER_MB:
       F5SERVE_BUILD_TIMEOUT:
+      F5SERVE_KERNELS:
       F5SERVE_GPUS:
       F5SERVE_API_KEYS:
       F5SERVE_ROUTES:
@@ -58,7 +60,7 @@ services:
       retries: 3
       start_period: 2h # the first start downloads the model and may try three engines
     restart: unless-stopped
-    stop_grace_period: 140s # up to a minute for open streams, then another for Triton's own requests
+    stop_grace_period: 80s # a minute for accepted requests, then time for Triton to exit
 
 volumes:
   downloads:

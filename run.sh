@@ -83,8 +83,8 @@ run_stage() {
             --log-dir "$out/client_grpc" "${test_set[@]}"
         ;;
     6) python3 "$root/client_http.py" --server-url "localhost:${F5SERVE_HTTP_PORT:-8000}" --output-audio "$out/client_http.wav" ;;
-    7) stop_server && f5serve bench engine ;;
-    8) stop_server && f5serve bench engine --engine torch ;;
+    7) stop_server && f5serve bench engine --no-upstream ;;
+    8) stop_server && F5SERVE_KERNELS=plain f5serve bench engine --engine torch ;;
     esac
 }
 
