@@ -1,7 +1,8 @@
 """Export `model/` to ONNX. Precision is in the graph, since TensorRT builds it strongly typed."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,24 @@ class PaddedDiT(nn.Module):
         super().__init__()
         self.dit = dit
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        x, condition, time, *indices, padded_row, padded_frame, padded_filled = inputs
+    def forward(
+        self,
+        x: Tensor,
+        condition: Tensor,
+        time: Tensor,
+        sequence: Tensor,
+        position: Tensor,
+        spaced_row: Tensor,
+        spaced_frame: Tensor,
+        spaced_filled: Tensor,
+        padded_row: Tensor,
+        padded_frame: Tensor,
+        padded_filled: Tensor,
+    ) -> Tensor:
+        """Each input is named, since PyTorch 2.9 cannot export `*args` that share an axis."""
+        # Indexing exports as GatherND, which takes only int64.
+        indices = Indices(sequence.long(), position, spaced_row.long(), spaced_frame.long(), spaced_filled)
+        padded_row, padded_frame = padded_row.long(), padded_frame.long()
         mask = torch.where(padded_filled, 0.0, MASKED).to(condition.dtype)[:, None, None]
 
         def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -42,7 +59,7 @@ class PaddedDiT(nn.Module):
             attended = (query @ key.mT + mask).softmax(dim=-1) @ value
             return attended.transpose(1, 2).flatten(0, 1)[padded_row]
 
-        return self.dit(x, condition, time, Indices(*indices), attend)
+        return self.dit(x, condition, time, indices, attend)
 
 
 def export_dit(checkpoint: Checkpoint, dtype: torch.dtype, path: Path) -> None:
@@ -55,7 +72,7 @@ def export_dit(checkpoint: Checkpoint, dtype: torch.dtype, path: Path) -> None:
     module = PaddedDiT(with_weights(lambda: DiT(spec), checkpoint.dit).to(dtype))
     inputs = {name: example[name] for name in DIT_INPUTS}
     axes = tuple(dict(enumerate(AXES[name])) for name in DIT_INPUTS)
-    _export(module, inputs, (axes,), OUTPUT, path)
+    _export(module, inputs, axes, OUTPUT, path)
 
 
 def export_vocoder(checkpoint: VocoderCheckpoint, path: Path) -> None:
@@ -67,16 +84,7 @@ def export_vocoder(checkpoint: VocoderCheckpoint, path: Path) -> None:
 
 def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ...], output: str, path: Path) -> None:
     with needs_extra("onnx", "Exporting to ONNX"):
-        from onnxscript import INT32
-        from onnxscript import opset18 as op
-
-    def mish(x: Any) -> Any:
-        return op.Mul(x, op.Tanh(op.Softplus(x)))
-
-    def rows(x: Any, indices: Sequence[INT32]) -> Any:
-        """The exporter's own GatherND is not valid with int32 indices."""
-        (index,) = indices
-        return op.Gather(x, index, axis=0)
+        import_module("onnxscript")
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the exporter's own insides, and about axes that share a name
@@ -88,7 +96,6 @@ def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ..
             output_names=[output],
             dynamic_shapes=axes,
             opset_version=OPSET,
-            custom_translation_table={torch.ops.aten.mish.default: mish, torch.ops.aten.index.Tensor: rows},
             dynamo=True,
             external_data=False,
             verbose=False,

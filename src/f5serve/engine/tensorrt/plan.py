@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from f5serve.core.errors import SetupError, SynthesisError
-from f5serve.engine.graphs import staged
 from f5serve.engine.tensorrt import library
 
 
@@ -58,7 +57,9 @@ class Plan:
         `inputs` may be on either device and of any type, and may hold more than the plan takes.
         """
         for name in self.largest:
-            tensor = staged(inputs[name], self._device) if inputs[name].is_cpu else inputs[name]
+            tensor = inputs[name]
+            if tensor.device.type != self._device.type:
+                tensor = tensor.pin_memory()  # or the copy would stop the host
             self._set_shape(name, tuple(tensor.shape))
             self._view(name, tuple(tensor.shape)).copy_(tensor, non_blocking=True)
         current = torch.cuda.current_stream(self._device)
