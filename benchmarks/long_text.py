@@ -10,8 +10,9 @@ Each prints its figures as JSON, and exits with status 1 if they miss the target
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ import typer
 from f5serve.asr.transcriber import Transcriber
 from f5serve.audio.decode import decode
 from f5serve.audio.files import save_audio
+from f5serve.audio.reference import prepare_reference
 from f5serve.bench.settings import Source
 from f5serve.bench.wer import error_rate
 from f5serve.bench.workloads import load_workload
@@ -30,6 +32,9 @@ from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.limits import DURATION_SECONDS, SAMPLE_RATE
 from f5serve.core.options import Options
+from f5serve.narrator.narration import Narration
+from f5serve.narrator.script import write_script
+from f5serve.text.reading import Reading
 from tests.support.servers import Server, start_server
 
 MAX_TIME_RATIO = 11
@@ -65,19 +70,28 @@ def time_(model: str = "demo", steps: int = 16, paragraphs: int = 2, rounds: int
 
 @app.command()
 def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
-    """Compare the server's peak memory during a stream, after a warm-up, with that during one ten times as long."""
-    options = Options(steps=steps, seed=1)
-    streams = []
+    """Compare the server's peak memory during a stream, after a warm-up, with that during one ten times as long.
+
+    The tritonserver process keeps each piece of an f5_tts_stream reply until the stream ends, so on that route its
+    memory is reported and not judged. With one call a chunk, as the gateway makes them, every process is judged.
+    """
+    options, short, long = Options(steps=steps, seed=1), passage(paragraphs), passage(10 * paragraphs)
+    pace = prepare_reference(CLIP.samples, CLIP.rate, CLIP.transcript).pace
     with serving(model) as (server, client):
-        for text in map(passage, (paragraphs, paragraphs, 10 * paragraphs)):
-            sizes, used = zip(*((p.nbytes, server.memory()) for p in client.stream(text, CLIP, options)), strict=True)
-            streams.append(
-                {"words": len(text.split()), "audio_mb": sum(sizes) / MEGABYTE, "peak_mb": max(used) / MEGABYTE}
-            )
-        figures = setup(client, steps)
-    _, short, long = ({name: round(value) for name, value in stream.items()} for stream in streams)
-    allowed = MAX_KEPT_SHARE * (long["audio_mb"] - short["audio_mb"])
-    report(figures | {"short": short, "long": long}, passed=long["peak_mb"] - short["peak_mb"] <= allowed)
+
+        def by_chunk(text: str) -> Narration:
+            script = write_script(text, pace, options, Reading(), streaming=True)
+            return Narration(script, partial(client.submit, CLIP))
+
+        figures, passed = setup(client, steps) | {"words": [len(short.split()), len(long.split())]}, True
+        for route, stream, judged in [
+            ("a_call_a_chunk", by_chunk, "all_mb"),
+            ("f5_tts_stream", lambda text: client.stream(text, CLIP, options), "without_tritonserver_mb"),
+        ]:
+            _, before, after = (peaks(server, stream(text)) for text in (short, short, long))
+            figures[route] = {name: [before[name], after[name]] for name in before}
+            passed &= after[judged] - before[judged] <= MAX_KEPT_SHARE * (after["audio_mb"] - before["audio_mb"])
+    report(figures, passed=passed)
 
 
 @app.command()
@@ -132,6 +146,15 @@ def passage(paragraphs: int) -> str:
 
 def clip_file(folder: Path, kind: str, number: int) -> Path:
     return folder / f"{kind}-{number:02}.flac"
+
+
+def peaks(server: Server, pieces: Iterable[np.ndarray]) -> dict[str, int]:
+    """Read a stream, and look at the server's memory after each piece."""
+    triton, audio, whole, ours = server.processes()["triton"], 0, 0, 0
+    for piece in pieces:
+        used, its = server.memory(), triton.memory_info()
+        audio, whole, ours = audio + piece.nbytes, max(whole, used), max(ours, used - (its.rss - its.shared))
+    return {"audio_mb": audio // MEGABYTE, "all_mb": whole // MEGABYTE, "without_tritonserver_mb": ours // MEGABYTE}
 
 
 def cpu_seconds(server: Server) -> float:
