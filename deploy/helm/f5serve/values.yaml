@@ -59,7 +59,7 @@ autoscaling:
   minReplicas: 1
   maxReplicas: 8
   # The mean number of unfinished requests a pod, above which pods are added.
-  queueDepth: 16
+  queueDepth: 8
 
 # Triton takes no key, so only the gateway, and these NetworkPolicy peers, may call it.
 networkPolicy:
