@@ -1,8 +1,8 @@
-from pathlib import Path
-
 import pytest
 
-pytest_plugins = ["tests.support.servers"] if (Path(__file__).parent / "support/servers.py").exists() else []
+from tests.support.models import write_micro_model
+
+pytest_plugins = ["tests.support.servers"]
 
 
 def pytest_runtest_setup(item):
@@ -23,8 +23,4 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def micro_model(tmp_path_factory):
     """Settings for a seeded random model, so small that a request takes milliseconds."""
-    from f5serve.checkpoint.seeded import write_seeded_model
-    from f5serve.checkpoint.spec import ModelSpec, VocosSpec
-
-    spec = ModelSpec(dim=64, depth=2, heads=1, ff_dim=128, text_dim=32, text_layers=1)
-    return write_seeded_model(tmp_path_factory.mktemp("micro"), spec, VocosSpec(dim=32, ff_dim=64, depth=1))
+    return write_micro_model(tmp_path_factory.mktemp("micro"))

@@ -2,9 +2,9 @@
 
 import random
 
+from f5serve.bench.standard import NEW_FRAMES, PROMPT_FRAMES
 from f5serve.checkpoint.load import Checkpoint
 from f5serve.checkpoint.spec import ModelSpec
-from f5serve.bench.standard import NEW_FRAMES, PROMPT_FRAMES
 from f5serve.core.limits import FRAME_RATE
 from f5serve.core.options import Options
 from f5serve.engine.probes import Probe, speech_mel

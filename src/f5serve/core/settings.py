@@ -1,8 +1,7 @@
 """What one deployment chooses: the model, how it runs and how much work it holds."""
 
-import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from f5serve.core import limits
@@ -14,7 +13,7 @@ PRECISIONS = ("auto", "fp32", "fp16", "fp8")
 
 @dataclass(frozen=True)
 class Settings:
-    """Checked when built. It crosses to Triton's model processes as JSON."""
+    """Checked when built."""
 
     model: str = "F5TTS_v1_Base"  # a stock name, "demo", a path or hf://org/repo/file
     variant: str | None = None  # "v0" or "v1"
@@ -42,13 +41,6 @@ class Settings:
         check_range("frame_budget", self.frame_budget, (limits.MIN_FRAME_BUDGET, 65_536), whole=True)
         check_range("max_queue", self.max_queue, (1, 100_000), whole=True)
         check_range("voice_cache_mb", self.voice_cache_mb, (0, 1_000_000), whole=True)
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str) -> "Settings":
-        return cls(**json.loads(text))
 
 
 def cache_dir() -> Path:

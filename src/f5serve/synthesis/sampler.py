@@ -11,7 +11,6 @@ from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.engine.conditioning import Conditioning
-from f5serve.engine.graphs import staged
 from f5serve.engine.seam import Engine
 from f5serve.model.conditioner import Conditions
 from f5serve.model.layout import Layout
@@ -76,9 +75,10 @@ class Sampler:
     def prepare(self, task: Task) -> Prepared:
         # Drawn on the CPU, so that a seed gives the same speech on every device.
         generator = torch.Generator().manual_seed(int(task.options.seeded().seed or 0))
-        noise = torch.randn(task.frames, task.prompt_mel.shape[1], generator=generator)
+        pinned = self.engine.device.type == "cuda"
+        noise = torch.randn(task.frames, task.prompt_mel.shape[1], generator=generator, pin_memory=pinned)
         conditions = self._conditioning.prepare(task.prompt_mel, task.tokens, task.frames)
-        return Prepared(task, staged(noise, self.engine.device), conditions)
+        return Prepared(task, noise, conditions)
 
     def start(self, prepared: Prepared) -> Flow:
         task = prepared.task

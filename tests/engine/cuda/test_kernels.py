@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from f5serve.checkpoint.spec import ModelSpec
+from f5serve.engine.cuda.hopper.tiling import COSTS
 from f5serve.engine.cuda.layers import FP8, Epilogue, fp8_linear, half_convolution, half_linear
 from f5serve.model import dit
 from f5serve.model.layout import Layout
@@ -137,7 +138,9 @@ def test_attention_stays_within_each_sequence(family, lengths, narrow):
     step.check(out, gain_for(narrow) * expected)
 
 
-@pytest.mark.parametrize("dim", [256, pytest.param(768, marks=pytest.mark.gpu), pytest.param(1024, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "dim", [256, pytest.param(768, marks=pytest.mark.gpu), pytest.param(1024, marks=pytest.mark.gpu)]
+)
 def test_convolutions_stop_at_the_ends_of_a_sequence(family, dim):
     step = Step(family, (40, 5, 64) if dim == 256 else (1100, 1, 193, 128), replace(SPEC, dim=dim))
     (x, values), spare = step.random(dim, spread=3), step.buffer(dim)
@@ -145,3 +148,21 @@ def test_convolutions_stop_at_the_ends_of_a_sequence(family, dim):
     step.kernels.convolution(x, half_convolution(plain.first, step.device), spare, Epilogue.STORE)
     step.kernels.convolution(spare, half_convolution(plain.second, step.device), x, Epilogue.ADD)
     step.check(x, values + plain(values, step.layout.indices()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiling", COSTS, ids=str)
+def test_every_hopper_tiling_gives_the_same_bits(tiling, narrow, monkeypatch):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    from f5serve.engine.cuda.hopper import kernels
+
+    step = Step((kernels.HopperKernels, torch.device("cuda", 0)), (4096, 4001, 4096, 77))
+    (x, _), (layer, _) = step.random(SPEC.dim, narrow), step.layer(SPEC.dim, 3 * SPEC.attention_dim, narrow == FP8)
+    results = []
+    for chosen in (next(iter(COSTS)), tiling):
+        monkeypatch.setattr(kernels, "choose_tiling", lambda *_, chosen=chosen: chosen)
+        out = step.buffer(3 * SPEC.attention_dim)
+        step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.ROTATE)
+        results.append(out[: step.layout.frames])
+    assert torch.equal(*results)

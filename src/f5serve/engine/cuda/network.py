@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from f5serve.engine.cuda.layers import FP8, Epilogue, Gains, Linear, fp8_gains, fp8_linear, half_convolution, half_linear
+from f5serve.engine.cuda.layers import (
+    FP8,
+    Epilogue,
+    Gains,
+    Linear,
+    fp8_gains,
+    fp8_linear,
+    half_convolution,
+    half_linear,
+)
 from f5serve.engine.cuda.modulation import Modulation
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.model.dit import Block, DiT
@@ -61,7 +70,15 @@ class FusedNetwork:
         kernels, dim = self.kernels, self._spec.dim
         hidden, spare, qkv, normed, heard, expanded, joined = (
             buffer[:rows]
-            for buffer in (self._hidden, self._spare, self._qkv, self._normed, self._heard, self._expanded, self._joined)
+            for buffer in (
+                self._hidden,
+                self._spare,
+                self._qkv,
+                self._normed,
+                self._heard,
+                self._expanded,
+                self._joined,
+            )
         )
         *modulations, final_scale, final_shift = self._modulation.table.split(dim, dim=1)
 
@@ -94,5 +111,7 @@ class FusedNetwork:
 
         qkv = convert("qkv")
         if self._spec.qk_norm:
-            qkv = replace(qkv, head_norm=torch.stack([*block.q_norm.parameters(), *block.k_norm.parameters()]).to(device))
+            qkv = replace(
+                qkv, head_norm=torch.stack([*block.q_norm.parameters(), *block.k_norm.parameters()]).to(device)
+            )
         return FusedBlock(qkv, convert("out"), convert("ff_in"), convert("ff_out"), gains or Gains())

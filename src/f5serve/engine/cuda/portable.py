@@ -20,7 +20,6 @@ TILE_ROWS = 128  # queries in an attention tile
 class PortableKernels:
     name = "portable"
     needs = "heads of 32, 64 or 128 channels, and widths that are multiples of 64"
-    conv = (128, 4, 3)
 
     @staticmethod
     def fits(spec: ModelSpec) -> bool:
@@ -83,13 +82,13 @@ class PortableKernels:
         )
 
     def convolution(self, x: Tensor, layer: Convolution, out: Tensor, epilogue: Epilogue) -> None:
-        triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), self.conv[0]))](
+        triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), 128))](
             *(x, layer.weight, layer.bias, out, self.batch.counts, self.batch.rows),
             DIM=self.spec.dim,
             WIDTH=self.spec.dim // POSITION_GROUPS,
             PADDED=layer.weight.shape[-1],
             EPILOGUE=epilogue.value,
-            BM=self.conv[0],
-            num_warps=self.conv[1],
-            num_stages=self.conv[2],
+            BM=128,
+            num_warps=4,
+            num_stages=3,
         )

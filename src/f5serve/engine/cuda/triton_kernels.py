@@ -169,7 +169,9 @@ def convolution(
         channel = tl.arange(0, PADDED)
         column = tl.program_id(0) * WIDTH + channel
         source = x + (row - REACH)[:, None] * DIM + column[None, :]
-        taps = weight + tl.program_id(0) * (2 * REACH + 1) * PADDED * PADDED + channel[None, :] * PADDED + channel[:, None]
+        taps = (
+            weight + tl.program_id(0) * (2 * REACH + 1) * PADDED * PADDED + channel[None, :] * PADDED + channel[:, None]
+        )
         y = tl.zeros((BM, PADDED), tl.float32)
         for tap in range(2 * REACH + 1):
             other = position + (tap - REACH)

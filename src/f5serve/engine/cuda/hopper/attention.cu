@@ -1,8 +1,8 @@
 // Attention within each of a batch's sequences, for heads of 64 channels, by one resident block a multiprocessor.
 //
 // One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the exponentials cost as
-// much as the products, so the two overlap: a warpgroup takes the softmax of one block of keys while the tensor cores
-// weigh the values of the block before, and the warpgroups start their products in turn.
+// much as the products, so the two overlap: while one warpgroup takes a softmax, the others use the tensor cores.
+// Each starts the scores of a block of keys together with the weighing of the block before.
 //
 // A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
 //
@@ -93,16 +93,14 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
       }
   } else {
     take_registers<GROUPS>();
-    const int lane = threadIdx.x % 32, next_group = (group + 1) % GROUPS;
-    if (ORDER && next_group == 0) give_turn(0);
+    const int lane = threadIdx.x % 32;
     for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
       const Tile tile(tiles, item_of(wave));
       if (group >= tile.slabs) {  // nothing to do but keep in step
-        query_ring.await_filled();
+        query_ring.await_filled(), __syncwarp();
         if (lane == 0) barrier_arrive(query_ring.freed());
         for (int block = tile.blocks(); block; --block, ring.advance()) {
-          ring.await_filled();
-          if (ORDER) await_turn(group), give_turn(next_group);
+          ring.await_filled(), __syncwarp();
           if (lane == 0) barrier_arrive(ring.freed());
         }
         continue;
@@ -136,9 +134,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
       };
 
       query_ring.await_filled(), ring.await_filled();
-      if (ORDER) await_turn(group);
       start_scores();
-      if (ORDER) give_turn(next_group);
       mma_wait<0>(), pin(scores);
       const int first_key = lane % 4 * 2 - tile.lead();
       UNROLL for (int i = 0; i < BN / 2; ++i)
@@ -148,10 +144,8 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
 #pragma unroll 1
       for (int block = tile.blocks(); block > 1; --block) {
         ring.await_filled();
-        if (ORDER) await_turn(group);
         start_scores();
         start_weighing();
-        if (ORDER) give_turn(next_group);
         mma_wait<1>(), pin(scores);
         softmax.update(scores);
         pin(scores);
@@ -175,6 +169,5 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
             store_pair(to + 8 * i, heard[4 * i + 2 * r] * factor, heard[4 * i + 2 * r + 1] * factor);
       }
     }
-    if (ORDER && group == 0) await_turn(0);  // the last turn given
   }
 }

@@ -12,8 +12,8 @@ from cuda.bindings import driver, nvrtc
 from torch import Tensor
 
 from f5serve.core.settings import cache_dir
+from f5serve.engine.cuda.hopper.tiling import ROW_BYTES
 
-ROW_BYTES = 128  # of every tile that the copy engine moves
 # Without contraction, the rounding of a sum cannot differ between two tile sizes of one kernel.
 OPTIONS = [b"--gpu-architecture=sm_90a", b"--std=c++17", b"--fmad=false"]
 
@@ -77,8 +77,6 @@ def tensor_map(matrix: Tensor, tile_rows: int) -> ctypes.Array:
 def _to_c(argument: Argument) -> Any:
     if isinstance(argument, ctypes.Array):
         return argument
-    if isinstance(argument, int):
-        return ctypes.c_int(argument)
     if isinstance(argument, float):
         return ctypes.c_float(argument)
     return ctypes.c_void_p(None if argument is None else argument.data_ptr())

@@ -7,6 +7,8 @@
 // The weight's rows are shuffled within each 32, so that a thread's accumulators are eight neighbouring channels and
 // go straight to global memory.
 //
+// Every tiling adds in the same order, so a frame's result is the same to the bit in any batch.
+//
 // Given: N, K, BM, BN, GROUPS, ALTERNATE, CLUSTER, STAGES, EPILOGUE and its names, SLOT_STRIDE, ROTATED,
 // In and Out (u16 for float16, u8 for FP8), and mma(accumulators, a, b, accumulate) for 64 rows and 32 bytes of K.
 
@@ -85,7 +87,7 @@ __cluster_dims__(CLUSTER, 1, 1)
 #endif
 void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, const float* bias,
             const float* scale, Out* out, const u16* gates, const float* turns, const int* counts,
-            const int4* rows, float gain, const u8* ahead, int ahead_bytes) {
+            const int4* rows, float gain) {
   const Operands p{bias, scale, out, gates, turns, gain};
   const u32 stages = shared_base();
   Ring<STAGES> ring{stages + STAGES * STAGE_BYTES};
@@ -95,14 +97,10 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
   if (threadIdx.x == 0) prefetch_map(x), prefetch_map(weight), ring.init(4 * SHARERS * CLUSTER), publish_barriers();
   if (CLUSTER > 1) cluster_sync(); else __syncthreads();
   admit_next_kernel();
-  if (PREFETCH == 1 && group == GROUPS && threadIdx.x % WARPGROUP == 32)
-    for (int at = blockIdx.x * 4096; at < ahead_bytes; at += gridDim.x * 4096) prefetch(ahead + at, 4096);
   await_earlier_kernels();
 
   if (group == GROUPS) {
     yield_registers<GROUPS>();
-    if (PREFETCH == 2 && threadIdx.x % WARPGROUP == 32)
-      for (int at = blockIdx.x * 4096; at < ahead_bytes; at += gridDim.x * 4096) __nanosleep(400), prefetch(ahead + at, 4096);
     if (threadIdx.x == GROUPS * WARPGROUP)
       for (int tile = first; tile < tiles; tile += stride) {
         const int row = (tile / N_TILES * CLUSTER + rank) * BM, column = tile % N_TILES * BN;
@@ -110,8 +108,8 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
           const u32 stage = stages + ring.stage * STAGE_BYTES, share = rank * (BN / CLUSTER);
           ring.claim(STAGE_BYTES);
           copy_tile(stage, x, k, row, ring.filled());
-          if (CLUSTER > 1) copy_tile_to_pair(stage + X_BYTES + share * ROW_BYTES, weight, k, column + share, ring.filled());
-          else copy_tile(stage + X_BYTES, weight, k, column, ring.filled());
+          if (CLUSTER == 1) copy_tile(stage + X_BYTES, weight, k, column, ring.filled());
+          else copy_tile_to_pair(stage + X_BYTES + share * ROW_BYTES, weight, k, column + share, ring.filled());
         }
       }
     if (CLUSTER > 1) cluster_sync();  // neither block may leave while the other can still signal it

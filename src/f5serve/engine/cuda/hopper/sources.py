@@ -1,19 +1,88 @@
-"""Put a kernel's source together from its file, its constants and its tensor-core instructions."""
+"""Put each kernel's source together from its file, its constants and its tensor-core instructions."""
 
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
-_FOLDER = Path(__file__).parent
+from f5serve.engine.cuda.batch import SLAB
+from f5serve.engine.cuda.hopper.tiling import ROW_BYTES, SHARED_OVERHEAD, Tiling
+from f5serve.engine.cuda.layers import FP8, Epilogue
+from f5serve.model.dit import EPS
+
+WARPGROUP = 128
+HEAD_DIM = 64
+NORM_WARPS = 4
+ATTENTION_SLABS, ATTENTION_KEYS, ATTENTION_STAGES = 3, 128, 4
+EPILOGUES = (Epilogue.GATE, Epilogue.GELU, Epilogue.ROTATE)
 
 
-def storage(dtype: torch.dtype) -> str:
-    return f"u{8 * dtype.itemsize}"
+class Source(NamedTuple):
+    text: str
+    threads: int
+    shared_bytes: int = 0
 
 
 @cache
-def mma(name: str, columns: int, *, fp8: bool = False, from_registers: bool = False) -> str:
+def norm(dim: int, slot_stride: int, out: torch.dtype) -> Source:
+    text = _text("norm.cu", DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out))
+    return Source(text, 32 * NORM_WARPS)
+
+
+@cache
+def linear(
+    tiling: Tiling,
+    outputs: int,
+    inputs: int,
+    epilogue: Epilogue,
+    slot_stride: int,
+    rotated: int,
+    x: torch.dtype,
+    out: torch.dtype,
+) -> Source:
+    text = _text(
+        "linear.cu",
+        _mma("mma", tiling.columns, fp8=x == FP8),
+        N=outputs,
+        K=inputs,
+        BM=tiling.rows,
+        BN=tiling.columns,
+        GROUPS=tiling.groups,
+        ALTERNATE=int(tiling.alternate),
+        CLUSTER=tiling.cluster,
+        STAGES=tiling.stages,
+        EPILOGUE=epilogue.value,
+        **{kind.name: kind.value for kind in EPILOGUES},
+        SLOT_STRIDE=slot_stride,
+        ROTATED=rotated,
+        In=_storage(x),
+        Out=_storage(out),
+    )
+    return Source(text, (tiling.groups + 1) * WARPGROUP, tiling.stages * tiling.stage_bytes + SHARED_OVERHEAD)
+
+
+@cache
+def attention(heads: int, out: torch.dtype) -> Source:
+    text = _text(
+        "attention.cu",
+        _mma("score", ATTENTION_KEYS),
+        _mma("weigh", HEAD_DIM, from_registers=True),
+        HEADS=heads,
+        GROUPS=ATTENTION_SLABS,
+        BN=ATTENTION_KEYS,
+        STAGES=ATTENTION_STAGES,
+        Out=_storage(out),
+    )
+    rows = 2 * (ATTENTION_SLABS * SLAB + ATTENTION_STAGES * ATTENTION_KEYS)  # two tiles of queries; keys and values
+    return Source(text, (ATTENTION_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
+
+
+def _storage(dtype: torch.dtype) -> str:
+    return f"u{8 * dtype.itemsize}"
+
+
+def _mma(name: str, columns: int, *, fp8: bool = False, from_registers: bool = False) -> str:
     """A function for one `wgmma` of 64 rows. PTX names every accumulator, so each width needs its own text.
 
     With `from_registers`, the left operand is in registers and the right one has the summed axis as its rows.
@@ -35,7 +104,6 @@ DEVICE void {name}(float (&d)[{count}], {"const u32 (&a)[4]" if from_registers e
 """
 
 
-@cache
-def source(file: str, *functions: str, **constants: object) -> str:
-    defines = "".join(f"#define {name} {value}\n" for name, value in constants.items())
-    return "".join([(_FOLDER / "common.cuh").read_text(), *functions, defines, (_FOLDER / file).read_text()])
+def _text(file: str, *functions: str, **constants: object) -> str:
+    common, kernel = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("common.cuh", file))
+    return "".join([common, *functions, *(f"#define {name} {value}\n" for name, value in constants.items()), kernel])

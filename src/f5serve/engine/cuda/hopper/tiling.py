@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from math import ceil
 
+ROW_BYTES = 128  # of every tile that the copy engine moves
 SHARED_BYTES = 227 * 1024  # the most that a block may have
 SHARED_OVERHEAD = 1024 + 256  # alignment and barriers
 
@@ -21,7 +22,7 @@ class Tiling:
 
     @property
     def stage_bytes(self) -> int:
-        return (self.rows + self.columns) * 128
+        return (self.rows + self.columns) * ROW_BYTES
 
     @property
     def stages(self) -> int:
@@ -31,17 +32,17 @@ class Tiling:
         return ceil(rows / (self.rows * self.cluster)) * self.cluster * ceil(columns / self.columns)
 
 
-# Microseconds for a launch, for each wave of tiles, and for each 128 bytes of a wave's rows.
-# They are least-squares fits to the four products of Base, from 1,200 to 17,600 rows, on an H100 SXM.
+# Microseconds for a launch, for each wave of tiles, and for each 128 bytes of input in a wave's rows.
+# They are least-squares fits to the four products of Base, from 800 to 17,600 rows, on an H100 SXM.
 COSTS = {
-    Tiling(128, 128, alternate=True, cluster=2): (3.39, 0.83, 0.319),
-    Tiling(192, 96): (1.15, 1.88, 0.408),
-    Tiling(192, 128): (1.31, 2.27, 0.480),
-    Tiling(192, 192): (0.69, 3.78, 0.679),
-    Tiling(128, 128): (1.14, 1.96, 0.344),
-    Tiling(128, 224, cluster=2): (3.15, 1.96, 0.565),
-    Tiling(128, 256): (1.83, 2.43, 0.629),
-    Tiling(128, 96, alternate=True): (0.68, 0.90, 0.355),
+    Tiling(64, 128, alternate=True): (0.66, 0.86, 0.259),
+    Tiling(128, 96): (1.36, 1.07, 0.338),
+    Tiling(128, 128): (1.36, 1.76, 0.349),
+    Tiling(128, 128, alternate=True, cluster=2): (2.88, 0.63, 0.332),
+    Tiling(128, 224, cluster=2): (2.00, 2.13, 0.575),
+    Tiling(192, 96): (1.11, 1.57, 0.423),
+    Tiling(192, 128): (1.14, 2.30, 0.479),
+    Tiling(192, 192): (0.37, 4.04, 0.680),
 }
 
 
@@ -49,6 +50,6 @@ COSTS = {
 def choose_tiling(rows: int, columns: int, row_bytes: int, multiprocessors: int) -> Tiling:
     def cost(tiling: Tiling) -> float:
         launch, wave, stage = COSTS[tiling]
-        return launch + ceil(tiling.tiles(rows, columns) / multiprocessors) * (wave + stage * row_bytes / 128)
+        return launch + ceil(tiling.tiles(rows, columns) / multiprocessors) * (wave + stage * row_bytes / ROW_BYTES)
 
     return min(COSTS, key=cost)

@@ -1,0 +1,38 @@
+import math
+
+import numpy as np
+import pytest
+
+from f5serve.core.errors import InputError
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "value", "limit"),
+    [
+        (Options, "steps", 0, "from 1 to 128"),
+        (Options, "steps", 2.5, "a whole number"),
+        (Options, "steps", True, "a whole number"),
+        (Options, "speed", math.nan, "from 0.25 to 4.0"),
+        (Options, "speed", "1", "a number"),
+        (Options, "duration", math.inf, "from 0.1 to 36000"),
+        (Options, "seed", -1, "from 0 to"),
+        (Options, "priority", "urgent", "live, bulk"),
+        (Options, "language", "../en", "such as en"),
+        (Settings, "precision", "bf16", "fp16, fp8"),
+        (Settings, "frame_budget", 8_191, "from 8192"),
+    ],
+)
+def test_a_bad_value_is_refused_with_its_name_and_limit(record, name, value, limit):
+    with pytest.raises(InputError, match=f"{name} must be.*{limit}"):
+        record(**{name: value})
+
+
+def test_a_limit_that_crossed_the_wire_as_float32_is_accepted():
+    assert Options(duration=float(np.float32(0.1)), speed=float(np.float32(0.25))).speed == 0.25
+
+
+def test_a_seed_is_drawn_only_when_there_is_none():
+    assert Options(seed=0).seeded().seed == 0
+    assert len({Options().seeded().seed for _ in range(5)}) > 1
