@@ -125,6 +125,7 @@ def start_server(model, *flags, gateway=False, ports=None, env=None, wait=True):
             yield server
         finally:
             try:
+                process.send_signal(signal.SIGINT)  # with a second signal it does not drain, which takes seconds
                 server.stop()
             finally:
                 process.kill()

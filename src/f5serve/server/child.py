@@ -70,7 +70,7 @@ async def together(runners: Iterable[Awaitable[Any]]) -> None:
 
 
 @asynccontextmanager
-async def _running(runners: Iterable[Awaitable[Any]]) -> AsyncIterator[list[asyncio.Future[Any]]]:
+async def _running(runners: Iterable[Awaitable[Any]]) -> AsyncIterator[list[asyncio.Task[Any]]]:
     tasks = [asyncio.ensure_future(runner) for runner in runners]
     try:
         yield tasks

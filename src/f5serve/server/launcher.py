@@ -99,26 +99,27 @@ class _Launcher:
             fault = error
         if alive := {replica: watcher for replica, watcher in watchers.items() if not watcher.done()}:
             log.info("Stopping. Accepted requests have %g s to finish; a second signal stops at once", self._grace)
-            if await race(self._drain(alive), asyncio.sleep(self._grace), self._signals.get()):
+            drain = self._drain(alive, failing_over=len(alive) < len(watchers))
+            if await race(drain, asyncio.sleep(self._grace), self._signals.get()):
                 log.warning("Stopping without waiting for the remaining requests")
-                alive = {}
         for watcher in watchers.values():
             watcher.cancel()
         endings = await asyncio.gather(*watchers.values(), return_exceptions=True)
-        await race(together(replica.stop() for replica in alive), self._signals.get())
         if fault := fault or next((each for each in endings if isinstance(each, SetupError)), None):
             raise fault
 
-    async def _drain(self, alive: Mapping[Replica, asyncio.Future[None]]) -> None:
+    async def _drain(self, alive: Mapping[Replica, asyncio.Future[None]], *, failing_over: bool) -> None:
         """The gateway's streams have chunks still to send, so every Triton outlasts it."""
         gateway = asyncio.ensure_future(self._stop_gateway())
+        if failing_over:  # a first chunk that it moves from the dead Triton would be refused as a new request
+            await gateway
 
-        async def drain(replica: Replica) -> None:
+        async def stop(replica: Replica) -> None:
             await replica.drain()
             await asyncio.shield(gateway)
             await replica.finish()
 
-        await together(race(drain(replica), asyncio.wait([watcher])) for replica, watcher in alive.items())
+        await together(race(stop(replica), asyncio.wait([watcher])) for replica, watcher in alive.items())
 
     async def _stop_gateway(self) -> None:
         if self._gateway_process:

@@ -22,7 +22,7 @@ from f5serve.server.workspace import workspace
 
 log = logging.getLogger(__name__)
 
-_EXIT_SECONDS = 5
+_EXIT_SECONDS = 5  # Triton waits this long for idle HTTP connections, so it cannot be the whole grace period
 _LAST_WORDS_SECONDS = 0.25  # for the errors of a dead engine's requests to reach their clients
 
 # Triton has no call to turn unready while it keeps serving, but it does so once any model has failed to load.
@@ -45,6 +45,7 @@ class Replica:
 
     def __post_init__(self) -> None:
         self._cleanup = AsyncExitStack()
+        self._finished = False
 
     def address(self, port: int) -> str:
         return join_address(reachable_host(self.host), port)
@@ -76,7 +77,11 @@ class Replica:
 
     async def watch(self) -> None:
         """Wait for a fault, then kill Triton, so that no client hangs on it, and raise the cause."""
-        if await race(self._model_failed.wait(), self._process.wait()) == 0:
+        model_failed = await race(self._model_failed.wait(), self._process.wait()) == 0
+        if self._finished:
+            await self._process.wait()
+            return
+        if model_failed:
             await asyncio.sleep(_LAST_WORDS_SECONDS)
             cause = self._cause
         else:
@@ -95,13 +100,11 @@ class Replica:
             await self._switchboard.command(model, "drain")
 
     async def finish(self) -> None:
-        """Wait for the accepted requests. Only then may Triton be signalled, since that ends BLS."""
+        """Wait for the accepted requests, and then for Triton to send what it still holds and exit."""
         for model in (STREAM_MODEL, MODEL):
             await self._switchboard.command(model, "finish")
-
-    async def stop(self) -> None:
-        """Let Triton send what it still holds, and exit."""
-        await race(terminate(self._process), asyncio.sleep(2 * _EXIT_SECONDS))
+        self._finished = True
+        await terminate(self._process)  # no sooner, since that ends BLS
 
     async def close(self) -> None:
         """Kill whatever still runs, and remove its files."""

@@ -1,0 +1,3 @@
+from f5serve.server.models.speech import SpeechModel
+
+TritonPythonModel = SpeechModel

@@ -1,0 +1,3 @@
+from f5serve.server.models.stream import StreamModel
+
+TritonPythonModel = StreamModel

@@ -1,0 +1,3 @@
+from f5serve.server.models.vocoder import VocoderModel
+
+TritonPythonModel = VocoderModel

@@ -1,0 +1,94 @@
+"""Logic that needs hardware we lack, or more memory than a test may use."""
+
+import importlib.util
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from f5serve.core.errors import BusyError, InputError, SetupError
+from f5serve.core.settings import Settings
+from f5serve.server import gpus
+from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
+from f5serve.server.ports import check_free
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_bls_reply_outside_host_memory_is_copied_through_dlpack(monkeypatch, device):
+    """Triton's module exists only inside its processes, and answers so only from the tensorrt backend."""
+    samples = torch.arange(6.0, device=device)[None]
+    tensor = SimpleNamespace(is_cpu=lambda: False, to_dlpack=lambda: torch.utils.dlpack.to_dlpack(samples))
+    reply = SimpleNamespace(has_error=lambda: False, waveform=tensor)
+    backend = SimpleNamespace(
+        Tensor=lambda name, array: array,
+        PreferredMemory=lambda kind, index: kind,
+        TRITONSERVER_MEMORY_CPU="cpu",
+        InferenceRequest=lambda **request: SimpleNamespace(exec=lambda: reply),
+        get_output_tensor_by_name=getattr,
+    )
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", backend)
+    spec = importlib.util.find_spec("f5serve.server.models.wire")
+    spec.loader.exec_module(wire := importlib.util.module_from_spec(spec))
+
+    received = wire.call("vocoder", {"mel": np.zeros((1, 100, 4), np.float32)})
+    samples.zero_()  # Triton takes its buffer back
+    assert received.tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_audio_that_nobody_has_read_keeps_long_streams_out_until_it_is_freed():
+    memory = [50_000_000]
+    backlog = Backlog(100, lambda: memory[0])  # 1,092 s
+    backlog.admit("stalled", 800)
+    backlog.sending("stalled", 500)
+    memory[0] += 500 * BYTES_A_SECOND
+    backlog.admit("fits", 290)
+    with pytest.raises(BusyError):
+        backlog.admit("too much", 61)
+    backlog.admit("conversation", SHORT_SECONDS)
+
+    for stream in ("stalled", "fits", "conversation"):
+        backlog.release(stream)
+    with pytest.raises(BusyError):
+        backlog.admit("book", 800)
+    memory[0] -= 500 * BYTES_A_SECOND
+    backlog.admit("book", 800)
+    backlog.sending("book", 1_000)
+    with pytest.raises(InputError, match="limit for one gRPC stream"):
+        backlog.sending("book", 100)
+
+
+@pytest.mark.parametrize(
+    ("device", "flag", "placed", "shown"),
+    [
+        ("auto", None, "auto", ["4"]),
+        ("cuda:1", None, "cuda", ["GPU-b"]),
+        ("auto", "all", "cuda", ["4", "GPU-b", "7"]),
+        ("cuda", "2, 0", "cuda", ["7", "4"]),
+        ("cpu", "0,1", "cpu", ["", ""]),
+    ],
+)
+def test_each_triton_is_shown_one_of_the_visible_gpus(monkeypatch, device, flag, placed, shown):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-b,7")
+    assert gpus.place(Settings(device=device), flag) == (Settings(device=placed), shown)
+
+
+@pytest.mark.parametrize(
+    ("device", "flag", "cause"),
+    [
+        ("auto", "0,3", "no GPU 3"),
+        ("auto", "0,0", "different"),
+        ("auto", "one", "numbers"),
+        ("cuda:1", "0", "not both"),
+    ],
+)
+def test_gpus_that_cannot_be_used_are_named(monkeypatch, device, flag, cause):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,GPU-b,7")
+    with pytest.raises((InputError, SetupError), match=cause):
+        gpus.place(Settings(device=device), flag)
+
+
+def test_a_port_out_of_range_is_named():
+    with pytest.raises(InputError, match="--http-port must be a whole number from 1 to 65535"):
+        check_free([("--http-port", "127.0.0.1", 80_000)])

@@ -1,0 +1,133 @@
+"""What `f5serve build` writes, read with Triton's own schema and served by a plain tritonserver."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+from f5serve.client import protocol
+from f5serve.client.grpc import GrpcClient
+from f5serve.core.bundled import bundled
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.settings import Settings
+from f5serve.engine.selection import Selection
+from f5serve.server import repository
+from f5serve.server.binary import find_triton
+from f5serve.server.parameters import read_parameters, read_settings
+from f5serve.server.ports import Ports
+from f5serve.synthesis.pipeline import Pipeline
+from tests.server.helpers import same_audio, speak, stream
+from tests.support.servers import HOST, PATIENCE, free_ports, wait_for
+
+STORED = Path(__file__).parent / "stored_format_1"
+
+
+def configs(folder):
+    found = {
+        file.parent.name: text_format.Parse(file.read_text(encoding="utf-8"), model_config_pb2.ModelConfig())
+        for file in folder.glob("*/config.pbtxt")
+    }
+    assert {name: config.name for name, config in found.items()} == {
+        name: name for name in ("f5_tts", "f5_tts_stream", "vocoder")
+    }
+    return found
+
+
+def parameters(config):
+    return read_parameters(
+        {"parameters": {key: {"string_value": value.string_value} for key, value in config.parameters.items()}}
+    )
+
+
+def build(settings, folder, allow_plan=False):
+    repository.build_repository(settings, folder, allow_plan=allow_plan, stream_buffer_mb=100)
+    return configs(folder)
+
+
+@pytest.mark.parametrize("name", [protocol.MODEL, protocol.STREAM_MODEL])
+def test_the_bundled_configs_hold_the_protocols_tensors(name):
+    config = configs(bundled("model_repo"))[name]
+
+    def kinds(tensors):
+        names = {tensor.name: model_config_pb2.DataType.Name(tensor.data_type) for tensor in tensors}
+        return {name: kind.removeprefix("TYPE_").replace("STRING", "BYTES") for name, kind in names.items()}
+
+    assert kinds(config.input) == protocol.INPUTS
+    assert list(kinds(config.output).items()) == list(protocol.OUTPUTS.items())
+    assert {tensor.name for tensor in config.input if not tensor.optional} == {"reference_text", "target_text"}
+    assert read_settings(parameters(config)) == Settings()
+
+
+def test_settings_reach_every_model_with_absolute_paths_whatever_they_hold(micro_model, tmp_path, monkeypatch):
+    odd = 'my "voix" \\ é ${x}'
+    shutil.copytree(micro_model.model, tmp_path / odd)
+    monkeypatch.chdir(tmp_path)
+    settings = Settings(model=odd, engine="auto", language="zh", max_queue=7)
+    for config in build(settings, Path("repository")).values():
+        assert read_settings(parameters(config)) == replace(settings, model=str(tmp_path / odd), engine="torch")
+
+
+def test_the_description_agrees_with_the_pipelines_own(micro_model, tmp_path):
+    described = json.loads(parameters(build(micro_model, tmp_path)["f5_tts"])[protocol.DEPLOYMENT_PARAMETER])
+    with closing(Pipeline.load(micro_model)) as pipeline:
+        assert described.items() >= pipeline.describe().items()
+    assert (described["engine"], described["gpu"], described["stock"]) == ("torch", None, False)
+
+
+def test_a_plan_that_passed_goes_to_the_tensorrt_backend_and_leaves_when_it_is_not_wanted(
+    micro_model, tmp_path, monkeypatch
+):
+    (tmp_path / "vocoder.plan").write_bytes(b"a plan")
+    version = tmp_path / "models/vocoder/1"
+    with monkeypatch.context() as patch:
+        passed = Selection("tensorrt", "fp32", "a GPU", {}, tmp_path)
+        patch.setattr(repository, "select_vocoder", lambda settings, allow_plan: passed)
+        config = build(micro_model, tmp_path / "models", allow_plan=True)["vocoder"]
+    assert (config.backend, config.default_model_filename) == ("tensorrt", "vocoder.plan")
+    assert config.instance_group[0].kind == model_config_pb2.ModelInstanceGroup.KIND_GPU
+    assert [(tensor.name, tensor.dims) for tensor in (*config.input, *config.output)] == [
+        ("mel", [100, -1]),
+        ("waveform", [-1]),
+    ]
+    assert {file.name: file.read_bytes() for file in version.iterdir()} == {"vocoder.plan": b"a plan"}
+
+    assert build(micro_model, tmp_path / "models")["vocoder"].backend == "python"
+    assert [file.name for file in version.iterdir()] == ["model.py"]
+
+
+def test_a_repository_of_someone_elses_is_not_overwritten(micro_model, tmp_path):
+    (tmp_path / "vocoder").mkdir()
+    (tmp_path / "vocoder/config.pbtxt").write_text('name: "vocoder"')
+    with pytest.raises(InputError, match="would be lost"):
+        build(micro_model, tmp_path)
+    assert [file.name for file in tmp_path.rglob("*")] == ["vocoder", "config.pbtxt"]
+
+
+def test_a_later_format_is_refused_by_name():
+    with pytest.raises(SetupError, match="has format 2"):
+        read_parameters({"parameters": {"repository_format": {"string_value": "2"}}})
+
+
+def test_a_plain_tritonserver_serves_a_stored_repository_of_format_1(micro_model, tmp_path):
+    models, ports = shutil.copytree(STORED, tmp_path / "models"), Ports(*free_ports(3))
+    for file in models.glob("*/config.pbtxt"):
+        file.write_text(file.read_text().replace("${model}", micro_model.model))
+    command, variables = find_triton().command(tmp_path)
+    command += [f"--model-repository={models}", "--disable-auto-complete-config", "--log-info=false"]
+    command += [f"--{name}-address={HOST}" for name in ("http", "grpc", "metrics")]
+    command += [f"{flag}={port}" for flag, port in ports.by_flag().items()]
+    with subprocess.Popen(command, env=os.environ | variables) as triton:
+        try:
+            with closing(GrpcClient(f"{HOST}:{ports.grpc}")) as client:
+                wait_for(lambda: triton.poll() is not None or client.ready(), "Triton")
+                assert same_audio(stream(client, "Take 5."), speak(client, "Take five."))
+        finally:
+            triton.terminate()
+        assert triton.wait(PATIENCE) == 0
