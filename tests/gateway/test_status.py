@@ -1,10 +1,12 @@
 """Metrics, the OpenAPI page and the routes that releases must keep."""
 
+import logging
 import re
 
 import pytest
 
 from tests.gateway.helpers import SPEECH, metric, speak
+from tests.support.servers import wait_for
 
 
 def test_metrics_count_requests_and_audio(http):
@@ -16,6 +18,13 @@ def test_metrics_count_requests_and_audio(http):
     speak(http, duration=1.5)
     speak(http, steps=0)
     assert [now - then for now, then in zip(counts(), before, strict=True)] == pytest.approx([1, 1, 1, 1.5], abs=0.02)
+
+
+def test_each_response_has_an_id_that_finds_its_line_in_the_log(http, caplog):
+    with caplog.at_level(logging.INFO, "f5serve"):
+        ids = [speak(http, steps=steps).headers["x-request-id"] for steps in (1, 0)]
+        for id, status in zip(ids, (200, 400), strict=True):
+            wait_for(lambda line=f"{SPEECH} {status} .* {id}": re.search(line, caplog.text), "the line")
 
 
 def test_the_openapi_page_loads_everything_from_the_gateway(http):

@@ -123,10 +123,11 @@ class _Muxer:
         self._new_frame = av.AudioFrame.from_ndarray
         # Without bitexact, Ogg draws a random serial number, and equal speech gives unequal bytes.
         options = {"fflags": "+bitexact", **(format.muxer_options if not sink.seekable() else {})}
-        self._container = av.open(sink, "w", format.muxer, container_options=options)
+        container: Any = av.open(sink, "w", format.muxer, container_options=options)
+        self._container = container
         # PyAV's objects refer to each other, so a stream that is given up would keep megabytes until a full collection.
-        self._close = weakref.finalize(self, self._container.close)
-        self._stream: Any = self._container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
+        self._close = weakref.finalize(self, container.close)
+        self._stream = container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
         self._stream.codec_context.thread_count = 1
         if format.bit_rate:
             self._stream.bit_rate = min(format.bit_rate, 4 * rate)

@@ -2,8 +2,10 @@
 
 import logging
 import time
+import uuid
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from f5serve.gateway.errors import HUNG_UP, api_error
@@ -47,10 +49,13 @@ class Recorder:
             return
         arrived = scope.setdefault("state", {})["arrived"] = time.perf_counter()
         status = HUNG_UP
+        request_id = f"req_{uuid.uuid4().hex}"  # OpenAI's clients show it, and LiveKit warns without one
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message)["X-Request-Id"] = request_id
             await send(message)
 
         try:
@@ -63,4 +68,5 @@ class Recorder:
             route = getattr(scope.get("route"), "path_format", "other")
             self._metrics.requests.labels(route, status).inc()
             if route not in _POLLED:
-                log.info("%s %s %d %.0f ms", scope["method"], route, status, 1000 * (time.perf_counter() - arrived))
+                milliseconds = 1000 * (time.perf_counter() - arrived)
+                log.info("%s %s %d %.0f ms %s", scope["method"], route, status, milliseconds, request_id)
