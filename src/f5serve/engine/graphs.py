@@ -15,11 +15,6 @@ def bucket_for(size: int, buckets: Sequence[int]) -> int:
     return buckets[bisect_left(buckets, size)]
 
 
-def staged(tensor: Tensor, device: torch.device) -> Tensor:
-    """A CPU tensor in memory from which `device` can copy it without stopping the host."""
-    return tensor.pin_memory() if device.type == "cuda" else tensor
-
-
 class Graphs:
     """`run(bucket)`, captured for every bucket. It must read only tensors that outlive the graphs.
 

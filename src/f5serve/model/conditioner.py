@@ -32,8 +32,9 @@ def lay_out(spec: ModelSpec, prompt: Tensor, tokens: Sequence[int], frames: int,
         share, left_over = divmod(frames, len(tokens))
         order = np.arange(len(tokens))
         source[:frames] = np.repeat(order, share + (order >= len(tokens) - left_over))
-    padded = F.pad(prompt, (0, 0, 0, rows - len(prompt)))
-    return Conditions(padded, *map(torch.from_numpy, (ids, source, np.arange(rows) < frames)))
+    padded = np.zeros((rows, prompt.shape[1]), np.float32)
+    padded[: len(prompt)] = prompt.numpy()
+    return Conditions(*map(torch.from_numpy, (padded, ids, source, np.arange(rows) < frames)))
 
 
 class TextBlock(nn.Module):

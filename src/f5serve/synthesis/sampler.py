@@ -12,7 +12,6 @@ from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.engine.conditioning import Conditioning
 from f5serve.engine.seam import Engine
-from f5serve.model.conditioner import Conditions
 from f5serve.model.layout import Layout
 from f5serve.synthesis.time_grid import time_grid
 
@@ -47,7 +46,7 @@ class Prepared:
 
     task: Task
     noise: Tensor
-    conditions: Conditions
+    conditions: Tensor
 
 
 @dataclass

@@ -55,6 +55,7 @@ def test_the_sources_compile():
     for source in (
         sources.norm(768, 4096, FP8),
         sources.attention(12, half),
+        sources.convolution(1024, adds=True),
         sources.linear(paired, 2304, 768, Epilogue.ROTATE, 0, 64, half, half),
         sources.linear(next(iter(COSTS)), 768, 1536, Epilogue.GATE, 4096, 0, FP8, half),
     ):

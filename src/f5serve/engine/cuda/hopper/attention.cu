@@ -13,27 +13,13 @@ constexpr int HEAD_DIM = 64, WIDTH = HEADS * HEAD_DIM;
 constexpr int QUERY_BYTES = GROUPS * 64 * ROW_BYTES, KEY_BYTES = BN * ROW_BYTES;
 constexpr float TO_LOG2 = 1.4426950409f / 8;  // with the scores' 1 / sqrt(HEAD_DIM)
 
-struct Tile {
-  int start, length, first_query, slabs, channel;
-
-  __device__ Tile(const int4* tiles, int item) {
-    const int4 record = __ldg(tiles + item / HEADS);
-    start = record.x, length = record.y, first_query = record.z, slabs = record.w;
-    channel = item % HEADS * HEAD_DIM;
-  }
+struct Queries : Tile {
+  __device__ Queries(const int4* tiles, int item) : Tile(tiles, item, HEADS) {}
   __device__ int blocks() const { return (length + BN - 1) / BN; }
   __device__ int odd_keys() const { return length - (blocks() - 1) * BN; }
   // A sequence shorter than a block is read with the rows before it. Those after it may hold anything, NaN included.
   __device__ int lead() const { return max(BN - length, 0); }
 };
-
-// Work comes slowest first, so the blocks take each wave of it in the opposite order to the one before.
-DEVICE int item_of(int wave) { return wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x); }
-
-DEVICE float exp2_fast(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
 
 // The running softmax of a thread's two queries. Four neighbouring threads share each.
 struct Softmax {
@@ -79,9 +65,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
     yield_registers<GROUPS>();
     if (threadIdx.x == GROUPS * WARPGROUP)
       for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
-        const Tile tile(tiles, item_of(wave));
+        const Queries tile(tiles, item_of(wave));
         query_ring.claim(QUERY_BYTES);
-        copy_tile(queries + query_ring.stage * QUERY_BYTES, query_map, tile.channel, tile.start + tile.first_query,
+        copy_tile(queries + query_ring.stage * QUERY_BYTES, query_map, tile.channel, tile.start + tile.first,
                   query_ring.filled());
         for (int block = 0; block < tile.blocks(); ++block, ring.advance()) {
           const int row = tile.start + (block ? tile.odd_keys() + (block - 1) * BN : -tile.lead());
@@ -95,14 +81,10 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
     take_registers<GROUPS>();
     const int lane = threadIdx.x % 32;
     for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
-      const Tile tile(tiles, item_of(wave));
+      const Queries tile(tiles, item_of(wave));
       if (group >= tile.slabs) {  // nothing to do but keep in step
-        query_ring.await_filled(), __syncwarp();
-        if (lane == 0) barrier_arrive(query_ring.freed());
-        for (int block = tile.blocks(); block; --block, ring.advance()) {
-          ring.await_filled(), __syncwarp();
-          if (lane == 0) barrier_arrive(ring.freed());
-        }
+        query_ring.pass();
+        for (int block = tile.blocks(); block; --block, ring.advance()) ring.pass();
         continue;
       }
       const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
@@ -162,7 +144,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         total += __shfl_xor_sync(~0u, total, 1);
         total += __shfl_xor_sync(~0u, total, 2);
         const float factor = __fdividef(gain, total);
-        const int position = tile.first_query + threadIdx.x / 32 * 16 + lane / 4 + 8 * r;
+        const int position = tile.first + threadIdx.x / 32 * 16 + lane / 4 + 8 * r;
         Out* to = out + (tile.start + position) * WIDTH + tile.channel + lane % 4 * 2;
         if (position < tile.length)
           UNROLL for (int i = 0; i < HEAD_DIM / 8; ++i)

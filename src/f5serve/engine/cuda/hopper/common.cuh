@@ -48,6 +48,7 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
 }
 DEVICE void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
+DEVICE void sync_warpgroup(int group) { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
 // One warpgroup waits for its turn, which one other gives it.
 DEVICE void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
 DEVICE void give_turn(int group) { asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory"); }
@@ -65,6 +66,11 @@ struct Ring {
   __device__ u32 freed() const { return filled() + 8; }
   __device__ void await_filled() const { barrier_wait(filled(), parity); }
   __device__ void claim(u32 bytes) const { barrier_wait(freed(), parity ^ 1), barrier_expect(filled(), bytes); }
+  // For a warp that has no use for the buffer.
+  __device__ void pass() const {
+    await_filled(), __syncwarp();
+    if (threadIdx.x % 32 == 0) barrier_arrive(freed());
+  }
   __device__ void advance() { if (++stage == STAGES) stage = 0, parity ^= 1; }
   __device__ void skip(u32 count) { stage += count, parity ^= stage / STAGES & 1, stage %= STAGES; }
 };
@@ -104,8 +110,27 @@ template <int GROUPS>
 DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 232 : 160)); }
 DEVICE int warpgroup() { return __shfl_sync(~0u, threadIdx.x / WARPGROUP, 0); }
 
+// ---- Work by sequence
+
+// Work comes slowest first, so the blocks take each wave of it in the opposite order to the one before.
+DEVICE int item_of(int wave) { return wave * gridDim.x + (wave % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x); }
+
+// Some slabs of 64 frames from one sequence, and one of its `parts` of 64 channels.
+struct Tile {
+  int start, length, first, slabs, channel;
+
+  __device__ Tile(const int4* tiles, int item, int parts) {
+    const int4 record = __ldg(tiles + item / parts);
+    start = record.x, length = record.y, first = record.z, slabs = record.w, channel = item % parts * 64;
+  }
+};
+
 // ---- Numbers
 
+DEVICE float exp2_fast(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 DEVICE u32 to_halves(float low, float high) {
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));

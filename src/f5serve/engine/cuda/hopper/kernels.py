@@ -1,4 +1,4 @@
-"""The blocks' operations on Hopper. The few outside the blocks stay with the portable kernels."""
+"""The DiT's operations on Hopper. The few that take little of a step stay with the portable kernels."""
 
 from dataclasses import replace
 from functools import cache, cached_property
@@ -12,8 +12,9 @@ from f5serve.engine.cuda.batch import SLAB, cut_to_fill
 from f5serve.engine.cuda.hopper import sources
 from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
 from f5serve.engine.cuda.hopper.tiling import choose_tiling
-from f5serve.engine.cuda.layers import Epilogue, Linear
+from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.model.dit import POSITION_GROUPS
 
 
 @cache
@@ -36,7 +37,7 @@ class HopperKernels(PortableKernels):
         return torch.cuda.get_device_properties(self.turns.device).multi_processor_count
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
-        return cut_to_fill(lengths, sources.ATTENTION_SLABS, self._multiprocessors / self.spec.heads)
+        return cut_to_fill(lengths, sources.TILE_SLABS, self._multiprocessors / self.spec.heads)
 
     def arrange(self, layer: Linear) -> Linear:
         """Of every 32 columns, a thread accumulates pair q of each eight. Make those the q-th eight channels."""
@@ -67,6 +68,15 @@ class HopperKernels(PortableKernels):
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
         _load(sources.attention(self.spec.heads, out.dtype), qkv.device).launch(
             self._multiprocessors,
-            *(tensor_map(qkv, sources.ATTENTION_SLABS * SLAB), tensor_map(qkv, sources.ATTENTION_KEYS)),
+            *(tensor_map(qkv, sources.TILE_SLABS * SLAB), tensor_map(qkv, sources.ATTENTION_KEYS)),
             *(out, self.batch.counts, self.batch.tiles, gain),
+        )
+
+    def convolution(self, x: Tensor, layer: Convolution, out: Tensor, epilogue: Epilogue) -> None:
+        if self.spec.dim != POSITION_GROUPS * sources.GROUP_WIDTH:
+            super().convolution(x, layer, out, epilogue)
+            return
+        taps = tensor_map(layer.weight.flatten(0, 2), sources.GROUP_WIDTH)
+        _load(sources.convolution(self.spec.dim, epilogue == Epilogue.ADD), x.device).launch(
+            self._multiprocessors, x, taps, layer.bias, out, self.batch.counts, self.batch.tiles
         )

@@ -10,11 +10,14 @@ from f5serve.engine.cuda.batch import SLAB
 from f5serve.engine.cuda.hopper.tiling import ROW_BYTES, SHARED_OVERHEAD, Tiling
 from f5serve.engine.cuda.layers import FP8, Epilogue
 from f5serve.model.dit import EPS
+from f5serve.model.layout import GAP
 
 WARPGROUP = 128
-HEAD_DIM = 64
+HEAD_DIM = GROUP_WIDTH = 64
 NORM_WARPS = 4
-ATTENTION_SLABS, ATTENTION_KEYS, ATTENTION_STAGES = 3, 128, 4
+TILE_SLABS = 3  # a warpgroup each, in attention and the convolutions
+ATTENTION_KEYS, ATTENTION_STAGES = 128, 4
+TAP_STAGES, WINDOW_ROWS = 16, 96
 EPILOGUES = (Epilogue.GATE, Epilogue.GELU, Epilogue.ROTATE)
 
 
@@ -69,13 +72,30 @@ def attention(heads: int, out: torch.dtype) -> Source:
         _mma("score", ATTENTION_KEYS),
         _mma("weigh", HEAD_DIM, from_registers=True),
         HEADS=heads,
-        GROUPS=ATTENTION_SLABS,
+        GROUPS=TILE_SLABS,
         BN=ATTENTION_KEYS,
         STAGES=ATTENTION_STAGES,
         Out=_storage(out),
     )
-    rows = 2 * (ATTENTION_SLABS * SLAB + ATTENTION_STAGES * ATTENTION_KEYS)  # two tiles of queries; keys and values
-    return Source(text, (ATTENTION_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
+    rows = 2 * (TILE_SLABS * SLAB + ATTENTION_STAGES * ATTENTION_KEYS)  # two tiles of queries; keys and values
+    return Source(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
+
+
+@cache
+def convolution(dim: int, adds: bool) -> Source:
+    text = _text(
+        "convolution.cu",
+        _mma("mma", GROUP_WIDTH),
+        DIM=dim,
+        REACH=GAP,
+        GROUPS=TILE_SLABS,
+        STAGES=TAP_STAGES,
+        WINDOW_ROWS=WINDOW_ROWS,
+        ADDS=int(adds),
+        SWZ=__import__("os").environ.get("SWZ", 1),
+    )
+    rows = TILE_SLABS * WINDOW_ROWS + TAP_STAGES * GROUP_WIDTH
+    return Source(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
 
 
 def _storage(dtype: torch.dtype) -> str:
