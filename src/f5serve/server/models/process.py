@@ -1,20 +1,18 @@
 """The life of a model's process: its settings, its link to the launcher and the tuning of its interpreter."""
 
-import ctypes
 import gc
 import json
 import logging
 import sys
 from collections.abc import Callable, Mapping
 
+from f5serve.core.allocator import keep_freed_memory
 from f5serve.core.settings import Settings
 from f5serve.server.control import Link
 from f5serve.server.output import MODEL_LOG_PREFIX
 from f5serve.server.parameters import read_parameters, read_settings
 
 _SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
-# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, where glibc would take them by itself. Triton's own setting is inherited.
-_MALLOC_OPTIONS = {-1: 64 * 2**20, -3: 32 * 2**20}
 
 
 class ModelProcess:
@@ -22,8 +20,7 @@ class ModelProcess:
 
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self.link = Link(arguments["model_name"])
-        for option, size in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, size)
+        keep_freed_memory()
         logging.basicConfig(format=f"{MODEL_LOG_PREFIX}%(message)s")
         # Under `serve`, the build has already said what is loaded.
         logging.getLogger("f5serve").setLevel(logging.WARNING if self.link.connected else logging.INFO)
