@@ -24,7 +24,7 @@ DEVICE void load_window(u32 window, const u16* x, const Tile& tile, int first, i
       values[i] = __ldcg((const uint4*)(x + (tile.start + position) * DIM + tile.channel) + piece);
   sync_warpgroup(group);  // every warp has done with the last window
   UNROLL for (int i = 0; i < LOADS; ++i) {
-    const u32 to = window + (SWZ ? (row + 16 * i) * ROW_BYTES + (piece ^ row % 8) * 16 : (piece * WINDOW_ROWS + row + 16 * i) * 16);
+    const u32 to = window + (row + 16 * i) * ROW_BYTES + (piece ^ row % 8) * 16;  // swizzled
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
                  ::"r"(to), "r"(values[i].x), "r"(values[i].y), "r"(values[i].z), "r"(values[i].w) : "memory");
   }
@@ -68,11 +68,11 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
     pin(sums);
 #pragma unroll 1
     for (int tap = 0; tap < TAPS; ++tap, ring.advance()) {
-      const u64 a = SWZ ? describe(window + tap * ROW_BYTES) : ((window + 16 * tap) & 0x3FFFF) >> 4 | u64(WINDOW_ROWS) << 16 | 8ull << 32;
-      const u64 b = describe(taps + ring.stage * TAP_BYTES);
+      // The swizzle follows the address, so a tile may start at any row.
+      const u64 a = describe(window + tap * ROW_BYTES), b = describe(taps + ring.stage * TAP_BYTES);
       ring.await_filled();
       mma_begin();
-      UNROLL for (int i = 0; i < 4; ++i) mma(sums, a + (SWZ ? 2 : 2 * WINDOW_ROWS) * i, b + 2 * i, 1);
+      UNROLL for (int i = 0; i < 4; ++i) mma(sums, a + 2 * i, b + 2 * i, 1);
       mma_commit();
       mma_wait<1>();
       if (tap && lane == 0) barrier_arrive(in_use);

@@ -92,7 +92,6 @@ def convolution(dim: int, adds: bool) -> Source:
         STAGES=TAP_STAGES,
         WINDOW_ROWS=WINDOW_ROWS,
         ADDS=int(adds),
-        SWZ=__import__("os").environ.get("SWZ", 1),
     )
     rows = TILE_SLABS * WINDOW_ROWS + TAP_STAGES * GROUP_WIDTH
     return Source(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
