@@ -28,7 +28,7 @@ def test_client_grpc_takes_upstreams_command_line(micro_server, manifest, report
         ("torch", "fp32"),
         ("torch", "fp16"),
     }
-    assert "torch" in content["deployment"]["versions"]
+    assert all(content["deployment"]["versions"][name] for name in ("torch", "tritonserver"))
     assert content["levels"][0]["stages"].keys() >= {"sampler", "vocoder"}
     assert soundfile.info(folder / "a.wav").duration > 0.5
 

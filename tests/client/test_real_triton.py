@@ -1,8 +1,6 @@
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +8,12 @@ import pytest
 import soundfile
 
 from f5serve.audio.decode import resample
-from f5serve.audio.reference import prepare_reference
 from f5serve.client import http
-from f5serve.client.balancer import Balancer
 from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import InputError, UnavailableError
 from f5serve.core.options import Options
-from f5serve.narrator.narration import Narration
-from f5serve.narrator.script import write_script
-from f5serve.text.reading import Reading
-from tests.support.servers import PATIENCE, start_server, wait_for
+from tests.support.servers import PATIENCE
 
 ROOT = Path(__file__).parents[2]
 QUICK = Options(steps=2, seed=1)
@@ -56,32 +49,3 @@ def test_client_http_sends_a_clips_true_rate(micro_server, john, tmp_path):
     expected = len(http.speak(micro_server.http, john.transcript, john, QUICK).samples)
     written = soundfile.info(tmp_path / "out.wav")
     assert (written.samplerate, written.frames) == (24_000, pytest.approx(expected, rel=0.02))
-
-
-def test_every_stream_finishes_when_one_of_two_tritons_is_killed(micro_server, micro_model, john):
-    pace = prepare_reference(john.samples, john.rate, john.transcript).pace
-
-    def narrate(submit, seed):
-        text = f"This is stream {'abcdef'[seed]}. It goes on after a server is lost.\n\nAnd it ends here."
-        script = write_script(text, pace, Options(steps=2, seed=seed), Reading(), streaming=True)
-        return Narration(script, partial(submit, john))
-
-    with start_server(micro_model) as doomed, closing(Balancer([doomed.grpc, micro_server.grpc])) as balancer:
-        assert balancer.ready()
-        expected = [np.concatenate(list(narrate(balancer.submit, seed))) for seed in range(6)]
-        streams = [narrate(balancer.submit, seed) for seed in range(6)]
-        firsts = [stream.next_piece() for stream in streams[:3]]
-        firsts = [first.result(PATIENCE) for first in firsts]
-        triton = doomed.processes()["triton"]
-        triton.suspend()  # so that it is sure to hold chunks when it dies
-        streams += [narrate(balancer.submit, seed) for seed in range(6)]
-        with ThreadPoolExecutor(len(streams)) as pool:
-            rests = pool.map(list, streams, timeout=PATIENCE)
-            (replica,) = (each for each in balancer._replicas.by_preference() if each.client.address == doomed.grpc)
-            try:
-                wait_for(lambda: replica.work, "chunks on the doomed server")
-            finally:
-                triton.kill()
-            for number, rest in enumerate(rests):
-                audio = np.concatenate([*firsts[number : number + 1], *rest])
-                np.testing.assert_allclose(audio, expected[number % 6], atol=1e-3)

@@ -18,7 +18,7 @@ from f5serve.core.options import Options
 from f5serve.text.reading import Reading
 
 PATIENCE = 30  # seconds, for what should take milliseconds
-DEPLOYMENT = {"model": "scripted", "engine": "none", "precision": "fp32", "gpu": None, "versions": {"triton": "0"}}
+DEPLOYMENT = {"model": "scripted", "engine": "none", "precision": "fp32", "gpu": None, "versions": {"torch": "0"}}
 
 
 @dataclass(eq=False)
@@ -63,6 +63,9 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
 
     def ServerReady(self, request, context):
         return service_pb2.ServerReadyResponse(ready=self.ready)
+
+    def ServerMetadata(self, request, context):
+        return service_pb2.ServerMetadataResponse(version="2.0.0")
 
     def ModelConfig(self, request, context):
         reply = service_pb2.ModelConfigResponse()

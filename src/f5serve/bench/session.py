@@ -43,6 +43,7 @@ class Session:
     ) -> None:
         self.client = GrpcClient(target.address, target.model)
         deployment = self.client.describe()  # first, since a test set may take minutes to download
+        deployment["versions"] = {**deployment.get("versions", {}), "tritonserver": self.client.triton_version()}
         self.workload = workload = load_workload(source, otherwise)
         if options.seed is None and not source.target_text:  # so that two runs of a test set differ by the server alone
             options = replace(options, seed=0)

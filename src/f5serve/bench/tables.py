@@ -59,7 +59,7 @@ def setup(report: Report) -> dict[str, str]:
     deployment = dict(report.deployment)
     versions = deployment.pop("versions", None)
     settings = {key: value for key, value in report.settings.items() if value is not None}
-    if versions:  # a server that describes itself names no GPU only if it has none
+    if deployment.get("engine"):  # a server that describes itself names no GPU only if it has none
         deployment["gpu"] = deployment.get("gpu") or "none"
     return {
         **{key: str(value or "not stated") for key, value in deployment.items()},

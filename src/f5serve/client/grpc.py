@@ -111,6 +111,9 @@ class GrpcClient:
         parameter = self.model_config()["config"].get("parameters", {}).get(protocol.DEPLOYMENT_PARAMETER, {})
         return json.loads(parameter.get("string_value") or "{}")
 
+    def triton_version(self) -> str:
+        return self._query(self._stub.ServerMetadata, service_pb2.ServerMetadataRequest()).get("version", "")
+
     def model_config(self) -> dict[str, Any]:
         return self._query(self._stub.ModelConfig, service_pb2.ModelConfigRequest(name=self.model))
 
