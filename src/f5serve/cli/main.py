@@ -12,6 +12,7 @@ from typer.main import get_command
 
 from f5serve import __version__
 from f5serve.cli.help import group_help
+from f5serve.core.allocator import keep_freed_memory
 from f5serve.core.errors import F5ServeError
 from f5serve.core.extras import needs_extra
 
@@ -93,6 +94,7 @@ def _root(
 
 def main(command: typer.Typer = app, prog_name: str = "f5serve", **context_settings: Any) -> None:
     """Run `command` as this process's program, with our log on standard error."""
+    keep_freed_memory()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("f5serve").setLevel(logging.INFO)
     with _errors_as_messages():
