@@ -68,7 +68,7 @@ def leaving_nothing(server):
     folders = [Path(word.partition("=")[2]).parent for word in commands if word.startswith("--model-repository=")]
 
     def files():
-        regions = [region for folder in folders for region in Path("/dev/shm").glob(f"{folder.name}*")]
+        regions = [region for folder in folders for region in Path("/dev/shm").glob(f"*{folder.name}*")]
         return regions + [folder for folder in folders if folder.exists()]
 
     def running(process):
@@ -77,7 +77,7 @@ def leaving_nothing(server):
         except psutil.NoSuchProcess:
             return False
 
-    assert len(files()) == 4 * len(folders) > 0
+    assert len(files()) == 5 * len(folders) > 0  # the folder, its owner's lock and a region for each model
     yield
     assert files() == []
     wait_for(lambda: not any(map(running, processes)), "its processes to end")

@@ -1,7 +1,9 @@
 """Logic that needs hardware we lack, or more memory than a test may use."""
 
 import importlib.util
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +12,7 @@ import torch
 
 from f5serve.core.errors import BusyError, InputError, SetupError
 from f5serve.core.settings import Settings
-from f5serve.server import gpus
+from f5serve.server import gpus, workspace
 from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
 from f5serve.server.ports import check_free
 
@@ -92,3 +94,22 @@ def test_gpus_that_cannot_be_used_are_named(monkeypatch, device, flag, cause):
 def test_a_port_out_of_range_is_named():
     with pytest.raises(InputError, match="--http-port must be a whole number from 1 to 65535"):
         check_free([("--http-port", "127.0.0.1", 80_000)])
+
+
+def test_the_next_start_removes_what_a_killed_launcher_left_and_spares_a_living_one():
+    script = (
+        "import os; from f5serve.server.workspace import *\n"
+        "with workspace() as folder:\n"
+        "    Path(f'/dev/shm/{region_prefix(folder)}_1').touch(); print(folder, flush=True); input(); os._exit(9)"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as launcher:
+        folder = Path(launcher.stdout.readline().strip())
+
+        def left_after_a_start():
+            with workspace.workspace():
+                return folder.exists() + len(list(Path("/dev/shm").glob(f"*{folder.name}*")))
+
+        assert left_after_a_start() == 3
+        launcher.communicate("\n")
+    assert left_after_a_start() == 0

@@ -2,10 +2,13 @@
 
 import json
 import queue
+import re
+from pathlib import Path
 from urllib.error import HTTPError
 
 import numpy as np
 import pytest
+import soundfile
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
@@ -139,3 +142,23 @@ def test_the_vocoder_refuses_a_mel_that_it_cannot_take_and_goes_on(nvidia):
             nvidia.infer("vocoder", inputs({"mel": np.zeros(shape, np.float32)}))
     result = nvidia.infer("vocoder", inputs({"mel": np.zeros((1, 100, 50), np.float32)}))
     assert result.as_numpy("waveform").shape == (1, 49 * 256)
+
+
+def test_clients_cannot_load_models_or_share_memory(micro_server, nvidia):
+    with pytest.raises(InferenceServerException, match="not allowed"):
+        nvidia.unload_model("vocoder")
+    with pytest.raises(InferenceServerException, match="restricted"):
+        nvidia.get_system_shared_memory_status()
+    with pytest.raises(HTTPError, match="403"):
+        direct.open(f"http://{micro_server.http}/v2/systemsharedmemory/status")
+
+
+def test_the_examples_in_the_docs_run(micro_server, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/triton.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("me.wav", JOHN.samples, JOHN.rate)
+    exec(code.replace("localhost:8001", micro_server.grpc).replace("What the clip says.", JOHN.transcript), names := {})
+    names["client"].close()
+    assert soundfile.info("out.wav").duration > 1
+    assert sum(map(len, names["pieces"])) > 24_000

@@ -94,7 +94,7 @@ class Server:
         private, regions = 0, set()
         for process in [launcher, *launcher.children(recursive=True)]:
             private += 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-            regions.update(re.findall(r"/dev/shm/f5serve-\S+$", Path(f"/proc/{process.pid}/maps").read_text(), re.M))
+            regions.update(re.findall(r"/dev/shm/\S*f5serve-\S+$", Path(f"/proc/{process.pid}/maps").read_text(), re.M))
         return private + sum(512 * Path(region).stat().st_blocks for region in regions)
 
     def stop(self):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import secrets
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from f5serve.server.child import ChildFailed, child, ending, f5serve_command, ra
 from f5serve.server.output import Output
 from f5serve.server.parameters import settings_variables
 from f5serve.server.ports import Ports, reachable_host
-from f5serve.server.workspace import workspace
+from f5serve.server.workspace import region_prefix, workspace
 
 log = logging.getLogger(__name__)
 
@@ -153,6 +154,8 @@ class Replica:
         http, grpc = (f"ipv6:{self.host}", f"[{self.host}]") if ":" in self.host else (self.host, self.host)
         # Without a plan every tensor is in host memory, and these pools would only cost a CUDA context.
         pools = [] if self._has_plan else ["--pinned-memory-pool-byte-size=0", "--cuda-memory-pool-byte-size=0:0"]
+        # Through this API a client could read and write the regions that carry other clients' requests.
+        shut = f"shared-memory:unused-key={secrets.token_hex(16)}"
         return [
             f"--model-repository={self._models}",
             # Polling finds the drain marker. The other way to load a model is an API that runs any caller's code.
@@ -165,8 +168,10 @@ class Replica:
             f"--metrics-address={http}",
             f"--grpc-address={grpc}",
             *(f"{flag}={port}" for flag, port in self.ports.by_flag().items()),
+            f"--http-restricted-api={shut}",
+            f"--grpc-restricted-protocol={shut}",
             "--grpc-keepalive-time=60000",  # cancels the work of a client that has frozen or lost its network
-            f"--backend-config=python,shm-region-prefix-name={self._folder.name}",
+            f"--backend-config=python,shm-region-prefix-name={region_prefix(self._folder)}",
             *triton_flags(self.settings.max_queue),
             *pools,
         ]

@@ -6,19 +6,21 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from f5serve.core.errors import SetupError
 from f5serve.server.capacity import SHARED_MEMORY_BYTES
 
 _SHARED_MEMORY = Path("/dev/shm")
+_REGION_PREFIX = "triton_python_backend_shm_region_"
 _PYTHON_MODELS = 3
 
 
 @contextmanager
 def workspace() -> Iterator[Path]:
-    """A new folder. Shared memory regions whose names start with its name are removed with it."""
+    """A new folder. Shared memory regions whose names start with its `region_prefix` are removed with it."""
+    _remove_abandoned()
     needed, free = _PYTHON_MODELS * SHARED_MEMORY_BYTES, shutil.disk_usage(_SHARED_MEMORY).free
     if free < needed:
         raise SetupError(
@@ -31,8 +33,32 @@ def workspace() -> Iterator[Path]:
         folder, lock = Path(name), os.open(name, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_SH)  # systemd clears old temporary folders, unless they are locked
         try:
-            yield folder
+            with (_SHARED_MEMORY / f"{region_prefix(folder)}.owner").open("x") as owner:
+                fcntl.flock(owner, fcntl.LOCK_EX)
+                print(folder, end="", file=owner, flush=True)
+                yield folder
         finally:
             os.close(lock)
-            for region in _SHARED_MEMORY.glob(f"{folder.name}*"):
-                region.unlink(missing_ok=True)
+            _remove_regions(folder)
+
+
+def region_prefix(folder: Path) -> str:
+    """It starts as Triton's own do, since later releases keep clients out of regions so named."""
+    return f"{_REGION_PREFIX}{folder.name}"
+
+
+def _remove_regions(folder: Path) -> None:
+    for region in _SHARED_MEMORY.glob(f"{region_prefix(folder)}*"):
+        region.unlink(missing_ok=True)
+
+
+def _remove_abandoned() -> None:
+    """What a launcher left when it was killed. In a pod, shared memory outlives the container."""
+    for file in _SHARED_MEMORY.glob(f"{_REGION_PREFIX}f5serve-*.owner"):
+        with suppress(OSError):
+            if file.lstat().st_uid == os.getuid():
+                with file.open() as owner:
+                    fcntl.flock(owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if file.stem == region_prefix(folder := Path(owner.read())):
+                        shutil.rmtree(folder, ignore_errors=True)
+                        _remove_regions(folder)

@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import sys
+import threading
 from collections.abc import Callable, Mapping
 
 from f5serve.core.allocator import keep_freed_memory
@@ -20,6 +21,8 @@ class ModelProcess:
 
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self.link = Link(arguments["model_name"])
+        # Every thread here has requests that rely on it.
+        threading.excepthook = lambda thread: self.link.fail(thread.exc_value or thread.exc_type())
         keep_freed_memory()
         logging.basicConfig(format=f"{MODEL_LOG_PREFIX}%(message)s")
         # Under `serve`, the build has already said what is loaded.
