@@ -89,7 +89,7 @@ def headline(report: Report) -> str:
         return f"{interrupted}No load was held to its end."
     if report.highest_load is None:
         return f"{interrupted}The lowest load that was tried did not hold {target}."
-    more = " No higher load was tried." if report.highest_load == report.levels[-1].load else ""
+    more = " No higher load was measured." if report.highest_load == report.levels[-1].load else ""
     return f"{interrupted}Highest load with {target}: {report.highest_load:.4g} {LOADS[report.kind]}.{more}"
 
 
