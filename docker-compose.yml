@@ -60,7 +60,7 @@ services:
       retries: 3
       start_period: 2h # the first start downloads the model and may try three engines
     restart: unless-stopped
-    stop_grace_period: 80s # a minute for accepted requests, then time for Triton to exit
+    stop_grace_period: 80s # longer than the minute that accepted requests get
 
 volumes:
   downloads:
