@@ -19,4 +19,5 @@ def fail(future: Future[Any], error: BaseException) -> None:
 
 def link(outer: Future[Any], inner: Future[Any]) -> None:
     """Cancel `inner` as soon as `outer`, which waits on it, has ended in any way."""
-    outer.add_done_callback(lambda _: inner.cancel())
+    held = [inner]  # a future keeps its callbacks, and a cycle would keep the audio until a full collection
+    outer.add_done_callback(lambda _: held.pop().cancel())

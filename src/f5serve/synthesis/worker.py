@@ -45,7 +45,7 @@ class Worker:
         self._observer = observer or Observer()
         self._inbox: SimpleQueue[Job | None] = SimpleQueue()  # a job comes again when it ends or must be redone
         self._lock = threading.Lock()
-        self._pending: set[Job] = set()
+        self._pending: dict[Future[Tensor], Job] = {}
         self._refusal: F5ServeError | None = None
         self._collector = UrgentPool(1, "f5serve-collector")
         opened: Future[Sampler] = Future()
@@ -71,11 +71,10 @@ class Worker:
             if self._refusal is not None:
                 job.future.set_exception(self._refusal)
                 return job.future
-            self._pending.add(job)
-        future = job.future
-        future.add_done_callback(lambda _: self._forget(job))
+            self._pending[job.future] = job
+        job.future.add_done_callback(self._forget)
         self._inbox.put(job)
-        return future
+        return job.future
 
     def close(self) -> None:
         """Fail what is pending and stop."""
@@ -84,9 +83,9 @@ class Worker:
             self._thread.join()
         self._collector.close()
 
-    def _forget(self, job: Job) -> None:
+    def _forget(self, future: Future[Tensor]) -> None:
         with self._lock:
-            self._pending.discard(job)
+            job = self._pending.pop(future)
         self._inbox.put(job)
 
     def _stop(self, reason: F5ServeError) -> None:
@@ -94,8 +93,8 @@ class Worker:
             self._refusal = self._refusal or reason
             pending = list(self._pending)
         self._inbox.put(None)
-        for job in pending:
-            fail(job.future, reason)
+        for future in pending:
+            fail(future, reason)
 
     def _die(self, cause: BaseException) -> None:
         if self._refusal is None:
