@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ from f5serve.text.reading import Reading
 from tests.support.servers import Server, start_server
 
 MAX_TIME_RATIO = 11
-MAX_KEPT_SHARE = 0.1  # of the longer stream's extra audio, by which the server's peak memory may rise
+MAX_KEPT_SHARE = 0.1  # of the long stream's audio, by which the server's peak memory may rise
 MAX_EXTRA_POINTS = 5
 MEGABYTE = 2**20
 
@@ -70,7 +70,9 @@ def time_(model: str = "demo", steps: int = 16, paragraphs: int = 2, rounds: int
 
 @app.command()
 def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
-    """Compare the server's peak memory during a stream, after a warm-up, with that during one ten times as long.
+    """Compare the server's peak memory over ten streams in turn with that during one stream as long as all ten.
+
+    The ten also warm up the threads' heaps. A long warm-up stream would not do: what it left would hide the growth.
 
     The tritonserver process keeps each piece of an f5_tts_stream reply until the stream ends, so on that route its
     memory is reported and not judged. With one call a chunk, as the gateway makes them, every process is judged.
@@ -88,9 +90,10 @@ def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
             ("a_call_a_chunk", by_chunk, "all_mb"),
             ("f5_tts_stream", lambda text: client.stream(text, CLIP, options), "without_tritonserver_mb"),
         ]:
-            _, before, after = (peaks(server, stream(text)) for text in (short, short, long))
+            before = peaks(server, chain.from_iterable(map(stream, [short] * 10)))
+            after = peaks(server, stream(long))
             figures[route] = {name: [before[name], after[name]] for name in before}
-            passed &= after[judged] - before[judged] <= MAX_KEPT_SHARE * (after["audio_mb"] - before["audio_mb"])
+            passed &= after[judged] - before[judged] <= MAX_KEPT_SHARE * after["audio_mb"]
     report(figures, passed=passed)
 
 
@@ -149,7 +152,7 @@ def clip_file(folder: Path, kind: str, number: int) -> Path:
 
 
 def peaks(server: Server, pieces: Iterable[np.ndarray]) -> dict[str, int]:
-    """Read a stream, and look at the server's memory after each piece."""
+    """Look at the server's memory after each piece."""
     triton, audio, whole, ours = server.processes()["triton"], 0, 0, 0
     for piece in pieces:
         used, its = server.memory(), triton.memory_info()
