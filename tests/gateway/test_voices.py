@@ -70,7 +70,10 @@ def test_a_replacement_keeps_what_it_leaves_out(http):
     made = upload(http, steps=7, speed=1.5).json()
     changed = http.put(f"{VOICES}/mine", data={"transcript": f"{WORDS} Yes.", "speed": "", "sway": 0}).json()
     assert changed == made | {"transcript": f"{WORDS} Yes.", "options": {"steps": 7, "sway": 0}}
-    assert http.put(f"{VOICES}/mine", data={"steps": 8}).json()["transcript"] == f"{WORDS} Yes."
+    assert (
+        http.put(f"{VOICES}/mine", data={"steps": 8, "transcript": "", "language": ""}).json()["transcript"]
+        == f"{WORDS} Yes."
+    )
 
 
 def test_a_refused_change_leaves_the_voice_as_it_was(http):

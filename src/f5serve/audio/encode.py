@@ -130,7 +130,7 @@ class _Muxer:
         self._stream = container.add_stream(format.codec, rate, options=format.codec_options, layout="mono")
         self._stream.codec_context.thread_count = 1
         if format.bit_rate:
-            self._stream.bit_rate = min(format.bit_rate, 4 * rate)
+            self._stream.codec_context.bit_rate = min(format.bit_rate, 4 * rate)
         self._rate = rate
         self._position = 0
 

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends, Form, Request, Response, UploadFile
+from pydantic import BeforeValidator
 
 from f5serve.audio.encode import FORMATS, encode
 from f5serve.audio.reference import find_speech
@@ -14,16 +15,21 @@ from f5serve.gateway.voices.voice import Voice
 
 router = APIRouter(prefix="/v1/audio", tags=["Voices"])
 
-Transcript = Annotated[str | None, Form(description="What the clip says. Whisper writes it for a new clip without.")]
+# Some releases of FastAPI pass an empty field on as it is.
+_EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
+
+Transcript = Annotated[
+    str | None, _EMPTY_AS_NONE, Form(description="What the clip says. Whisper writes it for a new clip without.")
+]
 
 
 async def _options(
     request: Request,
-    language: Annotated[str | None, Form()] = None,
-    speed: Annotated[float | None, Form()] = None,
-    steps: Annotated[int | None, Form()] = None,
-    cfg_strength: Annotated[float | None, Form()] = None,
-    sway: Annotated[float | None, Form()] = None,
+    language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None,
+    speed: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
+    steps: Annotated[int | None, _EMPTY_AS_NONE, Form()] = None,
+    cfg_strength: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
+    sway: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
 ) -> dict[str, Any]:
     """The default options that the form has a field for. An empty field is None."""
     form = await request.form()
@@ -119,7 +125,7 @@ def unbind_alias(alias: str, owner: Owner, services: Shared) -> dict[str, Any]:
 
 @router.post("/transcriptions")
 def transcribe_clip(
-    file: UploadFile, services: Shared, language: Annotated[str | None, Form()] = None
+    file: UploadFile, services: Shared, language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None
 ) -> dict[str, str]:
     """Whisper's draft of a clip's transcript, to correct before the voice is stored."""
     if language is not None:
