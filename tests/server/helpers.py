@@ -16,7 +16,7 @@ from tests.support.servers import start_server, wait_for
 JOHN, LJSPEECH = (read_clip(*demo.clip(name)) for name in demo.VOICES)
 QUICK = Options(steps=1, cfg_strength=0.0, seed=1)
 # With faults/sitecustomize.py. A held request makes no progress while the gate's file exists.
-HELD, OUT_OF_MEMORY, NOT_FINITE, FATAL = (replace(QUICK, sway=sway) for sway in (0.1, 0.2, 0.3, 0.4))
+HELD, OUT_OF_MEMORY, NOT_FINITE, FATAL, WATCHED = (replace(QUICK, sway=sway) for sway in (0.1, 0.2, 0.3, 0.4, 0.5))
 
 
 def same_audio(one, other):

@@ -17,6 +17,7 @@ from tests.server.helpers import (
     NOT_FINITE,
     OUT_OF_MEMORY,
     QUICK,
+    WATCHED,
     faulty_server,
     in_background,
     same_audio,
@@ -25,6 +26,7 @@ from tests.server.helpers import (
     wait_for_metric,
     wait_until_idle,
 )
+from tests.support.servers import wait_for
 from tests.support.texts import passage
 
 BULK = replace(HELD, priority="bulk")
@@ -95,6 +97,13 @@ def test_a_full_queue_refuses_at_once_keeps_a_place_for_live_work_and_finishes_w
     wait_for_metric(server, "refusals_total", 4, cause="busy")
     gate.unlink()
     assert all(len(request.result()) for request in accepted)
+
+
+def test_a_finished_request_is_freed_without_more_traffic_to_prompt_the_collector(faulty):
+    _, client, gate = faulty
+    speak(client, options=WATCHED)
+    speak(client)  # an idle thread may still name the last chunk that it saw
+    wait_for(gate.with_name("freed").exists, "its task to be freed", patience=30)
 
 
 def test_a_cancelled_request_frees_its_place(faulty):

@@ -5,6 +5,7 @@ A request chooses its fault by its `sway`. See tests/server/helpers.py.
 
 import os
 import time
+import weakref
 from pathlib import Path
 
 
@@ -21,6 +22,8 @@ def plant(gate):
             raise torch.OutOfMemoryError("CUDA out of memory")
         if 0.4 in faults:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        if 0.5 in faults:
+            weakref.finalize(flows[faults.index(0.5)].task, gate.with_name("freed").touch)
         moving = [flow for flow in flows if flow.task.options.sway != 0.1 or not gate.exists()]
         if moving:
             real_step(self, moving)

@@ -14,6 +14,7 @@ from f5serve.server.output import MODEL_LOG_PREFIX
 from f5serve.server.parameters import read_parameters, read_settings
 
 _SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
+_COLLECT_SECONDS = 1.0
 
 
 class ModelProcess:
@@ -35,11 +36,14 @@ class ModelProcess:
             raise
         gc.collect()
         gc.freeze()  # a full collection of PyTorch's objects would stop every thread for 100 ms
+        self._finalized = threading.Event()
+        threading.Thread(target=self._collect, name="f5serve-gc", daemon=True).start()
         sys.setswitchinterval(_SWITCH_SECONDS)
         self.link.obey(self.commands())
 
     def finalize(self) -> None:
         self.link.close()
+        self._finalized.set()
 
     def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         raise NotImplementedError
@@ -47,3 +51,11 @@ class ModelProcess:
     def commands(self) -> dict[str, Callable[[], None]]:
         """What the launcher may ask for."""
         return {}
+
+    def _collect(self) -> None:
+        """A finished request's futures and callbacks form cycles that hold its audio.
+
+        Python's own collections go by the count of objects, and would let gigabytes gather.
+        """
+        while not self._finalized.wait(_COLLECT_SECONDS):
+            gc.collect()
