@@ -22,7 +22,7 @@ from f5serve.synthesis.urgent_pool import UrgentPool
 
 log = logging.getLogger(__name__)
 
-GPU_OPENING_BUDGET = 4_608
+GPU_OPENING_BUDGET = 3_072
 CPU_FRAME_BUDGET = 4_096  # a CPU gains nothing from larger steps, and every new chunk would wait for them
 
 
