@@ -1,5 +1,6 @@
 """Futures that their holder may cancel at any moment, so that settling one can always lose the race."""
 
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -17,7 +18,12 @@ def fail(future: Future[Any], error: BaseException) -> None:
         future.set_exception(error)
 
 
+def when_done(future: Future[T], then: Callable[[Future[T]], object]) -> None:
+    """A future keeps its callbacks for good, and a cycle through one would keep its audio until a full collection."""
+    held = [then]
+    future.add_done_callback(lambda done: held.pop()(done))
+
+
 def link(outer: Future[Any], inner: Future[Any]) -> None:
     """Cancel `inner` as soon as `outer`, which waits on it, has ended in any way."""
-    held = [inner]  # a future keeps its callbacks, and a cycle would keep the audio until a full collection
-    outer.add_done_callback(lambda _: held.pop().cancel())
+    when_done(outer, lambda _: inner.cancel())

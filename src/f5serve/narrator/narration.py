@@ -7,12 +7,13 @@ import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 
 import numpy as np
 
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import UnavailableError
-from f5serve.core.futures import fail, resolve
+from f5serve.core.futures import fail, resolve, when_done
 from f5serve.narrator.script import Line, Script
 
 Submit = Callable[[Chunk], Future[np.ndarray]]
@@ -52,23 +53,8 @@ class Narration:
     def whole(self) -> Future[np.ndarray]:
         """All the audio in one array. Cancelling the future cancels the narration."""
         result: Future[np.ndarray] = Future()
-        pieces: list[np.ndarray] = []
-
-        def collect(piece: Piece) -> None:
-            if piece.cancelled():
-                result.cancel()
-            elif error := piece.exception():
-                fail(result, error)
-            elif (samples := piece.result()) is not None:
-                pieces.append(samples)
-                self._ask(collect)
-                return
-            else:
-                resolve(result, pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
-            pieces.clear()
-
-        result.add_done_callback(lambda _: self.cancel())
-        self._ask(collect)
+        when_done(result, lambda _: self.cancel())
+        self._ask(partial(self._collect, result, []))
         return result
 
     def cancel(self) -> None:
@@ -90,9 +76,20 @@ class Narration:
         finally:
             self.cancel()
 
+    def _collect(self, result: Future[np.ndarray], pieces: list[np.ndarray], piece: Piece) -> None:
+        if piece.cancelled():
+            result.cancel()
+        elif error := piece.exception():
+            fail(result, error)
+        elif (samples := piece.result()) is not None:
+            pieces.append(samples)
+            self._ask(partial(self._collect, result, pieces))
+        else:
+            resolve(result, pieces[0] if len(pieces) == 1 else np.concatenate(pieces))
+
     def _ask(self, then: Callable[[Piece], None]) -> Piece:
         piece: Piece = Future()
-        piece.add_done_callback(then)
+        when_done(piece, then)
         self._readers.append(piece)
         self._advance()
         return piece
@@ -178,7 +175,7 @@ class Narration:
         self._sent.append((line, audio))
         self._count += 1
         self._all_sent = line.last
-        audio.add_done_callback(lambda _: self._advance())
+        when_done(audio, lambda _: self._advance())
 
     def _due_in(self, line: Line) -> float:
         if not self._script.live:

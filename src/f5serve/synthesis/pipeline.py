@@ -23,7 +23,7 @@ from f5serve.checkpoint.locate import locate
 from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError, NonFiniteError
-from f5serve.core.futures import fail, link, resolve
+from f5serve.core.futures import fail, link, resolve, when_done
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -123,7 +123,7 @@ class Pipeline:
             raise
         link(result, mel)
         urgency = _urgency(chunk)
-        mel.add_done_callback(lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result)))
+        when_done(mel, lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result)))
         return result
 
     def cancel(self, stream: str) -> None:
