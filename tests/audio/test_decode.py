@@ -75,6 +75,12 @@ def test_a_file_is_read_by_its_content_whatever_its_name(tmp_path):
     np.testing.assert_allclose(samples, SAMPLES, atol=1e-4)
 
 
+def test_tags_that_are_not_utf_8_do_not_matter():
+    data = FORMS["m4a"]()
+    assert b"Lavf" in data
+    np.testing.assert_array_equal(decode(data.replace(b"Lavf", b"Caf\xe9"))[0], decode(data)[0])
+
+
 def test_channels_are_averaged():
     file = io.BytesIO()
     soundfile.write(file, np.stack([SAMPLES, np.zeros_like(SAMPLES)], axis=1), RATE, "FLOAT", format="WAV")

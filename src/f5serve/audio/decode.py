@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -110,8 +110,10 @@ def _ffmpeg_blocks(file: BinaryIO) -> Iterator[Block]:
 
     # No protocol is called "none", so nothing but `file` can be opened.
     confined = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+    # Before version 19, which has no such argument, PyAV refuses a file whose tags are not UTF-8.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(file, "r", container_options=confined, metadata_errors="ignore") as container:
+        with av.open(file, "r", container_options=confined, **lenient) as container:
             if not container.streams.audio:
                 return
             to_float = av.AudioResampler(format="flt")
