@@ -53,7 +53,7 @@ class ModelProcess:
         return {}
 
     def _collect(self) -> None:
-        """A finished request's futures and callbacks form cycles that hold its audio.
+        """A failed request's error and its traceback form a cycle that holds its clip.
 
         Python's own collections go by the count of objects, and would let gigabytes gather.
         """

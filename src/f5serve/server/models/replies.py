@@ -15,6 +15,7 @@ import numpy as np
 import triton_python_backend_utils as pb
 
 from f5serve.client import protocol
+from f5serve.core.futures import when_done
 from f5serve.core.options import Options
 from f5serve.server.models import wire
 
@@ -58,7 +59,7 @@ class Reply:
             self.ended.cancel()
 
     def on_end(self, then: Callable[[], object]) -> None:
-        self.ended.add_done_callback(lambda _: then())
+        when_done(self.ended, lambda _: then())
 
     def poll(self) -> None:
         with self._lock:

@@ -12,6 +12,7 @@ from f5serve.checkpoint.spec import MelSpec
 from f5serve.client import protocol
 from f5serve.core import limits
 from f5serve.core.errors import EngineDeadError, SynthesisError
+from f5serve.core.futures import when_done
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -65,7 +66,7 @@ class SpeechModel(FrontModel):
             audio = self._pipeline.narrate(request.text, voice, options, streaming=False).whole()
         reply.on_end(audio.cancel)
         deliver = partial(self._deliver, audio, options, reply, opening)
-        audio.add_done_callback(lambda _: self.attempt(reply, deliver))
+        when_done(audio, lambda _: self.attempt(reply, deliver))
 
     def _deliver(self, audio: Future[np.ndarray], options: Options, reply: Reply, opening: bool) -> None:
         if audio.cancelled():

@@ -10,6 +10,7 @@ from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
 from f5serve.client.clip import Clip
+from f5serve.core.futures import when_done
 from f5serve.core.limits import FRAME_RATE, SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -82,7 +83,7 @@ class StreamModel(FrontModel):
                     self.metrics.note("first_audio_seconds", time.monotonic() - reply.arrived, kind="stream")
                 self._follow(narration, options, reply)
 
-        narration.next_piece().add_done_callback(lambda piece: self.attempt(reply, partial(forward, piece)))
+        when_done(narration.next_piece(), lambda piece: self.attempt(reply, partial(forward, piece)))
 
     def _drop(self, narration: Narration, reply: Reply) -> None:
         if reply.ended.cancelled() or reply.ended.exception():
