@@ -155,8 +155,7 @@ def peaks(server: Server, pieces: Iterable[np.ndarray]) -> dict[str, int]:
     """Look at the server's memory after each piece."""
     triton, audio, whole, ours = server.processes()["triton"], 0, 0, 0
     for piece in pieces:
-        used, its = server.memory(), triton.memory_info()
-        audio, whole, ours = audio + piece.nbytes, max(whole, used), max(ours, used - (its.rss - its.shared))
+        audio, whole, ours = audio + piece.nbytes, max(whole, server.memory()), max(ours, server.memory(without=triton))
     return {"audio_mb": audio // MEGABYTE, "all_mb": whole // MEGABYTE, "without_tritonserver_mb": ours // MEGABYTE}
 
 

@@ -157,3 +157,11 @@ def test_what_will_be_respelt_counts_as_known():
     assert plan("да", reading=Reading(lexicon={"да": "dah"}, alphabet=ascii_letters))[0].text == "dah"
     with pytest.raises(InputError, match="lacks 1 2 3 4"):
         plan("1234", reading=ENGLISH_ONLY)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_a_deployment_may_ask_for_shorter_chunks(streaming):
+    text, short = passage(300), Reading.described(Reading(chunk_seconds=8).describe())
+    usual, shorter = (plan(text, streaming=streaming, reading=reading) for reading in (Reading(), short))
+    assert max(line.seconds for line in shorter) <= 8 < max(line.seconds for line in usual)
+    assert letters("".join(line.text for line in shorter)) == letters(text)

@@ -86,13 +86,13 @@ class Server:
                     found["gateway"] = process
         return found
 
-    def memory(self):
-        """In bytes, of all its processes. Resident size would count their shared memory more than once."""
+    def memory(self, without=None):
+        """In bytes, of all its processes but one. Resident size would count their shared memory more than once."""
         import psutil
 
         launcher = psutil.Process(self.process.pid)
         private, regions = 0, set()
-        for process in [launcher, *launcher.children(recursive=True)]:
+        for process in {launcher, *launcher.children(recursive=True)} - {without}:
             private += 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
             regions.update(re.findall(r"/dev/shm/\S*f5serve-\S+$", Path(f"/proc/{process.pid}/maps").read_text(), re.M))
         return private + sum(512 * Path(region).stat().st_blocks for region in regions)

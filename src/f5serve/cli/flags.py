@@ -25,6 +25,7 @@ HELP = {
     "device": "auto, cpu, cuda or cuda:N.",
     "language": "How numbers are read: en, zh, auto (either, by script) or none.",
     "lexicon": "A file of words and their spoken spellings.",
+    "chunk_seconds": "Keep chunks to about this much speech, for a model that was trained on short clips.",
     "frame_budget": "Mel frames in one step, over all its sequences.",
     "max_queue": "Requests accepted and not yet finished, beyond which new ones are refused.",
     "voice_cache_mb": "Memory for prepared reference clips.",

@@ -26,6 +26,7 @@ class Settings:
     device: str = "auto"  # "cuda" where there is one, else "cpu"
     language: str | None = None  # how numbers are read when a request does not say
     lexicon: str | None = None
+    chunk_seconds: int | None = None  # of speech to aim for, where a model loses its way in long chunks
     frame_budget: int = 18_432  # frames in one step, over all its sequences
     max_queue: int = 512  # requests accepted and not yet finished
     voice_cache_mb: int = 256
@@ -35,6 +36,8 @@ class Settings:
             check_choice("variant", self.variant, ("v0", "v1"))
         if self.language is not None:
             check_language(self.language)
+        if self.chunk_seconds is not None:
+            check_range("chunk_seconds", self.chunk_seconds, limits.CHUNK_SECONDS, whole=True)
         check_choice("weights", self.weights, ("ema", "raw"))
         check_choice("engine", self.engine, ENGINES)
         check_choice("precision", self.precision, PRECISIONS)

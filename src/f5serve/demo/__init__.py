@@ -5,6 +5,7 @@ from pathlib import Path
 CHECKPOINT_DIR = Path(__file__).parent / "checkpoint"
 VOICES = ("john", "ljspeech")
 DEFAULT_VOICE = "john"
+CHUNK_SECONDS = 9  # it garbles more words in longer chunks
 
 
 def clip(name: str = DEFAULT_VOICE) -> tuple[Path, str]:

@@ -102,7 +102,10 @@ def _chunks(
     language, before = reading.language_for(options.language), 0.0
 
     def budget() -> Budget:
-        return budgeting(pace, options.speed, before)
+        allowed = budgeting(pace, options.speed, before)
+        if reading.chunk_seconds is None:
+            return allowed
+        return allowed.aiming_within(pace.size_for(reading.chunk_seconds * options.speed))
 
     for paragraph in reading.read(text, language):
         for words, ending in split((sentence.spoken for sentence in paragraph), budget, language):

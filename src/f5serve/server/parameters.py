@@ -1,8 +1,8 @@
 """The parameters in config.pbtxt, through which settings reach the model processes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
-from typing import Any
+from dataclasses import asdict
+from typing import Any, get_type_hints
 
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
@@ -39,9 +39,9 @@ def read_parameters(config: Mapping[str, Any]) -> dict[str, str]:
 
 def read_settings(parameters: Mapping[str, str]) -> Settings:
     given: dict[str, Any] = {
-        field.name: whole_number(parameters, field.name, 0) if field.type is int else parameters[field.name]
-        for field in fields(Settings)
-        if field.name in parameters
+        name: whole_number(parameters, name, 0) if kind in (int, int | None) else parameters[name]
+        for name, kind in get_type_hints(Settings).items()
+        if name in parameters
     }
     return Settings(**given)
 

@@ -49,6 +49,7 @@ class Synthesizer:
         weights: str = Settings.weights,
         language: str | None = None,
         lexicon: Location | None = None,
+        chunk_seconds: int | None = None,
     ) -> "Synthesizer":
         """Load a stock model by name, "demo", a checkpoint's path, or hf://org/repo/file.
 
@@ -67,6 +68,7 @@ class Synthesizer:
             weights=weights,
             language=language,
             lexicon=_named(lexicon),
+            chunk_seconds=chunk_seconds,
         )
         return cls(Pipeline.load(settings))
 

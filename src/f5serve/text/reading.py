@@ -1,11 +1,12 @@
-"""How a deployment reads text aloud: its lexicon, and the language of its numbers."""
+"""How a deployment reads text aloud: its lexicon, the language of its numbers and the length of its chunks."""
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from f5serve import demo
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.text import chinese, english
@@ -38,18 +39,21 @@ class Reading:
     language: str | None = None  # where a request names none; None and "none" leave numbers as they are written
     lexicon: Mapping[str, str] = field(default_factory=dict)
     alphabet: str | None = None  # the model's; with None, no text is refused for its characters
+    chunk_seconds: int | None = None  # of speech to aim for, where that is less than upstream allows
 
     @classmethod
     def from_settings(cls, settings: Settings, alphabet: str | None = None) -> "Reading":
-        return cls(settings.language, read_lexicon(settings.lexicon) if settings.lexicon else {}, alphabet)
+        lexicon = read_lexicon(settings.lexicon) if settings.lexicon else {}
+        seconds = settings.chunk_seconds or (demo.CHUNK_SECONDS if settings.model == "demo" else None)
+        return cls(settings.language, lexicon, alphabet, seconds)
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "Reading":
         """From a deployment's description, which includes the keys of `describe`."""
-        return cls(description.get("language"), description.get("lexicon") or {}, description.get("alphabet"))
+        return cls(**{each.name: description[each.name] for each in fields(cls) if description.get(each.name)})
 
     def describe(self) -> dict[str, Any]:
-        return {"language": self.language, "lexicon": dict(self.lexicon), "alphabet": self.alphabet}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"lexicon": dict(self.lexicon)}
 
     def check(self, text: str, language: str) -> None:
         """Refuse a text that is mostly outside the vocabulary. It is judged whole, so that none is refused midway."""

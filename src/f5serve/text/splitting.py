@@ -1,7 +1,7 @@
 """Gather sentences into chunks of a given size, cutting those that are too long."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from f5serve.text.breaks import Break, cut
 from f5serve.text.duration import size
@@ -17,6 +17,10 @@ class Budget:
     enough: float  # a chunk this long takes no further sentence
     aim: float  # a longer sentence is cut, if it has a fair break
     most: float  # a longer sentence is cut, come what may
+
+    def aiming_within(self, limit: float) -> "Budget":
+        limit = max(limit, self.least)
+        return replace(self, enough=min(self.enough, limit), aim=min(self.aim, limit))
 
 
 def split(sentences: Iterable[str], budget: Callable[[], Budget], language: str) -> Iterator[tuple[str, Break]]:
