@@ -127,5 +127,5 @@ class TestScoring:
         shutil.copy(tmp_path / "bench-results/test.wav", tmp_path / "private.wav")
         content = report()
         content["levels"][0]["requests"][0]["audio"] = "../private.wav"
-        (tmp_path / "bench-results/report-wenetspeech4tts.json").write_text(json.dumps(content))
+        (tmp_path / "bench-results/report-single.json").write_text(json.dumps(content))
         assert "outside its folder" in bench("score bench-results", code=1)

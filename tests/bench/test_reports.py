@@ -17,10 +17,10 @@ def level(load=1, *, latency=0.1, seconds=10.0, errors=2, similarity=0.8, failur
 
 @pytest.fixture
 def compare(bench, tmp_path):
-    def compare(first, second, flags="", *, code, kinds=("run", "run")):
-        for name, levels, kind in zip("AB", (first, second), kinds, strict=True):
+    def compare(first, second, flags="", *, code, kinds=("run", "run"), scorers=({}, {})):
+        for name, levels, kind, models in zip("AB", (first, second), kinds, scorers, strict=True):
             settings, target = {"route": "whole", "steps": 16}, None if kind == "run" else 500
-            report = Report(kind, "set", "today", {"model": name}, {}, settings, target, levels=levels)
+            report = Report(kind, "set", "today", {"model": name}, {}, settings, target, scorers=models, levels=levels)
             report.save(report.path(tmp_path / name))
         return bench(f"compare A B {flags}", code)
 
@@ -49,6 +49,13 @@ def test_a_change_within_tolerance_passes(compare):
 
 def test_a_score_that_only_one_run_has_is_marked(compare):
     assert "not compared" in compare([level()], [level(similarity=None)], code=0)
+
+
+@pytest.mark.parametrize(("scorer", "change"), [("asr_model", {"errors": 9}), ("speaker_model", {"similarity": 0.5})])
+def test_scores_from_different_models_are_not_judged(compare, scorer, change):
+    runs = [level()], [level(**change)]
+    assert "not compared" in compare(*runs, code=0, scorers=({scorer: "one"}, {scorer: "other"}))
+    compare(*runs, code=1, scorers=({scorer: "one"}, {scorer: "one"}))
 
 
 def test_sweeps_are_judged_by_their_highest_load_and_not_by_overload(compare):

@@ -111,6 +111,12 @@ def test_output_never_overwrites_a_prompt(bench, serve, tmp_path):
     assert (tmp_path / "a.wav").read_bytes() == audio.read_bytes()
 
 
+def test_a_single_request_takes_the_splits_name_only_in_upstreams_files(bench, serve, report, tmp_path):
+    bench(f"{serve().flags} --target-text Hello")
+    assert report()["name"] == "single"
+    assert (tmp_path / "bench-results/rtf-wenetspeech4tts.txt").is_file()
+
+
 def test_a_client_only_install_still_gets_its_figures(bench, serve, report, monkeypatch):
     monkeypatch.setitem(sys.modules, "jinja2", None)
     assert "needs the 'bench' extra" in bench(f"{serve().flags} --target-text Hello")

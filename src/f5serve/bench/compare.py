@@ -10,6 +10,7 @@ from f5serve.core.errors import InputError
 
 # The 90th and 99th percentiles and the means are shown but not judged: one slow request moves them.
 _TIMES = ("latency_p50_ms", "latency_p95_ms", "first_audio_p50_ms", "first_audio_p95_ms")
+_SCORERS = {"wer": "asr_model", "cer": "asr_model", "similarity": "speaker_model"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances)
         raise InputError(f"The sweeps have different targets: {baseline.target_ms} and {candidate.target_ms} ms")
     tables, regressions = [_setups(baseline, candidate)], []
     unit = LOADS[baseline.kind]
+    unlike = {key for key, scorer in _SCORERS.items() if baseline.scorers.get(scorer) != candidate.scorers.get(scorer)}
     for old, new in _matching_levels(baseline, candidate):
         # Past its target a queue only grows, so the figures there follow the level's length.
         judged = baseline.kind == "run" or baseline.meets_target(old)
@@ -35,8 +37,10 @@ def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances)
         for key, (label, _) in FIGURES.items():
             if key in old.summary or key in new.summary:
                 values = [figure(old.summary, key), figure(new.summary, key)]
-                worse = judged and _is_worse(key, old.summary, new.summary, tolerances)
-                rows.append([label, *values, _change(key, old.summary, new.summary), "worse" if worse else ""])
+                comparable = key in old.summary and key in new.summary and key not in unlike
+                worse = judged and comparable and _is_worse(key, old.summary, new.summary, tolerances)
+                change = _change(key, old.summary, new.summary) if comparable else "not compared"
+                rows.append([label, *values, change, "worse" if worse else ""])
                 if worse:
                     regressions.append(f"{label}{where}: {' to '.join(values)}")
         tables.append(Table([f"Result{where}", "A", "B", "Change", ""], rows))
@@ -65,8 +69,6 @@ def _matching_levels(baseline: Report, candidate: Report) -> list[tuple[Level, L
 
 
 def _is_worse(key: str, old: Summary, new: Summary, tolerances: Tolerances) -> bool:
-    if key not in old or key not in new:
-        return False
     if key in ("failures", "underruns"):
         return new[key] * old["requests"] > old[key] * new["requests"]
     if key in ("wer", "cer"):
@@ -77,8 +79,6 @@ def _is_worse(key: str, old: Summary, new: Summary, tolerances: Tolerances) -> b
 
 
 def _change(key: str, old: Summary, new: Summary) -> str:
-    if key not in old or key not in new:
-        return "not compared"
     if key.endswith(("_ms", "rtf", "per_second")) and old[key]:
         return f"{new[key] / old[key] - 1:+.1%}"
     return format(new[key] - old[key], f"+{FIGURES[key][1]}")

@@ -14,16 +14,22 @@ from f5serve.bench.settings import Scoring
 from f5serve.bench.similarity import cosine, load_embedder
 from f5serve.bench.wer import count_errors, language_of
 from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
 from f5serve.core.limits import DURATION_SECONDS
+from f5serve.core.settings import Settings
 
 
 class Scorer:
     """Loads its models when built, so that a missing one stops a run before it starts."""
 
     def __init__(self, scoring: Scoring) -> None:
+        with needs_extra("bench", "Scoring"):
+            from f5serve.engine.seam import resolve_device
+
+        device = str(resolve_device(Settings(device=scoring.score_device)))
         self._scoring = scoring
-        self._transcriber = Transcriber(scoring.asr_model, scoring.score_device) if scoring.compute_wer else None
-        self._embed = load_embedder(scoring.speaker_model, scoring.score_device) if scoring.speaker_model else None
+        self._transcriber = Transcriber(scoring.asr_model, device) if scoring.compute_wer else None
+        self._embed = load_embedder(scoring.speaker_model, device) if scoring.speaker_model else None
 
     def score(self, report: Report, folder: Path) -> None:
         """Add scores to the report of a run. A failed request counts as having lost every word."""

@@ -1,6 +1,7 @@
 """The JSON report, which holds all that later scoring, comparing and drawing need."""
 
 import json
+import tempfile
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,15 @@ def load_report(path: Path) -> Report:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a benchmark report ({type(error).__name__}: {error})") from None
     raise InputError(f"{path} has format version {version}, and this f5serve reads up to {VERSION}. Upgrade f5serve")
+
+
+def check_writable(folder: Path) -> None:
+    """For a benchmark that writes nothing until its end, which may be hours away."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another --log-dir") from error
 
 
 def write_file(path: Path, content: str | bytes) -> None:

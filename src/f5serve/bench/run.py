@@ -20,7 +20,7 @@ from f5serve.core.errors import InputError
 
 def run_test_set(session: Session, folder: Path, loop: Loop) -> None:
     """Send the entries, going round them again if need be. Each one's first result is saved."""
-    entries, name = session.workload.entries, session.workload.name
+    entries, name = session.workload.entries, session.workload.upstream_name or session.workload.name
     if loop.requests is None and loop.seconds is None:
         loop = replace(loop, requests=len(entries))
     loop = replace(loop, num_tasks=min(loop.num_tasks, loop.requests or loop.num_tasks))

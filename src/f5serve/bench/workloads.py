@@ -16,6 +16,7 @@ class Workload:
     name: str  # part of each file name
     entries: list[Entry]
     duration: float | None = None  # seconds of speech that each request asks for
+    upstream_name: str | None = None  # in the names of upstream's files, where it is not `name`
 
 
 def load_workload(source: Source, otherwise: str | None = None) -> Workload:
@@ -23,7 +24,7 @@ def load_workload(source: Source, otherwise: str | None = None) -> Workload:
     split = "".join(c if c.isalnum() or c in "-_" else "_" for c in source.split_name)  # as in test[:10%]
     if source.target_text:
         audio, transcript = choose_clip(source.reference_audio, source.reference_text or None)
-        return Workload(split, [Entry("test", transcript, audio, source.target_text)])  # upstream's names
+        return Workload("single", [Entry("test", transcript, audio, source.target_text)], upstream_name=split)
     if manifest := source.manifest_path:
         return Workload(manifest.stem, read_manifest(manifest, source.audio_root)[: source.limit])
     names_data_set = (source.huggingface_dataset, source.split_name) != (Source.huggingface_dataset, Source.split_name)

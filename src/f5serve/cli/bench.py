@@ -97,11 +97,13 @@ def sweep(
     log_dir: LogDir = _FOLDER,
 ) -> None:
     """Find the highest rate of Poisson arrivals that meets a target."""
+    from f5serve.bench.report import check_writable
     from f5serve.bench.session import Session
     from f5serve.bench.sweeps import sweep_rates
 
     levels = Sweep(parse_loads("--rates", rates, whole=False), seconds, target_ms, time_limit)
     with closing(Session("sweep", target, source, options, otherwise="standard")) as session:
+        check_writable(log_dir)
         sweep_rates(session, levels)
     _publish(session.report, session.report.path(log_dir))
 
@@ -119,12 +121,14 @@ def streams(
     log_dir: LogDir = _FOLDER,
 ) -> None:
     """Find the most real-time streams that play without a gap."""
+    from f5serve.bench.report import check_writable
     from f5serve.bench.session import Session
     from f5serve.bench.sweeps import sweep_streams
 
     levels = Sweep(parse_loads("--counts", counts, whole=True), seconds, target_ms, time_limit)
     target = replace(target, streaming=True)
     with closing(Session("streams", target, source, options, otherwise="paragraphs")) as session:
+        check_writable(log_dir)
         sweep_streams(session, levels)
     _publish(session.report, session.report.path(log_dir))
 
