@@ -1,6 +1,7 @@
 """Logic that needs hardware we lack, or more memory than a test may use."""
 
 import importlib.util
+import queue
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from f5serve.core.errors import BusyError, InputError, SetupError
 from f5serve.core.settings import Settings
 from f5serve.server import gpus, workspace
 from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
+from f5serve.server.models.watchdog import Watchdog
 from f5serve.server.ports import check_free
 
 
@@ -113,3 +115,11 @@ def test_the_next_start_removes_what_a_killed_launcher_left_and_spares_a_living_
         assert left_after_a_start() == 3
         launcher.communicate("\n")
     assert left_after_a_start() == 0
+
+
+def test_the_watchdog_reports_work_that_has_stopped_moving_with_each_threads_place():
+    failures = queue.Queue()
+    Watchdog(failures.put).start(lambda: 3, seconds=0.05)
+    message = str(failures.get(timeout=60))
+    assert "holds 3 requests, and none has moved for 0.05 s" in message
+    assert "watchdog.py" in message

@@ -21,7 +21,6 @@ def triton_flags(max_queue: int) -> list[str]:
     """Every stream may be waiting on its first chunk. Sends share Triton's pool, and must still find a thread."""
     threads = max_streams(max_queue) + LIVE_CALLS + BULK_CALLS + 2 * SPARE_CALLS
     return [
-        "--grpc-infer-allocation-pool-size=0",  # a pooled request would keep all the audio of its last stream
         f"--backend-config=python,thread-pool-size={threads}",
         f"--backend-config=python,shm-default-byte-size={SHARED_MEMORY_BYTES}",
         f"--backend-config=python,shm-growth-byte-size={SHARED_MEMORY_BYTES}",

@@ -16,11 +16,13 @@ from f5serve.core.futures import when_done
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.engine.seam import resolve_device
 from f5serve.server.models import wire
 from f5serve.server.models.front import RELAYED, FrontModel, Request
 from f5serve.server.models.metrics import Metrics
 from f5serve.server.models.replies import Reply
 from f5serve.server.models.threads import limit_threads
+from f5serve.server.models.watchdog import STALL_SECONDS, Watchdog
 from f5serve.server.parameters import VOCODER_MODEL
 from f5serve.synthesis.pipeline import Pipeline
 
@@ -33,7 +35,9 @@ class SpeechModel(FrontModel):
     def open(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         limit_threads(settings)
         self._vocoder_faults = 0
-        self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=_Watch(self.metrics, self.link.fail))
+        watch = _Watch(self.metrics, self.link.fail)
+        self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=watch)
+        watch.dog.start(lambda: self._pipeline.pending, STALL_SECONDS[resolve_device(settings).type])
         self.metrics.gauge("queue_depth", lambda: self._pipeline.pending)
         self.metrics.declare(["first_audio_seconds"], kind="chunk")
         self.metrics.declare(["audio_seconds_total", "voice_cache_hits_total", "voice_cache_misses_total"])
@@ -93,8 +97,10 @@ class SpeechModel(FrontModel):
 class _Watch(Observer):
     def __init__(self, metrics: Metrics, fail: Callable[[BaseException], None]) -> None:
         self._metrics, self._fail = metrics, fail
+        self.dog = Watchdog(fail)
 
     def stepped(self, frames: int, chunks: int) -> None:
+        self.dog.moved()
         self._metrics.note("batch_frames_sum", frames)
         self._metrics.note("batch_frames_count")
 
