@@ -2,11 +2,12 @@
 
 from collections import OrderedDict
 from copy import deepcopy
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from f5serve.model.dit import DiT, embed_time
+from f5serve.model.dit import Block, DiT, embed_time
 
 SLOTS = 256  # the longest grid twice over; a step needs 32 at most
 
@@ -15,7 +16,7 @@ class Modulation:
     """A row of `table` holds the outputs of each block's modulation in turn, then the final one's."""
 
     def __init__(self, dit: DiT, device: torch.device) -> None:
-        layers = [*(block.modulation for block in dit.blocks), dit.final_modulation]
+        layers = [*(cast(Block, block).modulation for block in dit.blocks), dit.final_modulation]
         self._weight = torch.cat([layer.weight.to(device).half() for layer in layers])
         self._bias = torch.cat([layer.bias.to(device).half() for layer in layers])
         self._time_layers = [deepcopy(layer).to(device) for layer in (dit.time_in, dit.time_out)]

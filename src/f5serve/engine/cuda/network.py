@@ -1,6 +1,7 @@
 """`model.dit.DiT` as a series of fused kernels over buffers that are made once."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -42,7 +43,7 @@ class FusedNetwork:
         samples = self._modulation.at(torch.linspace(0, 1, GAIN_TIMES, device=device)).split(6 * spec.dim, dim=1)
         self._blocks = [
             self._fuse(block, device, fp8_gains(block, modulation) if fp8 else None)
-            for block, modulation in zip(dit.blocks, samples, strict=False)
+            for block, modulation in zip(cast(list[Block], dit.blocks), samples, strict=False)
         ]
         channels = -(-spec.mel.channels // 64) * 64
         self._input, self._output = half_linear(dit.input, device, channels), half_linear(dit.output, device)
