@@ -24,6 +24,7 @@ _CURRENCIES = {
     "¥": ("yen", "yen", "sen", "sen"),
 }
 _SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
+_SCALE = rf"(?i:(?:{'|'.join(_SCALES)})\b)?"
 _UNITS = {
     "%": "percent", "¢": "cent|s", "°C": "degree|s Celsius", "°F": "degree|s Fahrenheit", "°": "degree|s",
     "℃": "degree|s Celsius", "℉": "degree|s Fahrenheit",
@@ -33,6 +34,7 @@ _UNITS = {
     "oz": "ounce|s", "ms": "millisecond|s", "MB": "megabyte|s", "GB": "gigabyte|s",
     "TB": "terabyte|s", "kHz": "kilohertz", "MHz": "megahertz", "GHz": "gigahertz", "Hz": "hertz",
 }  # fmt: skip
+_PERIODS = {"hr": "hour", "h": "hour", "mo": "month", "yr": "year", "wk": "week", "min": "minute"}
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
 _HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
 
@@ -66,6 +68,11 @@ def _groups_of_digits(written: str) -> str:
 
 def _month(written: str) -> str:
     return next(month for month in _MONTHS if month.startswith(written[:3]))
+
+
+def _follows_article(match: re.Match[str]) -> bool:
+    """Its unit is then singular, as in "a five dollar bill". The capital in "vitamin A 5 mg" is no article."""
+    return bool(re.search(r"(?:\ban?|\bAn|^A) $", match.string[max(0, match.start() - 4) : match.start()]))
 
 
 @_rule(rf"[{''.join(_FRACTION_SIGNS)}]")
@@ -112,9 +119,16 @@ def _emergency(match: re.Match[str]) -> str:
     return match[1] + digits(match[2])
 
 
-@_rule(rf"([$€£₹¥])(\d{{1,6}})[-–]({_AMOUNT})")
+@_rule(rf"([$€£₹¥])({_AMOUNT})({_SCALE})[-–]((?:{_AMOUNT}){_SCALE})")
 def _money_range(match: re.Match[str]) -> str:
-    return f"{quantity(match[2])} to {match[1]}{match[3]}"
+    sign, low, scale, high = match.groups()
+    stands_alone = scale or low[-3:-2] == "."  # it has a scale or cents of its own
+    return f"{sign + low + scale if stands_alone else quantity(low)} to {sign}{high}"
+
+
+@_rule(rf"([$€£₹¥](?:{_AMOUNT}){_SCALE}) ?/ ?([a-z]+)\b")
+def _rate(match: re.Match[str]) -> str:
+    return f"{match[1]} per {_PERIODS.get(match[2], match[2])}"
 
 
 @_rule(rf"\b({_MONTH}) ({_DAY})(?:[-–]({_DAY}))?(?:st|nd|rd|th)?\b(?![.,:]\d)")
@@ -132,14 +146,15 @@ def _range(_: re.Match[str]) -> str:
     return "to"
 
 
-@_rule(r"(?<![^\s(])[-−](?=[$€£₹¥]?\.?\d)")
-def _minus(_: re.Match[str]) -> str:
-    return "minus"
+@_rule(r"(?<![^\s(])[-−+±](?=[$€£₹¥]?\.?\d)")
+def _sign(match: re.Match[str]) -> str:
+    return {"+": "plus", "±": "plus or minus"}.get(match[0], "minus")
 
 
 @_rule(rf"([$€£₹¥]) ?({_AMOUNT})(?i:(k|m|bn?)\b| (thousand|million|billion|trillion)\b)?")
 def _money(match: re.Match[str]) -> str:
     one, many, one_small, many_small = _CURRENCIES[match[1]]
+    many = one if _follows_article(match) else many
     whole, _, decimals = match[2].replace(",", "").partition(".")
     if scale := match[4] or _SCALES.get((match[3] or "").lower()):
         return f"{quantity(match[2])} {scale} {many}"
@@ -156,6 +171,11 @@ def _money(match: re.Match[str]) -> str:
 @_rule(rf"{_START}({_AMOUNT}) ?([€£]|\$)(?! ?\d)")
 def _money_with_sign_last(match: re.Match[str]) -> str:
     return spell_numbers(match[2] + match[1])
+
+
+@_rule(rf"{_START}(1[0-2]|0?[1-9])\.([0-5]\d)(?= ?(?i:[ap]\.?m\b))")
+def _dotted_time(match: re.Match[str]) -> str:
+    return f"{match[1]}:{match[2]}"
 
 
 @_rule(rf"{_START}(2[0-4]|[01]?\d)(?::([0-5]\d)(?::([0-5]\d))?(?!\d)|(?= ?(?i:[ap]m\b)))(?: ?((?i:[ap]m))\b)?")
@@ -208,7 +228,8 @@ def _ratio(match: re.Match[str]) -> str:
 @_rule(rf"{_START}({_AMOUNT}) ?({'|'.join(_UNITS)})(?![^\W\d])")
 def _measure(match: re.Match[str]) -> str:
     unit = _UNITS[match[2]]
-    unit = unit.replace("|s", "").replace("feet", "foot") if match[1] == "1" else unit.replace("|", "")
+    is_singular = match[1] == "1" or _follows_article(match)
+    unit = unit.replace("|s", "").replace("feet", "foot") if is_singular else unit.replace("|", "")
     return f"{quantity(match[1])} {unit}"
 
 
