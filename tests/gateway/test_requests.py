@@ -103,8 +103,8 @@ def test_a_body_that_is_no_json_object_is_refused(http, body):
 
 
 def test_unknown_routes_and_methods_have_openais_shape(http):
-    assert refusal(http.post("/v1/chat/completions"), 404) == "Not Found"
-    assert refusal(http.get(SPEECH), 405) == "Method Not Allowed"
+    assert "POST /audio/speech. A client's base URL must end in /v1" in refusal(http.post("/audio/speech"), 404)
+    assert f"no route GET {SPEECH}" in refusal(http.get(SPEECH), 405)
 
 
 def test_an_inline_clip_may_be_a_data_uri_with_line_breaks(http, triton):

@@ -27,6 +27,12 @@ def test_each_response_has_an_id_that_finds_its_line_in_the_log(http, caplog):
             wait_for(lambda line=f"{SPEECH} {status} .* {id}": re.search(line, caplog.text), "the line")
 
 
+@pytest.mark.parametrize("path", ["/health", "/ready"])
+def test_a_monitor_may_ask_with_head(http, path):
+    wait_for(lambda: http.get(path).status_code == 200, "the gateway")
+    assert http.head(path).status_code == 200
+
+
 def test_the_openapi_page_loads_everything_from_the_gateway(http):
     page = http.get("/docs").text
     sources = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", page)

@@ -42,6 +42,21 @@ def test_the_sdk_creates_uses_and_deletes_a_voice(http, triton):
         client.audio.speech.create(model="tts-1", voice={"id": voice.id}, input="Hello.")
 
 
+def test_a_body_of_the_wrong_kind_is_named(http):
+    upload(http)
+    for method, path in (("POST", VOICES), ("PUT", f"{VOICES}/mine"), ("POST", "/v1/audio/transcriptions")):
+        response = http.request(method, path, json={"name": "mine", "speed": 1.5})
+        assert "multipart/form-data, not application/json" in refusal(response, 400)
+    assert "as application/json" in refusal(http.put("/v1/audio/aliases/nova", data={"voice": "mine"}), 400)
+    assert "audio_sample=@FILE" in refusal(http.post(VOICES, data={"name": "new", "audio_sample": "me.wav"}), 400)
+
+
+def test_a_new_name_is_refused_rather_than_ignored(http):
+    path = f"{VOICES}/{upload(http).json()['id']}"
+    assert "cannot be renamed" in refusal(http.put(path, data={"name": "other", "speed": 2}), 400)
+    assert http.put(path, data={"name": "mine", "steps": 7}).json()["options"] == {"steps": 7}
+
+
 def test_open_webui_finds_the_voices_and_models(http):
     assert [(each["id"], each["name"]) for each in http.get(VOICES).json()["voices"]] == [
         ("john", "john"),

@@ -73,8 +73,14 @@ def api_error(error: BaseException) -> ApiError:
 def invalid_fields(problems: Sequence[Any]) -> ApiError:
     """The first of pydantic's complaints, without the value, which may be megabytes of audio."""
     param = next((part for part in problems[0]["loc"] if isinstance(part, str) and part != "body"), None)
-    return ApiError(400, f"{param or 'The request body'}: {problems[0]['msg']}", InputError.cause, param)
+    complaint = problems[0]["msg"]
+    if "Expected UploadFile" in complaint:
+        complaint = f"Input should be a file's bytes, not its name. With curl, that is -F {param}=@FILE"
+    return ApiError(400, f"{param or 'The request body'}: {complaint}", InputError.cause, param)
 
 
-async def answer_error(_: Request, error: Exception) -> JSONResponse:
+async def answer_error(request: Request, error: Exception) -> JSONResponse:
+    if type(error) is HTTPException and error.status_code in (404, 405):  # the router's, which gives no cause
+        asked = f"{request.method} {request.scope['path']:.120}"
+        error.detail = f"There is no route {asked}. A client's base URL must end in /v1, and /docs lists the routes"
     return api_error(error).response()

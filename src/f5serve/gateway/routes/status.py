@@ -27,12 +27,14 @@ async def fetch_model(model: str, services: Shared) -> dict[str, Any]:
 
 
 @router.get("/health")
+@router.head("/health", include_in_schema=False)
 async def health() -> dict[str, str]:
     """The gateway is alive, whatever the state of Triton."""
     return {"status": "ok"}
 
 
 @router.get("/ready")
+@router.head("/ready", include_in_schema=False)
 def ready(services: Shared) -> dict[str, str]:
     """A replica of the default model takes requests. The other models do not count, so one cannot stop them all."""
     if not services.models.route(None).ready():

@@ -7,11 +7,12 @@ from pydantic import BeforeValidator
 
 from f5serve.audio.encode import FORMATS, encode
 from f5serve.audio.reference import find_speech
+from f5serve.core.errors import InputError
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import check_language
 from f5serve.gateway.services import Owner, Shared
 from f5serve.gateway.voices.intake import Intake, read_upload
-from f5serve.gateway.voices.voice import Voice
+from f5serve.gateway.voices.voice import Voice, normal_name
 
 router = APIRouter(prefix="/v1/audio", tags=["Voices"])
 
@@ -21,6 +22,20 @@ _EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
 Transcript = Annotated[
     str | None, _EMPTY_AS_NONE, Form(description="What the clip says. Whisper writes it for a new clip without.")
 ]
+
+
+def _body_as(*media_types: str) -> Any:
+    """FastAPI takes a body of another type for an empty one, and would then call the client's fields missing."""
+
+    async def check(request: Request) -> None:
+        given = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if given and given not in media_types:
+            raise InputError(f"The body must be sent as {media_types[0]}, not {given:.80}")
+
+    return Depends(check)
+
+
+_FORM = _body_as("multipart/form-data", "application/x-www-form-urlencoded")
 
 
 async def _options(
@@ -38,6 +53,11 @@ async def _options(
 
 
 Defaults = Annotated[dict[str, Any], Depends(_options)]
+
+
+async def _sent_name(request: Request) -> str:
+    name = (await request.form()).get("name")
+    return normal_name(name) if isinstance(name, str) else ""
 
 
 def _shown(voice: Voice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
@@ -63,7 +83,7 @@ def list_voices(owner: Owner, services: Shared) -> dict[str, Any]:
     return {"object": "list", "data": voices, "voices": voices, "has_more": False}
 
 
-@router.post("/voices")
+@router.post("/voices", dependencies=[_FORM])
 def create_voice(
     owner: Owner,
     services: Shared,
@@ -91,16 +111,19 @@ def fetch_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
     return _shown(services.store.load(owner, voice)[0], owner, services.store.aliases(owner))
 
 
-@router.put("/voices/{voice:path}")
+@router.put("/voices/{voice:path}", dependencies=[_FORM])
 def replace_voice(
     voice: str,
     owner: Owner,
     services: Shared,
     options: Defaults,
+    name: Annotated[str, Depends(_sent_name)],
     audio_sample: UploadFile | None = None,
     transcript: Transcript = None,
 ) -> dict[str, Any]:
     """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
+    if name and name != services.store.load(owner, voice)[0].name:
+        raise InputError("A voice cannot be renamed. Create one under the new name, and delete this one")
     intake = Intake(services.whisper, audio_sample.file.read() if audio_sample else None, transcript, options)
     replaced = services.store.replace(owner, voice, intake)
     return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": intake.notes}
@@ -111,7 +134,7 @@ def delete_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
     return {"id": services.store.delete(owner, voice), "object": "audio.voice.deleted", "deleted": True}
 
 
-@router.put("/aliases/{alias}")
+@router.put("/aliases/{alias}", dependencies=[_body_as("application/json")])
 def bind_alias(alias: str, voice: Annotated[str, Body(embed=True)], owner: Owner, services: Shared) -> dict[str, Any]:
     """Make one of OpenAI's voice names, such as alloy, stand for a voice."""
     return {"id": alias, "object": "audio.alias", "voice": services.store.bind(owner, alias, voice)}
@@ -123,7 +146,7 @@ def unbind_alias(alias: str, owner: Owner, services: Shared) -> dict[str, Any]:
     return {"id": alias, "object": "audio.alias.deleted", "deleted": True}
 
 
-@router.post("/transcriptions")
+@router.post("/transcriptions", dependencies=[_FORM])
 def transcribe_clip(
     file: UploadFile, services: Shared, language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None
 ) -> dict[str, str]:
