@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from f5serve import __version__
 from f5serve.bench.engine_tasks import mixed_tasks, operations, task_of
 from f5serve.checkpoint.load import load_checkpoint
 from f5serve.checkpoint.spec import ModelSpec
@@ -20,7 +21,9 @@ def test_ours_and_upstream_are_timed_on_the_same_request(micro_model, tmp_path):
     result = bench("--model", micro_model.model, "--requests", 1, "--also-steps", 1, "-o", tmp_path / "report.json")
     assert result.exit_code == 0, result.output
     assert "The tensorrt engine cannot serve: it needs a GPU" in result.output
-    ours, upstream = json.loads((tmp_path / "report.json").read_text())["results"]
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["device"], report["steps"], report["f5serve"]) == ("cpu", 16, __version__)
+    ours, upstream = report["results"]
     assert (ours["name"], upstream["name"], list(ours["by_steps"])) == ("torch", "upstream", ["1"])
     assert ours["mel_error"] < 1e-6 and 0 < upstream["mel_error"] < 1e-4
 

@@ -12,12 +12,13 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
+from f5serve import __version__
 from f5serve.bench.engine import EngineBench, Figures, Plan
 from f5serve.checkpoint.load import Checkpoint, load_checkpoint
 from f5serve.checkpoint.seeded import write_seeded_model
 from f5serve.checkpoint.spec import STOCK_SPECS
 from f5serve.core.errors import SetupError
-from f5serve.core.options import check_choice
+from f5serve.core.options import Options, check_choice
 from f5serve.core.settings import Settings
 from f5serve.engine.seam import resolve_device
 from f5serve.engine.select import engine_candidates, open_engine, select_engine
@@ -34,6 +35,8 @@ def report_engines(
     about = {
         "model": f"{settings.model}{' with random weights' if random_weights else ''}",
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "steps": Options.steps,
+        "f5serve": __version__,
         "torch": str(torch.__version__),
     }
     with _model(settings, random_weights) as settings:
@@ -45,7 +48,7 @@ def report_engines(
                 results.append(bench.upstream())
             except SetupError as error:
                 console.print(f"Upstream was not timed. {error}")
-    console.print(f"{about['model']} on {about['device']}, torch {about['torch']}")
+    console.print("{model} on {device} at {steps} steps, f5serve {f5serve}, torch {torch}".format(**about))
     console.print(_table(results))
     if output:
         report = {"version": VERSION, **about, "plan": asdict(plan), "results": [asdict(each) for each in results]}
