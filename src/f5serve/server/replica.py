@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from f5serve.client.address import join_address
@@ -65,16 +65,26 @@ class Replica:
             raise ChildFailed
 
     async def start(self) -> None:
-        """Return once every model is loaded and warm."""
-        try:
-            await self._launch()
-        except SetupError as error:
-            if not (self._has_plan and self.settings.engine == "auto"):
-                raise
-            log.warning("Triton did not start with vocoder.plan, so the vocoder will run in PyTorch. %s", error)
+        """Return once every model is loaded and warm.
+
+        What passed its check in a process of its own can still fail in Triton's. `auto` then gives up the vocoder's
+        plan, and after that the engine.
+        """
+        while True:
+            try:
+                return await self._launch()
+            except SetupError as error:
+                if self.settings.engine != "auto":
+                    raise
+                if self._has_plan:
+                    log.warning("Triton did not start with vocoder.plan, so the vocoder will run in PyTorch. %s", error)
+                elif (engine := self._engine) != "torch":
+                    log.warning("Triton did not start with the %s engine, so the torch one will run. %s", engine, error)
+                    self.settings = replace(self.settings, engine="torch")
+                else:
+                    raise
             await self.close()
             await self.build(allow_plan=False)
-            await self._launch()
 
     async def watch(self) -> None:
         """Wait for a fault, then kill Triton, so that no client hangs on it, and raise the cause."""
@@ -118,6 +128,14 @@ class Replica:
     @property
     def _has_plan(self) -> bool:
         return any(self._models.glob("*/1/*.plan"))
+
+    @property
+    def _engine(self) -> str:
+        from google.protobuf import text_format
+        from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+        config = (self._models / MODEL / "config.pbtxt").read_text(encoding="utf-8")
+        return text_format.Parse(config, ModelConfig()).parameters["engine"].string_value
 
     async def _launch(self) -> None:
         for version in self._models.glob("*/1"):
