@@ -37,6 +37,8 @@ def test_upstreams_command_old_and_new(convert, model, flag, monkeypatch):
     monkeypatch.setitem(STOCK_SPECS, "F5TTS_Base", SPEC.as_variant("v0"))
     others = ["--model_name", "F5TTS_Base", "--dtype", "float32", "--tp_size", 1, "--workers", 4]
     assert convert(flag, "ckpts/model_last.pt", "--output_dir", "new/trtllm_ckpt", *others).status == 0
+    Path("plain").touch()
+    assert {file.stat().st_mode for file in Path("new/trtllm_ckpt").iterdir()} == {Path("plain").stat().st_mode}
     config, weights = written("new/trtllm_ckpt")
     assert (config["hidden_size"], config["num_attention_heads"], config["rotated_heads"]) == (64, 4, 1)
     expected = load_checkpoint(model).dit

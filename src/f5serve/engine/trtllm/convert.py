@@ -1,6 +1,7 @@
 """Write a checkpoint as TensorRT-LLM's config.json and rank0.safetensors, for the network in patch/."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ def convert(
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "rank0.safetensors")
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    # safetensors makes a file for its owner alone, which a builder in a container could not read.
+    shutil.copymode(folder / "config.json", folder / "rank0.safetensors")
 
 
 def _stored(name: str, weight: Tensor, dtype: str) -> Tensor:
