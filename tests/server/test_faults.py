@@ -1,5 +1,6 @@
 """Limits, metrics and faults that a server survives. They share one, whose sampler has faults planted in it."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -106,13 +107,17 @@ def test_a_finished_request_is_freed_without_more_traffic_to_prompt_the_collecto
     wait_for(gate.with_name("freed").exists, "its task to be freed", patience=30)
 
 
-def test_a_cancelled_request_frees_its_place(faulty):
+@pytest.mark.parametrize("by", ["a second call", "grpc itself"])
+def test_a_cancelled_request_frees_its_place(faulty, by):
     server, client, _ = faulty
-    speech = client.speak("Hello there.", JOHN, HELD)
-    wait_for_metric(server, "queue_depth", 1)
-    speech.cancel()
+    before = server.metric("cancellations_total", kind="whole")
+    with closing(GrpcClient(server.grpc)) as other:
+        speech = (client if by == "a second call" else other).speak("Hello there.", JOHN, HELD)
+        wait_for_metric(server, "queue_depth", 1)
+    if by == "a second call":
+        speech.cancel()
     wait_for_metric(server, "queue_depth", 0)
-    wait_for_metric(server, "cancellations_total", 1, kind="whole")
+    wait_for_metric(server, "cancellations_total", before + 1, kind="whole")
 
 
 def test_a_cancelled_stream_frees_chunks_that_are_already_in_f5_tts(faulty):

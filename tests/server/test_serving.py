@@ -127,6 +127,14 @@ def test_cancels_that_race_completion_leave_the_server_up(client):
     assert same_audio(speak(client, "Hi."), expected)
 
 
+def test_calls_cancelled_as_soon_as_they_are_sent_are_dropped_and_leave_the_server_up(micro_server, client):
+    """Each would run for minutes, and most are overtaken by their cancellations."""
+    for _ in range(200):
+        assert client.speak("Hello there. " * 1_000, JOHN, replace(QUICK, steps=128)).cancel()
+    assert len(speak(client, "Hi."))
+    wait_until_idle(micro_server)
+
+
 def test_lengths_at_the_edges_get_the_same_answer_alone_and_together(client):
     clip = Clip(JOHN.samples[12_000:30_000], JOHN.rate, "Some words")
     prompt = prepare_reference(clip.samples, clip.rate, clip.transcript).pace.frames

@@ -45,6 +45,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         self.answer = answer
         self.calls = []
         self.ready = True
+        self._endings = {}
         self._called = threading.Condition()
 
     def start(self, port=0):
@@ -79,6 +80,9 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         return service_pb2.ModelStatisticsResponse()
 
     def ModelInfer(self, request, context):
+        if protocol.CANCEL_CALL in request.parameters:
+            self._ending(request.parameters[protocol.CANCEL_CALL].string_param).set()
+            return service_pb2.ModelInferResponse()
         try:
             pieces = list(self.answer(self._receive(request, context)))
         except F5ServeError as error:
@@ -98,6 +102,9 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
             final = {"parameters": {"triton_final_response": {"bool_param": True}}}
             yield service_pb2.ModelStreamInferResponse(infer_response=final)
 
+    def _ending(self, call_id):
+        return self._endings.setdefault(call_id, threading.Event())
+
     def _receive(self, request, context):
         tensors = {
             each.name: deserialize_bytes_tensor(raw)
@@ -108,7 +115,9 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         parameters = {
             name: getattr(value, value.WhichOneof("parameter_choice")) for name, value in request.parameters.items()
         }
-        call = Call(*protocol.read_request(tensors), parameters, threading.Event())
+        call = Call(
+            *protocol.read_request(tensors), parameters, self._ending(parameters.pop(protocol.CALL_ID, context))
+        )
         if not context.add_callback(call.ended.set):
             call.ended.set()
         with self._called:

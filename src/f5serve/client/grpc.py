@@ -1,8 +1,9 @@
-"""Triton's gRPC API through its generated stubs, which carry raw tensors and let any call be cancelled."""
+"""Triton's gRPC API through its generated stubs, which carry raw tensors."""
 
 import json
+import uuid
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import grpc
@@ -16,12 +17,13 @@ from f5serve.client.address import GRPC_PORT, join_address, split_address
 from f5serve.client.clip import Clip
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
-from f5serve.core.futures import fail, link, resolve
+from f5serve.core.futures import fail, resolve, when_done
 from f5serve.core.options import Options
 
 T = TypeVar("T")
 
 _QUERY_SECONDS = 5.0
+_CLOSE_SECONDS = 1.0  # for cancellations to be answered
 _CHANNEL_OPTIONS = {
     "grpc.max_send_message_length": -1,
     "grpc.max_receive_message_length": -1,
@@ -49,6 +51,9 @@ class GrpcClient:
 
     Cancelling a future cancels its work on the server. Futures resolve on gRPC's one polling thread, so their
     callbacks must not block.
+
+    An inference call is cancelled by a second call that names it. In Triton 2.51, gRPC's own cancellation races
+    with the call's completion, and can crash the server.
     """
 
     def __init__(self, address: str, model: str = protocol.MODEL) -> None:
@@ -56,20 +61,21 @@ class GrpcClient:
         self.model = model
         self._channel = grpc.insecure_channel(f"dns:///{self.address}", list(_CHANNEL_OPTIONS.items()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        self._cancellations: set[Future[None]] = set()
 
     def speak(self, text: str, clip: Clip, options: Options) -> Future[Speech]:
         """The whole of `text` in one reply."""
         options = options.seeded()
         seed = options.seed
         assert seed is not None
-        request = _request(self.model, protocol.request_tensors(text, clip, options), {})
-        return self._call(self._stub.ModelInfer, request, lambda reply: Speech(_waveform(reply), seed))
+        return self._infer(
+            protocol.request_tensors(text, clip, options), {}, lambda reply: Speech(_waveform(reply), seed)
+        )
 
     def submit(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
         """The samples of one chunk, for a narrator on this side of the wire."""
         tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
-        request = _request(self.model, tensors, protocol.chunk_parameters(chunk))
-        return self._call(self._stub.ModelInfer, request, _waveform)
+        return self._infer(tensors, protocol.chunk_parameters(chunk), _waveform)
 
     def stream(
         self, text: str, clip: Clip, options: Options, *, timeout: float | None = None
@@ -102,6 +108,10 @@ class GrpcClient:
         request = service_pb2.ServerReadyRequest()
         return self._call(self._stub.ServerReady, request, lambda reply: reply.ready, _QUERY_SECONDS)
 
+    def knock(self) -> Future[None]:
+        """Ends, in an error, once Triton has taken an inference call in. It names no model, so it costs nothing."""
+        return self._call(self._stub.ModelInfer, service_pb2.ModelInferRequest(), lambda _: None)
+
     def ready(self) -> bool:
         probe = self.probe()
         return probe.exception() is None and probe.result()
@@ -123,7 +133,21 @@ class GrpcClient:
 
     def close(self) -> None:
         """Fail every call in flight with UnavailableError. Never call this from a future's callback."""
+        wait(self._cancellations.copy(), _CLOSE_SECONDS)
         self._channel.close()
+
+    def _infer(self, tensors: protocol.Tensors, parameters: protocol.Parameters, read: Callable[[Any], T]) -> Future[T]:
+        call_id = uuid.uuid4().hex
+        request = _request(self.model, tensors, {**parameters, protocol.CALL_ID: call_id})
+        future = self._call(self._stub.ModelInfer, request, read)
+        when_done(future, lambda done: self._cancel(call_id) if done.cancelled() else None)
+        return future
+
+    def _cancel(self, call_id: str) -> None:
+        request = _request(self.model, *protocol.cancel_request(protocol.CANCEL_CALL, call_id))
+        sent = self._call(self._stub.ModelInfer, request, lambda _: None)
+        self._cancellations.add(sent)
+        when_done(sent, self._cancellations.discard)
 
     def _query(self, method: Any, request: Any) -> dict[str, Any]:
         reply = self._call(method, request, lambda reply: reply, _QUERY_SECONDS).result()
@@ -134,6 +158,7 @@ class GrpcClient:
 
         def finish(call: Any) -> None:
             if call.cancelled():
+                fail(future, self._closed())
                 return
             try:
                 resolve(future, read(call.result()))
@@ -147,7 +172,6 @@ class GrpcClient:
         except ValueError:
             fail(future, self._closed())
         else:
-            link(future, call)
             call.add_done_callback(finish)
         return future
 

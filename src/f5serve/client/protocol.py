@@ -19,6 +19,7 @@ from f5serve.core.options import Options, check_range
 MODEL = "f5_tts"
 STREAM_MODEL = "f5_tts_stream"
 DEPLOYMENT_PARAMETER = "deployment"  # in MODEL's config: a JSON object that says what is served
+CALL_ID, CANCEL_CALL, CANCEL_STREAM = "call_id", "cancel_call", "cancel_stream"  # request parameters
 
 REQUIRED_INPUTS = {
     "reference_wav": "FP32",
@@ -117,18 +118,14 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
     )
 
 
-def cancel_request(stream: str) -> tuple[Tensors, Parameters]:
-    """A call to MODEL that drops a stream's chunks, for BLS, which cannot cancel a call in flight.
+def cancel_request(parameter: str, target: str) -> tuple[Tensors, Parameters]:
+    """A call to MODEL that drops the chunks of a stream (CANCEL_STREAM), or the call with a CALL_ID (CANCEL_CALL).
 
-    Its tensors are there only because Triton requires them, and its reply carries no audio.
+    BLS cannot cancel a call in flight, and gRPC's own cancellation can crash Triton 2.51; see `GrpcClient`.
+    The tensors are there only because Triton requires them, and the reply carries no audio.
     """
     placeholder = Clip(np.zeros(1, np.float32), limits.SAMPLE_RATE, "-")
-    return request_tensors("-", placeholder, Options()), {"cancel_stream": stream}
-
-
-def stream_to_cancel(parameters: Mapping[str, Any]) -> str | None:
-    """The stream that a `cancel_request` names, or None for any other request."""
-    return str(parameters["cancel_stream"]) if "cancel_stream" in parameters else None
+    return request_tensors("-", placeholder, Options()), {parameter: target}
 
 
 def encode_error(error: BaseException) -> tuple[str, str]:

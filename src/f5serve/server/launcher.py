@@ -11,7 +11,7 @@ from f5serve.client.address import join_address
 from f5serve.core.errors import SetupError
 from f5serve.core.options import check_range
 from f5serve.core.settings import Settings
-from f5serve.server import gpus
+from f5serve.server import gpus, liveness
 from f5serve.server.binary import find_triton
 from f5serve.server.child import ChildFailed, child, ending, f5serve_command, race, terminate, together, until_ok
 from f5serve.server.ports import Ports, check_free, numeric_host, reachable_host
@@ -91,7 +91,7 @@ class _Launcher:
 
     async def _serve(self) -> None:
         """When one Triton fails the others drain, and the gateway moves its requests to them."""
-        watchers = {replica: asyncio.ensure_future(replica.watch()) for replica in self._replicas}
+        watchers = {replica: asyncio.ensure_future(_watch(replica)) for replica in self._replicas}
         fault: BaseException | None = None
         try:
             await race(self._signals.get(), self._watch_gateway(), _first(watchers.values()))
@@ -139,6 +139,12 @@ class _Launcher:
             address = join_address(reachable_host(self._gateway.host), self._gateway.port)
             parts.insert(0, f"web page and OpenAI API at http://{address}")
         return f"Ready: {'; '.join(parts)}"
+
+
+async def _watch(replica: Replica) -> None:
+    if await race(replica.watch(), liveness.until_stalled(replica.address(replica.ports.grpc))):
+        await replica.close()
+        raise SetupError(liveness.STALLED)
 
 
 async def _first(watchers: Iterable[asyncio.Future[None]]) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from f5serve.client import protocol
 from f5serve.client.clip import Clip
 from f5serve.core import limits
@@ -97,10 +99,16 @@ class FrontModel(ModelProcess):
 
     def _take(self, incoming: Any, reply: Reply) -> None:
         parameters = json.loads(incoming.parameters() or "{}")
+        if protocol.CANCEL_CALL in parameters:
+            self.replies.cancel(str(parameters[protocol.CANCEL_CALL]))
+            reply.send(np.zeros(0, np.float32), Options(seed=0), final=True)
+            return
         direct = parameters.get(RELAYED) is not True
         self.replies.add(reply, cancellable=direct)
         if direct:
             reply.ended.add_done_callback(partial(self._count, self.kind_of(parameters), reply.arrived))
+        if protocol.CALL_ID in parameters:
+            self.replies.name(reply, str(parameters[protocol.CALL_ID]))
         tensors = {tensor.name(): tensor.as_numpy() for tensor in incoming.inputs()}
         text, clip, options = protocol.read_request(tensors, self._rate)
         begin = partial(self.begin, Request(text, clip, options.seeded(), parameters), reply)

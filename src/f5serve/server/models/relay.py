@@ -47,7 +47,7 @@ class Relay:
 
     def cancel(self, stream: str) -> Future[np.ndarray]:
         """Have f5_tts drop the stream's chunks, which frees the threads that wait for them."""
-        tensors, parameters = protocol.cancel_request(stream)
+        tensors, parameters = protocol.cancel_request(protocol.CANCEL_STREAM, stream)
         return self._cancelling.submit(wire.call, protocol.MODEL, tensors, {**parameters, RELAYED: True})
 
     def drain(self) -> None:

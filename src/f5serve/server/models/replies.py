@@ -7,6 +7,7 @@ asked for. So senders are touched only here.
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -22,6 +23,7 @@ from f5serve.server.models import wire
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.04
+_CANCELLED_KEPT = 1_024
 _QUIET_SECONDS = 0.5  # a narrator on the client's side may be between two chunks
 
 
@@ -89,6 +91,8 @@ class Replies:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._open: dict[Reply, bool] = {}  # and whether its caller can cancel
+        self._named: dict[str, Reply] = {}
+        self._cancelled: deque[str] = deque(maxlen=_CANCELLED_KEPT)
         self._last_ended = 0.0
         self._closed = threading.Event()
         self._poller = threading.Thread(target=self._poll, name="f5serve-cancellations", daemon=True)
@@ -101,6 +105,19 @@ class Replies:
         with self._changed:
             self._open[reply] = cancellable
         reply.on_end(lambda: self._remove(reply))
+
+    def name(self, reply: Reply, call_id: str) -> None:
+        """Let `cancel` find a reply. Both are called from the one thread that takes requests."""
+        self._named[call_id] = reply
+        reply.on_end(lambda: self._named.pop(call_id, None))
+        if call_id in self._cancelled:
+            reply.cancel()
+
+    def cancel(self, call_id: str) -> None:
+        if reply := self._named.get(call_id):
+            reply.cancel()
+        else:  # a small request can overtake the large one that it cancels
+            self._cancelled.append(call_id)
 
     def wait_until_quiet(self) -> None:
         while True:

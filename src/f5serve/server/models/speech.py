@@ -59,8 +59,8 @@ class SpeechModel(FrontModel):
 
     def begin(self, request: Request, reply: Reply) -> None:
         clip, options, opening = request.clip, request.options, False
-        if (stream := protocol.stream_to_cancel(request.parameters)) is not None:
-            self._pipeline.cancel(stream)
+        if protocol.CANCEL_STREAM in request.parameters:
+            self._pipeline.cancel(str(request.parameters[protocol.CANCEL_STREAM]))
             reply.send(np.zeros(0, np.float32), options, final=True)
             return
         voice = self._pipeline.voice(clip.samples, clip.rate, clip.transcript)
