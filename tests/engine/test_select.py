@@ -191,3 +191,8 @@ def test_check_revises_what_a_start_remembers(auto, plant):
         plant("trtllm", loader=loader)  # one that fails to load, as when a server holds the GPU, keeps its pass
         check(auto)
         assert select.select_engine(auto).name == chosen
+
+
+def test_an_engine_without_fp8_is_not_tried_in_it(auto):
+    with pytest.raises(SetupError, match="not fp8"):
+        vetting.vet(ENGINES["tensorrt"], replace(auto, precision="fp8"), "any weights")

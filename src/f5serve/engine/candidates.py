@@ -1,6 +1,6 @@
 """The ways to run the DiT and the vocoder, in the order that `auto` tries them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ class Candidate:
     builder: str | None = None  # (checkpoint, settings, folder), and writes only there
     versions: str | None = None  # () to its libraries' versions; raises SetupError if they are absent
     needs_gpu: bool = False
+    lacks_fp8: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.role}"
@@ -45,7 +46,7 @@ def _built_engine(name: str) -> Candidate:
 
 ENGINES = {
     "trtllm": _built_engine("trtllm"),
-    "tensorrt": _built_engine("tensorrt"),
+    "tensorrt": replace(_built_engine("tensorrt"), lacks_fp8=True),
     "torch": Candidate("engine", "torch", f"{__name__}:_load_torch_engine"),
 }
 VOCODERS = {

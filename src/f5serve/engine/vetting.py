@@ -35,6 +35,8 @@ def vet(
     A verdict in the cache stands, unless `retry` is set and it is a failure, or `recheck` is set and it is a pass.
     """
     device = resolve_device(settings)
+    if candidate.lacks_fp8 and settings.precision == "fp8":
+        raise SetupError("it runs in fp32 or fp16, not fp8")
     if candidate.needs_gpu and device.type != "cuda":
         raise SetupError("it needs a GPU")
     untried = Selection(
