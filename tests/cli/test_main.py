@@ -33,6 +33,7 @@ for name in {list(COMMANDS)}:
     app([name, "--help"], standalone_mode=False)
     slow = {{"torch", "transformers", "fastapi", "matplotlib", "datasets", "av", "wetext"}} & set(sys.modules)
     assert not slow, (name, slow)
+    assert name != "say" or "numpy" not in sys.modules
 """)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("Usage:") == 1 + len(COMMANDS)

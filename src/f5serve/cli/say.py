@@ -7,9 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
 
 from f5serve.cli.flags import flag, with_options, with_settings
@@ -21,9 +20,12 @@ from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.text.files import read_text
 
+if TYPE_CHECKING:  # `--help` would spend a tenth of a second on it
+    import numpy as np
+
 STDOUT = Path("-")
 
-Speak = Callable[[str, Options, bool], Iterator[np.ndarray]]  # from text, options and whether to stream
+Speak = Callable[[str, Options, bool], Iterator["np.ndarray"]]  # from text, options and whether to stream
 
 app = typer.Typer()
 _job_flag = partial(flag, rich_help_panel="Batch jobs")
@@ -120,7 +122,7 @@ def _refuse(context: typer.Context, names: list[str], why: str) -> None:
 
 
 @contextmanager
-def _open_output(path: Path) -> Iterator[Callable[[np.ndarray], object]]:
+def _open_output(path: Path) -> Iterator[Callable[["np.ndarray"], object]]:
     if path != STDOUT:
         from f5serve.audio.files import audio_writer
 
@@ -133,7 +135,7 @@ def _open_output(path: Path) -> Iterator[Callable[[np.ndarray], object]]:
         raise InputError("-o - writes WAV to standard output, which is a terminal. Pipe it to a player")
     encoder = Encoder("wav")
 
-    def pipe(samples: np.ndarray) -> None:
+    def pipe(samples: "np.ndarray") -> None:
         sys.stdout.buffer.write(encoder.write(samples))
         sys.stdout.buffer.flush()
 
@@ -157,7 +159,7 @@ def _local(settings: Settings, clip: Clip) -> Iterator[Speak]:
 def _remote(address: str, clip: Clip) -> Iterator[Speak]:
     from f5serve.client.grpc import GrpcClient
 
-    def speak(text: str, options: Options, stream: bool) -> Iterator[np.ndarray]:
+    def speak(text: str, options: Options, stream: bool) -> Iterator["np.ndarray"]:
         if stream:
             yield from client.stream(text, clip, options)
         else:

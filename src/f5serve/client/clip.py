@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from f5serve import demo
 from f5serve.core.errors import InputError
 
+if TYPE_CHECKING:  # `--help` would spend a tenth of a second on it
+    import numpy as np
+
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    samples: np.ndarray  # float32 mono, at `rate`
+    samples: "np.ndarray"  # float32 mono, at `rate`
     rate: int
     transcript: str
 
