@@ -1,5 +1,4 @@
 import socket
-import subprocess
 import sys
 
 import numpy as np
@@ -10,6 +9,7 @@ from f5serve import Synthesizer, demo
 from f5serve.audio.decode import decode, resample
 from f5serve.audio.files import save_audio
 from f5serve.cli.main import app
+from tests.support.programs import started
 
 TEXT = "Thanks for calling.\n\nGoodbye."
 QUICK = {"steps": 2, "seed": 5}
@@ -104,7 +104,7 @@ def test_a_server_that_is_down_or_cannot_obey_a_flag_is_one_message(words, cause
 
 def test_a_player_that_quits_ends_the_command_without_a_traceback(micro_model):
     words = ["say", "One more line.\n\n" * 200, "--model", micro_model.model, "--steps", "1", "--stream", "-o", "-"]
-    with subprocess.Popen([sys.executable, "-m", "f5serve", *words], stdout=-1, stderr=-1) as process:
+    with started([sys.executable, "-m", "f5serve", *words], stdout=-1, stderr=-1) as process:
         assert process.stdout.read(4) == b"RIFF"
         process.stdout.close()
         assert b"Traceback" not in process.stderr.read()

@@ -8,7 +8,7 @@ import zipfile
 from contextlib import closing
 from importlib.metadata import distribution
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from hatchling.builders.wheel import WheelBuilder
 from packaging.requirements import Requirement
 
 from f5serve.client.http import direct
-from tests.support.programs import ROOT, run
+from tests.support.programs import ROOT, run, started
 from tests.support.servers import free_ports
 from tests.support.tone_triton import ToneTriton
 
@@ -109,12 +109,9 @@ def test_the_gateway_extra_has_no_torch_and_serves_the_page_and_the_api(install)
     [port] = free_ports(1)
     with closing(ToneTriton()) as triton:
         command = "f5serve", "gateway", f"--triton={triton.address}", f"--port={port}", "--voices-dir=voices"
-        with Popen(command, stderr=PIPE, text=True, **inside) as gateway:
-            try:
-                assert any("listens on" in line for line in gateway.stderr)
-                url = f"http://127.0.0.1:{port}"
-                assert b"Clone a voice" in direct.open(url).read()
-                request = json.dumps({"input": "共有47人。", "voice": "john", "response_format": "opus"}).encode()
-                assert direct.open(f"{url}/v1/audio/speech", request).read().startswith(b"OggS")
-            finally:
-                gateway.kill()
+        with started(command, stderr=PIPE, text=True, **inside) as gateway:
+            assert any("listens on" in line for line in gateway.stderr)
+            url = f"http://127.0.0.1:{port}"
+            assert b"Clone a voice" in direct.open(url).read()
+            request = json.dumps({"input": "共有47人。", "voice": "john", "response_format": "opus"}).encode()
+            assert direct.open(f"{url}/v1/audio/speech", request).read().startswith(b"OggS")

@@ -1,7 +1,6 @@
 """Trials in real child processes."""
 
 import re
-import subprocess
 import sys
 import time
 from dataclasses import asdict, replace
@@ -14,6 +13,7 @@ from f5serve.core.errors import InputError
 from f5serve.engine import select
 from f5serve.engine.isolation import TIME_LIMIT_VARIABLE, run_isolated
 from tests.engine.doubles import Double, candidate
+from tests.support.programs import started
 
 
 def eventually(find):
@@ -69,12 +69,9 @@ hanging, folder = Candidate(**{asdict(candidate("a", builder="hang"))}), Path({s
 sys.path.append({str(pytestconfig.rootpath)!r})
 run_isolated(hanging, Settings(**{asdict(micro_model)}), folder, folder / "log", build=True)
 """
-    with subprocess.Popen([sys.executable, "-c", program]) as server:
-        try:
-            pids = eventually(lambda: builder_processes(tmp_path / "log"))
-            assert not any(map(ended, pids))
-        finally:
-            server.kill()
+    with started([sys.executable, "-c", program]):
+        pids = eventually(lambda: builder_processes(tmp_path / "log"))
+        assert not any(map(ended, pids))
     assert eventually(lambda: all(map(ended, pids)))
 
 

@@ -17,6 +17,7 @@ class Studio:
     def __init__(self, folder):
         self.folder = folder
         self.fault = lambda chunk: None
+        self.check = lambda: None
 
     def submit(self, clip, chunk):
         self.fault(chunk)
@@ -32,7 +33,9 @@ class Studio:
             self.submit, {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
         )
         store = ChunkStore(self.folder / "store")
-        return run_job(recordings, Options(**options), speaker, store, lambda *counts: self.progress.append(counts))
+        return run_job(
+            recordings, Options(**options), speaker, store, lambda *counts: self.progress.append(counts), self.check
+        )
 
     def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):
         return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles), **rest)

@@ -76,6 +76,18 @@ def test_an_interrupted_job_resumes_to_the_same_file(studio, stop):
     assert (studio.folder / "book.wav").read_bytes() == (studio.folder / "unbroken.wav").read_bytes()
 
 
+def test_a_job_can_stop_while_it_only_reuses_chunks(studio):
+    def check():
+        if len(studio.progress) == 5:
+            raise SystemExit
+
+    studio.read(BOOK)
+    studio.check = check
+    with pytest.raises(SystemExit):
+        studio.read(BOOK, "again.wav")
+    assert sorted(path.name for path in studio.folder.iterdir()) == ["book.wav", "store"]
+
+
 def test_a_full_queue_is_waited_out(studio, monkeypatch):
     monkeypatch.setattr(supply, "BUSY_PAUSE_SECONDS", 0)
     refusals = iter([True, True, False, True] * 100)

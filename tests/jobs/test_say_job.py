@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 from f5serve import demo
 from f5serve.cli.main import app
+from tests.support.programs import started
+from tests.support.servers import wait_for
 from tests.support.texts import SENTENCES
 
 BOOK = f"“Café,” she said. {SENTENCES[0]}\n\n{SENTENCES[1]} {SENTENCES[3]}\n"
@@ -57,10 +59,8 @@ def test_a_manifest_runs_through_a_server_and_reports_what_failed(tmp_path, micr
 def test_a_terminated_job_leaves_only_finished_chunks(tmp_path, micro_server):
     (tmp_path / "book.txt").write_text(" ".join(f"This is sentence {n} of a very long book." for n in range(5_000)))
     command = [sys.executable, "-m", "f5serve", "say", "--file", "book.txt", "-o", "out/a.wav", "--steps", "1"]
-    with subprocess.Popen([*command, "--server", micro_server.grpc], stderr=subprocess.PIPE, text=True) as job:
-        while not any(tmp_path.glob("store/*/*.flac")):
-            with pytest.raises(subprocess.TimeoutExpired):
-                job.wait(0.05)
+    with started([*command, "--server", micro_server.grpc], stderr=subprocess.PIPE, text=True) as job:
+        wait_for(lambda: job.poll() is not None or any(tmp_path.glob("store/*/*.flac")), "a chunk")
         job.terminate()
         assert "run the same command to go on" in job.communicate(timeout=60)[1]
     assert job.returncode == 128 + signal.SIGTERM

@@ -17,6 +17,7 @@ from f5serve.server import gpus, workspace
 from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
 from f5serve.server.models.watchdog import Watchdog
 from f5serve.server.ports import check_free
+from tests.support.programs import started
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -105,7 +106,7 @@ def test_the_next_start_removes_what_a_killed_launcher_left_and_spares_a_living_
         "    Path(f'/dev/shm/{region_prefix(folder)}_1').touch(); print(folder, flush=True); input(); os._exit(9)"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as launcher:
+    with started([sys.executable, "-c", script], **pipes) as launcher:
         folder = Path(launcher.stdout.readline().strip())
 
         def left_after_a_start():

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +23,7 @@ from f5serve.server.parameters import read_parameters, read_settings
 from f5serve.server.ports import Ports
 from f5serve.synthesis.pipeline import Pipeline
 from tests.server.helpers import same_audio, speak, stream
+from tests.support.programs import started
 from tests.support.servers import HOST, PATIENCE, free_ports, wait_for
 
 STORED = Path(__file__).parent / "stored_format_1"
@@ -123,11 +123,9 @@ def test_a_plain_tritonserver_serves_a_stored_repository_of_format_1(micro_model
     command += [f"--model-repository={models}", "--disable-auto-complete-config", "--log-info=false"]
     command += [f"--{name}-address={HOST}" for name in ("http", "grpc", "metrics")]
     command += [f"{flag}={port}" for flag, port in ports.by_flag().items()]
-    with subprocess.Popen(command, env=os.environ | variables) as triton:
-        try:
-            with closing(GrpcClient(f"{HOST}:{ports.grpc}")) as client:
-                wait_for(lambda: triton.poll() is not None or client.ready(), "Triton")
-                assert same_audio(stream(client, "Take 5."), speak(client, "Take five."))
-        finally:
-            triton.terminate()
+    with started(command, env=os.environ | variables) as triton:
+        with closing(GrpcClient(f"{HOST}:{ports.grpc}")) as client:
+            wait_for(lambda: triton.poll() is not None or client.ready(), "Triton")
+            assert same_audio(stream(client, "Take 5."), speak(client, "Take five."))
+        triton.terminate()
         assert triton.wait(PATIENCE) == 0

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -26,6 +28,24 @@ def run(*command, status=0, **keywords):
     result = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE, **keywords)
     assert result.returncode == status, result.stdout + result.stderr
     return result
+
+
+@contextmanager
+def started(command, **keywords):
+    """A process that is killed when the block ends, where Popen alone would wait for it.
+
+    It heeds Ctrl-C even if the tests were started in the background, which makes them ignore it.
+    """
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        process = subprocess.Popen(command, **keywords)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    with process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def write_script(path, body):

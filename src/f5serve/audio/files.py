@@ -27,6 +27,11 @@ def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int = SA
         write(samples)
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a name that `audio_writer` would refuse."""
+    _begin(path).unlink()
+
+
 @contextmanager
 def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Iterator[Callable[[np.ndarray], None]]:
     """Give a function that appends mono samples to `path`, in the format that its suffix names.
@@ -35,15 +40,8 @@ def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Itera
     the block ends without an error.
     """
     target = Path(path)
-    if target.suffix.lower() not in FORMATS:
-        raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(FORMATS)}")
+    partial = _begin(target)
     container, subtype = FORMATS[target.suffix.lower()]
-    partial = target.with_name(f".{secrets.token_hex(8)}.part")
-    with _writing(target):
-        if target.is_dir():
-            raise InputError(f"Cannot write {target}: it is a folder")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
     try:
         with _writing(target):
             file = soundfile.SoundFile(os.fsencode(partial), "w", rate, 1, subtype, format=container)
@@ -59,6 +57,19 @@ def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Itera
             partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _begin(target: Path) -> Path:
+    """A new, empty file beside `target`."""
+    if target.suffix.lower() not in FORMATS:
+        raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(FORMATS)}")
+    partial = target.with_name(f".{secrets.token_hex(8)}.part")
+    with _writing(target):
+        if target.is_dir():
+            raise InputError(f"Cannot write {target}: it is a folder")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+    return partial
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from functools import partial
@@ -12,9 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from f5serve.cli.flags import flag, with_options, with_settings
+from f5serve.cli.stopping import stoppable
 from f5serve.client.clip import Clip, choose_clip, read_clip
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
+from f5serve.core.futures import first_done
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -105,9 +108,14 @@ def _say(
     server: str | None,
     stream: bool,
 ) -> None:
-    with _open_output(output) as write, _remote(server, clip) if server else _local(settings, clip) as speak:
+    _check_output(output)
+    with (
+        _remote(server, clip) if server else _local(settings, clip) as speak,
+        stoppable() as check,
+        _open_output(output) as write,
+    ):
         began, waits, count = time.monotonic(), [], 0
-        for piece in speak(text, options, stream):
+        for piece in _awaited(speak(text, options, stream), check):
             waits.append(time.monotonic() - began)
             write(piece)
             count += len(piece)
@@ -115,10 +123,29 @@ def _say(
     typer.echo(f"{output}: {count / SAMPLE_RATE:.2f} s made in {waits[-1]:.2f} s{first}, seed {options.seed}", err=True)
 
 
+def _awaited(pieces: Iterator["np.ndarray"], check: Callable[[], None]) -> Iterator["np.ndarray"]:
+    """Another thread waits for each piece, so that this one can stop. Closing the model or the client frees it."""
+    reader = ThreadPoolExecutor(1)
+    try:
+        while (piece := first_done([reader.submit(next, pieces, None)], check).pop().result()) is not None:
+            yield piece
+    finally:
+        reader.shutdown(wait=False)
+
+
 def _refuse(context: typer.Context, names: list[str], why: str) -> None:
     for name in names:
         if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
             raise InputError(f"--{name.replace('_', '-')} has no effect {why}")
+
+
+def _check_output(path: Path) -> None:
+    from f5serve.audio.files import check_writable
+
+    if path != STDOUT:
+        check_writable(path)
+    elif sys.stdout.isatty():
+        raise InputError("-o - writes WAV to standard output, which is a terminal. Pipe it to a player")
 
 
 @contextmanager
@@ -131,8 +158,6 @@ def _open_output(path: Path) -> Iterator[Callable[["np.ndarray"], object]]:
         return
     from f5serve.audio.encode import Encoder
 
-    if sys.stdout.isatty():
-        raise InputError("-o - writes WAV to standard output, which is a terminal. Pipe it to a player")
     encoder = Encoder("wav")
 
     def pipe(samples: "np.ndarray") -> None:

@@ -1,7 +1,5 @@
 """The batch side of `f5serve say`: open the model, show progress and report."""
 
-import signal
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -13,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
+from f5serve.cli.stopping import stoppable
 from f5serve.core.errors import F5ServeError
 from f5serve.core.extras import needs_extra
 from f5serve.core.options import Options
@@ -34,9 +33,14 @@ def say_job(
     chunk_store: Path | None,
 ) -> None:
     store = ChunkStore(chunk_store or cache_dir() / "chunks")
-    with _remote(server) if server else _local(settings) as speaker, _resumable(store), _progress() as progress:
+    with (
+        _remote(server) if server else _local(settings) as speaker,
+        stoppable() as check,
+        _resumable(store),
+        _progress() as progress,
+    ):
         began = time.monotonic()
-        summary = run_job(recordings, options, speaker, store, progress)
+        summary = run_job(recordings, options, speaker, store, progress, check)
     for path, reason in summary.failures.items():
         typer.echo(f"Error: {path} was not written: {reason}", err=True)
     if written := len(recordings) - len(summary.failures):
@@ -72,15 +76,11 @@ def _remote(server: str) -> Iterator[Speaker]:
 
 @contextmanager
 def _resumable(store: ChunkStore) -> Iterator[None]:
-    """SIGTERM unwinds as Ctrl-C does, so that no half-written file is left."""
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
-    except (KeyboardInterrupt, SystemExit, F5ServeError):
+    except (SystemExit, F5ServeError):
         typer.echo(f"Stopped. Finished chunks are kept in {store.folder}: run the same command to go on", err=True)
         raise
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

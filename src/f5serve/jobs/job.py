@@ -35,17 +35,26 @@ class _ChunkError(Exception):
 
 
 def run_job(
-    recordings: Sequence[Recording], options: Options, speaker: Speaker, store: ChunkStore, progress: Progress
+    recordings: Sequence[Recording],
+    options: Options,
+    speaker: Speaker,
+    store: ChunkStore,
+    progress: Progress,
+    check: Callable[[], None],
 ) -> Summary:
-    """A fault that would meet every recording, such as a lost server or a full disk, is raised."""
+    """A fault that would meet every recording, such as a lost server or a full disk, is raised.
+
+    `check` is called wherever the job can stop cleanly, and stops it by raising.
+    """
     summary, plans = Summary(), []
     for recording in recordings:
+        check()
         try:
             plans.append(plan_takes(recording, options, speaker))
         except InputError as error:
             summary.failures[recording.output] = str(error)
     total = sum(map(len, plans))
-    with closing(Supply(chain.from_iterable(plans), speaker, store)) as supply:
+    with closing(Supply(chain.from_iterable(plans), speaker, store, check)) as supply:
         outcomes = _counted(supply, total, progress)
         for takes in plans:
             recording = takes[0].recording

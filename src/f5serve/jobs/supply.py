@@ -3,14 +3,15 @@
 import time
 import uuid
 from collections import deque
-from collections.abc import Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass
 
 import numpy as np
 
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, F5ServeError
+from f5serve.core.futures import first_done
 from f5serve.jobs.recording import Take, prepare_clip
 from f5serve.jobs.speaker import Speaker
 from f5serve.jobs.store import ChunkStore
@@ -28,16 +29,17 @@ class _Slot:
 class Supply:
     """Used from one thread. Each chunk is its own request, stored as soon as it is back."""
 
-    def __init__(self, takes: Iterable[Take], speaker: Speaker, store: ChunkStore) -> None:
+    def __init__(self, takes: Iterable[Take], speaker: Speaker, store: ChunkStore, check: Callable[[], None]) -> None:
         self.made = 0
         self.reused = 0
-        self._takes, self._speaker, self._store = iter(takes), speaker, store
+        self._takes, self._speaker, self._store, self._check = iter(takes), speaker, store, check
         self._window: deque[_Slot] = deque()
         self._waiting: deque[_Slot] = deque()
         self._flying: dict[Future[np.ndarray], _Slot] = {}
 
     def next(self) -> np.ndarray | BaseException:
         """The next take's samples, or the reason why it has none."""
+        self._check()
         while len(self._window) < _WINDOW * self._speaker.in_flight and (take := next(self._takes, None)):
             self._look_up(take)
         slot = self._window.popleft()
@@ -76,7 +78,7 @@ class Supply:
 
     def _receive(self) -> None:
         refused = []
-        for audio in wait(self._flying, return_when=FIRST_COMPLETED).done:
+        for audio in first_done(self._flying, self._check):
             slot = self._flying.pop(audio)
             if isinstance(error := audio.exception(), BusyError):
                 refused.append(slot)
