@@ -136,8 +136,10 @@ def run(requests: int = 2_000, concurrency: int = 32, model: str | None = None) 
             "growth": round(megabytes[-1] / warm - 1, 3),
             "exit_status": server.stop(),
         }
+        log = server.log()
     typer.echo(json.dumps(figures))
     if set(endings) != EXPECTED or figures["growth"] > MAX_GROWTH or figures["exit_status"]:
+        typer.echo(f"The server's log:\n{log}", err=True)
         raise typer.Exit(1)
 
 

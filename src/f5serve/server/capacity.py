@@ -3,8 +3,14 @@
 STREAM_BUFFER_MB = 4_096  # 12 hours of audio
 SHARED_MEMORY_BYTES = 128 * 2**20  # for each Python model at first, and again each time that it runs out
 
-# By default glibc keeps most of a finished stream's memory, which would then count as audio that nobody has read.
-TRITON_VARIABLES = {"MALLOC_MMAP_THRESHOLD_": str(256 * 2**10)}
+TRITON_VARIABLES = {
+    # By default glibc keeps most of a finished stream's memory, which would then count as audio that nobody has read.
+    "MALLOC_MMAP_THRESHOLD_": str(256 * 2**10),
+    # On a CPU, oneDNN and PyTorch's layer over it each keep kernels for 1,024 shapes. Nearly every batch is a new
+    # shape, so they would fill over thousands of requests, and their entries would keep the heap from being reused.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",
+    "LRU_CACHE_CAPACITY": "32",
+}
 
 # A BLS call blocks a thread in the stream model and another in Triton, from its start until its audio is back.
 MAX_STREAMS = 512
