@@ -64,6 +64,27 @@ def test_audio_that_nobody_has_read_keeps_long_streams_out_until_it_is_freed():
         backlog.sending("book", 100)
 
 
+def test_memory_that_no_long_stream_took_does_not_fill_the_buffer():
+    memory = [0]
+    backlog = Backlog(100, lambda: memory[0])  # 1,092 s
+
+    def run(stream, seconds):
+        backlog.admit(stream, seconds)
+        backlog.sending(stream, seconds)
+        memory[0] += seconds * BYTES_A_SECOND
+        backlog.release(stream)
+
+    for conversation in range(30):
+        run(conversation, 50)
+    run("read", 1_000)
+    memory[0] -= 1_000 * BYTES_A_SECOND
+    run("unread", 500)
+    memory[0] += 2_000 * BYTES_A_SECOND  # whole requests, which the stream model never sees
+    with pytest.raises(BusyError):
+        backlog.admit("too much", 600)
+    run("fits", 590)
+
+
 @pytest.mark.parametrize(
     ("device", "flag", "placed", "shown"),
     [

@@ -27,21 +27,22 @@ def triton_memory() -> int:
 
 
 class Backlog:
-    """Counts what Triton's memory has grown by, and what the open streams have yet to send. Thread-safe."""
+    """Counts what long streams have added to Triton's memory, and what open streams have yet to send. Thread-safe."""
 
     def __init__(self, megabytes: int, memory: Callable[[], int] = triton_memory) -> None:
         self._megabytes, self._memory, self._at_rest = megabytes, memory, memory()
         self._limit = megabytes * 2**20 / BYTES_A_SECOND  # in seconds of audio, like the rest
         self._lock = threading.Lock()
         self._streams: dict[object, tuple[float, float]] = {}  # expected, and sent
+        self._unread = 0.0  # the most that Triton can still hold of finished long streams
 
     def admit(self, stream: object, seconds: float) -> None:
         self._check_alone(seconds)
         with self._lock:
             if seconds > SHORT_SECONDS and self._held() + seconds > self._limit:
                 raise BusyError(
-                    f"Other long streams fill Triton's buffer, whose limit is {self._megabytes:,} MB. "
-                    f"Try again when one has been read. {_REMEDY}"
+                    f"Other long streams, open or ended, fill Triton's buffer, whose limit is {self._megabytes:,} MB. "
+                    f"Try again when one has been read, or raise --stream-buffer-mb. {_REMEDY}"
                 )
             self._streams[stream] = seconds, 0.0
 
@@ -55,11 +56,19 @@ class Backlog:
 
     def release(self, stream: object) -> None:
         with self._lock:
-            self._streams.pop(stream, None)
+            expected, sent = self._streams.pop(stream, (0.0, 0.0))
+            if max(expected, sent) > SHORT_SECONDS:
+                self._unread += sent
 
     def _held(self) -> float:
         unsent = sum(max(0.0, expected - sent) for expected, sent in self._streams.values())
-        return unsent + max(0, self._memory() - self._at_rest) / BYTES_A_SECOND
+        memory = self._memory()
+        grown = max(0, memory - self._at_rest) / BYTES_A_SECOND
+        if all(max(stream) <= SHORT_SECONDS for stream in self._streams.values()):
+            # Triton's heap also grows with other requests, and no reading would ever free that part.
+            grown = self._unread = min(self._unread, grown)
+            self._at_rest = memory - round(grown * BYTES_A_SECOND)
+        return unsent + grown
 
     def _check_alone(self, seconds: float) -> None:
         if seconds > max(self._limit, SHORT_SECONDS):
