@@ -1,3 +1,6 @@
+import logging
+import os
+
 import pytest
 
 from tests.support.models import write_micro_model
@@ -18,6 +21,22 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("F5SERVE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_log():
+    """`serve` and `gateway` take over the log of the process that runs them."""
+    root, ours = logging.getLogger(), logging.getLogger("f5serve")
+    handlers, levels = root.handlers.copy(), (root.level, ours.level)
+    yield
+    for handler in root.handlers.copy():
+        if type(handler) is logging.StreamHandler and handler not in handlers:
+            root.removeHandler(handler)
+    for logger, level in zip((root, ours), levels, strict=True):
+        logger.setLevel(level)
+    logging.captureWarnings(False)
+    for name in ("F5SERVE_LOG_LEVEL", "F5SERVE_LOG_FORMAT"):
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")

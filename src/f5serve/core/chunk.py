@@ -1,6 +1,7 @@
 """The unit of work that passes from the narrator to a model, in this process or over the wire."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from f5serve.core.options import Options
 
@@ -15,3 +16,4 @@ class Chunk:
     index: int  # a request is admitted with chunk 0, and its later chunks are never refused
     due_in: float  # seconds from submission until its audio is needed
     opening: bool = False  # a listener is waiting in silence for this chunk
+    trace: Mapping[str, str] = field(default_factory=dict, compare=False)  # the carrier of the span that waits for it

@@ -47,3 +47,7 @@ class SetupError(F5ServeError):
     """This host lacks something: a package, a download, a free port or a working engine."""
 
     cause = "setup"
+
+
+def cause_of(error: BaseException) -> str:
+    return error.cause if isinstance(error, F5ServeError) else F5ServeError.cause

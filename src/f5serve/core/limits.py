@@ -15,6 +15,9 @@ MIN_REFERENCE_SECONDS = 0.5  # of speech, once silence is trimmed
 MAX_REFERENCE_SECONDS = 30.0  # likewise
 MAX_UPLOAD_SECONDS = 120.0  # before trimming
 MAX_TRANSCRIPT_CHARACTERS = 5_000
+MAX_COMBINING_MARKS = 100  # in a row; Unicode's stream-safe form allows 30, and real writing has fewer than 10
+MAX_LEXICON_CHARACTERS = 1_000  # on each side of an entry
+MAX_TEXT_FILE_BYTES = 256 * 2**20
 
 CHUNK_SECONDS = (3, 22)
 

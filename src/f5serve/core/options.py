@@ -1,6 +1,5 @@
 """What one request may choose, and what a deployment chooses for a request that does not."""
 
-import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 from f5serve.core import limits
 from f5serve.core.errors import InputError
+from f5serve.core.languages import language_code
 
 PRIORITIES = ("live", "bulk")
 
@@ -25,13 +25,6 @@ def check_range(name: str, value: object, bounds: tuple[float, float], *, whole:
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r:.40}")
-
-
-def check_language(language: object) -> None:
-    if not (
-        isinstance(language, str) and re.fullmatch(r"auto|none|[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8}){0,3}", language)
-    ):
-        raise InputError(f"language must be a code such as en or zh-CN, or auto or none, not {language!r:.40}")
 
 
 @dataclass(frozen=True)
@@ -92,8 +85,7 @@ class Options:
             check_range("duration", seconds, limits.DURATION_SECONDS)
         if self.seed is not None:
             check_range("seed", self.seed, limits.SEED, whole=True)
-        if self.language is not None:
-            check_language(self.language)
+        object.__setattr__(self, "language", language_code(self.language))
 
     def given(self) -> dict[str, Any]:
         """The options that a server must be told. No deployment has another default for `priority`."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from f5serve.core import limits
-from f5serve.core.options import Defaults, check_choice, check_language, check_range
+from f5serve.core.languages import language_code
+from f5serve.core.options import Defaults, check_choice, check_range
 
 ENGINES = ("auto", "trtllm", "tensorrt", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
@@ -43,8 +44,7 @@ class Settings:
             check_choice("variant", self.variant, ("v0", "v1"))
         if self.tokenizer is not None:
             check_choice("tokenizer", self.tokenizer, TOKENIZERS)
-        if self.language is not None:
-            check_language(self.language)
+        object.__setattr__(self, "language", language_code(self.language))
         if self.chunk_seconds is not None:
             check_range("chunk_seconds", self.chunk_seconds, limits.CHUNK_SECONDS, whole=True)
         check_choice("weights", self.weights, ("ema", "raw"))

@@ -1,0 +1,85 @@
+"""Write a file so that it is either whole or as it was before, and say why if it cannot be written."""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from f5serve.core.errors import InputError
+
+_NO_ROOM = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk is full up to this user's quota",
+    errno.EFBIG: "the disk is full up to the limit on one file's size",
+}
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as file, explained(path):
+        file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Give a new file, which takes the name `path` once the block has ended well and every byte is on the disk.
+
+    A link is followed. A device or a pipe, such as /dev/stdout, cannot be replaced, and is written to as it is.
+    """
+    with explained(path):
+        partial = _begin(path)
+        file = (partial or path).open("wb")
+    try:
+        yield file
+        with explained(path):
+            file.flush()
+            if partial:
+                os.fsync(file.fileno())  # some file systems find only now that they have no room
+            file.close()
+            if partial:
+                partial.replace(os.path.realpath(path))
+    finally:
+        with suppress(OSError):  # closing tries the failed write again
+            file.close()
+        if partial:
+            partial.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a name that `replacing` would refuse."""
+    with explained(path):
+        if partial := _begin(path):
+            partial.unlink()
+
+
+@contextmanager
+def explained(target: Path | str) -> Iterator[None]:
+    """Turn the system's refusal to write `target` into a message. A reader that hangs up is no such refusal."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {reason(error)}") from error
+
+
+def reason(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{_NO_ROOM[error.errno]} ({cause})" if error.errno in _NO_ROOM else cause
+
+
+def _begin(path: Path) -> Path | None:
+    """A new, empty file beside the one that `path` leads to, or None for a device or a pipe."""
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder")
+    if path.exists() and not path.is_file():
+        return None
+    partial = Path(os.path.realpath(path)).with_name(f".{secrets.token_hex(8)}.part")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    partial.touch()
+    with suppress(OSError):  # there is no old file, or its disk has no permissions
+        shutil.copymode(path, partial)
+    return partial

@@ -1,0 +1,44 @@
+import errno
+import os
+
+import pytest
+
+from f5serve import InputError
+from f5serve.core.writing import check_replaceable, write_file
+from tests.support.disk import room_for
+
+
+@pytest.mark.parametrize("room", [0, 1, 8_192, 19_999])
+def test_a_disk_that_fills_leaves_the_old_file_and_is_named(tmp_path, room):
+    path = tmp_path / "report.json"
+    write_file(path, "old")
+    with pytest.raises(InputError, match=r"report\.json: the disk is full"), room_for(room):
+        write_file(path, "x" * 20_000)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_a_file_system_may_find_itself_full_only_when_it_is_synced(tmp_path, monkeypatch, code):
+    def sync(_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    with pytest.raises(InputError, match=f"the disk is full.*{os.strerror(code)}"):
+        write_file(tmp_path / "a.srt", "words")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_link_is_followed(tmp_path):
+    (tmp_path / "link").symlink_to("file")
+    write_file(tmp_path / "link", "größe")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "file").read_text("utf-8") == "größe"
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    check_replaceable(pipe)
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_file(pipe, b"words")
+        assert reader.read() == b"words"
+    assert pipe.is_fifo()
