@@ -22,6 +22,7 @@ def test_a_version_1_file_opens_however_it_was_saved(tmp_path, encoding):
         ("a =\n", "line 1: expected"),
         ("a = b\n\na = c\n", "line 3: 'a' is already spoken as 'b'"),
         ("# lexicon version 2\n", "version 2 lexicon"),
+        ("a = " + "b" * 1_001, "line 1 has 1,001 characters on one side, and the limit is 1,000"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, content, message):

@@ -68,3 +68,18 @@ def test_chinese_is_unwrapped_without_spaces_and_indents_open_paragraphs():
 )
 def test_marks_for_the_eye_are_dropped(written, expected):
     assert list(paragraphs(written)) == expected
+
+
+def test_a_run_of_returns_is_one_line_end_only_before_a_line_feed(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"a\r\r\nb" + b"\r" * 100_000 + b"c")
+    assert read_text(tmp_path / "a.txt") == "a\nb" + "\n" * 100_000 + "c"
+
+
+def test_a_file_past_the_limit_is_refused_even_if_it_has_no_end(tmp_path, monkeypatch):
+    monkeypatch.setattr("f5serve.text.files.MAX_TEXT_FILE_BYTES", 2**20)
+    (tmp_path / "a.txt").write_bytes(b"a" * 2**20)
+    assert len(read_text(tmp_path / "a.txt")) == 2**20
+    (tmp_path / "a.txt").write_bytes(b"a" * (2**20 + 1))
+    for path in (tmp_path / "a.txt", "/dev/zero"):
+        with pytest.raises(InputError, match="the limit for a text file is 1 MiB"):
+            read_text(path)

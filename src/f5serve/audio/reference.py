@@ -12,6 +12,7 @@ from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.options import check_range
 from f5serve.text.duration import Pace
+from f5serve.text.screening import screen
 
 TARGET_RMS = 0.1
 _CLOSING_SILENCE = limits.SAMPLE_RATE // 20  # upstream's 50 ms
@@ -74,7 +75,9 @@ def _clean_transcript(transcript: str) -> str:
         raise InputError("The reference transcript is not valid UTF-8")
     if not any(character.isalnum() for character in transcript):
         raise InputError("The reference transcript is empty: give the words that the clip says")
-    return " ".join(transcript.replace("\ufeff", "").split())
+    transcript = " ".join(transcript.replace("\ufeff", "").split())
+    screen(transcript, "The reference transcript")
+    return transcript
 
 
 def _check_samples(samples: np.ndarray, rate: int) -> None:

@@ -26,8 +26,8 @@ def read_tokens(files: ModelFiles, size: int) -> list[str]:
 
 def _unpadded(lines: list[str]) -> list[str]:
     """Without trailing spaces and tabs, though either may be a token by itself."""
-    while all(line.endswith(tuple(_PADDING)) for line in lines):
-        lines = [line[:-1] for line in lines]
+    shared = min(len(line) - len(line.rstrip(_PADDING)) for line in lines)
+    lines = [line[: len(line) - shared] for line in lines]
     written = set(lines)
     trimmed = [line[:1] + line[1:].rstrip(_PADDING) for line in lines]
     # Where a file has both "a" and "a ", training used the first, and the second must not take its id.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from f5serve.core.errors import InputError
 from f5serve.text.files import read_text
+from f5serve.text.screening import screen
 
 COLUMNS = ("utt", "prompt_text", "prompt_wav", "gt_text")
 MAX_ID_BYTES = 200  # with a suffix, within every file system's limit on a name
@@ -35,6 +36,8 @@ def read_manifest(path: Path, audio_root: Path | None = None) -> list[Entry]:
             continue
         try:
             entry = _librispeech_entry(line, root) if _is_librispeech(line) else _entry(fields, root)
+            screen(entry.prompt_text, "prompt_text")
+            screen(entry.text, "gt_text")
             first = lines_by_id.setdefault(entry.id.casefold(), number)  # some file systems ignore case
             if first != number:
                 raise InputError(f"the id {entry.id!r} is already used on line {first}")

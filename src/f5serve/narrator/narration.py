@@ -17,6 +17,7 @@ from f5serve.core.futures import fail, resolve, when_done
 from f5serve.narrator.script import Line, Script
 
 Submit = Callable[[Chunk], Future[np.ndarray]]
+Plan = Callable[[Callable[[], Line]], Future[Line]]
 Piece = Future[np.ndarray | None]
 
 STREAM_AHEAD = 2  # chunks sent and not yet read
@@ -27,13 +28,17 @@ class Narration:
     """One request on its way to audio, for one reader. Its methods may be called from any thread.
 
     It has no thread of its own: whichever thread brings news, a finished chunk or a reader's call, moves it on.
+    That thread also plans the next line, unless `plan` runs that elsewhere.
     A failure reaches the reader after the pieces that come before it, and is never taken for the end.
     """
 
-    def __init__(self, script: Script, submit: Submit, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, script: Script, submit: Submit, clock: Callable[[], float] = time.monotonic, plan: Plan | None = None
+    ) -> None:
         self.seed = script.seed
         self.stream = uuid.uuid4().hex
-        self._script, self._submit, self._clock = script, submit, clock
+        self._script, self._submit, self._clock, self._plan = script, submit, clock, plan
+        self._planning: Future[Line] | None = None
         self._sent: deque[tuple[Line, Future[np.ndarray]]] = deque()
         self._readers: deque[Piece] = deque()
         self._count = 0  # of chunks sent
@@ -137,6 +142,8 @@ class Narration:
 
     def _stop(self) -> None:
         self._all_sent = True
+        if self._planning:
+            self._planning.cancel()
         while self._sent:
             self._sent.pop()[1].cancel()
         while self._readers:
@@ -155,7 +162,9 @@ class Narration:
             if _has_failed(audio) or (line.first and self._script.streaming and not audio.done()):
                 return False
         try:
-            self._send(next(self._script.lines))
+            if (following := self._next_line()) is None:
+                return False
+            self._send(following)
         except Exception as error:
             self._all_sent = True
             if not self._sent:
@@ -164,6 +173,18 @@ class Narration:
             fail(refused, error)
             self._sent.append((self._sent[-1][0], refused))
         return True
+
+    def _next_line(self) -> Line | None:
+        """None while it is being planned."""
+        if self._plan is None:
+            return next(self._script.lines)
+        if self._planning is None:
+            self._planning = self._plan(partial(next, self._script.lines))
+            when_done(self._planning, lambda _: self._advance())
+        if not self._planning.done():
+            return None
+        planned, self._planning = self._planning, None
+        return planned.result()
 
     def _send(self, line: Line) -> None:
         if line.text:

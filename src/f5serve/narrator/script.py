@@ -1,6 +1,6 @@
 """Plan a request: what each chunk says, how long it takes and what pause follows it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
@@ -16,12 +16,14 @@ from f5serve.text.breaks import Break
 from f5serve.text.duration import Pace, size, speech_frames
 from f5serve.text.marks import has_words
 from f5serve.text.prompt import join_prompt
-from f5serve.text.reading import Reading
+from f5serve.text.reading import Reading, Sentence
 from f5serve.text.splitting import Budget, split
 
 PAUSE_SECONDS = {Break.CLAUSE: 0.05, Break.SENTENCE: 0.15, Break.PARAGRAPH: 0.6}  # at speed 1
 SILENCE_SECONDS = 0.5  # the answer to a text with no words
 MAX_WHOLE_SECONDS = 7_200  # of audio answered in one piece: 0.7 GB
+
+Between = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -48,25 +50,38 @@ class Script:
     live: bool  # someone listens while it is made
 
 
-def write_script(text: str, pace: Pace, options: Options, reading: Reading, *, streaming: bool) -> Script:
-    """Check a request's text against the limits, and start to plan it."""
+def write_script(
+    text: str,
+    pace: Pace,
+    options: Options,
+    reading: Reading,
+    *,
+    streaming: bool,
+    between: Between = lambda: None,
+) -> Script:
+    """Check a request's text against the limits, and start to plan it.
+
+    `between` is called after each sentence and each chunk. It may wait, or raise to give the plan up.
+    """
     _check_text(text, streaming)
     if not streaming:
         _check_whole_length(options.duration or pace.frames_for(text) / FRAME_RATE / options.speed)
     options = options.seeded()
     assert options.seed is not None
     seed, live = options.seed, streaming and options.priority == "live"
-    lines = plan_lines(text, pace, options, reading, growing_chunks if live else fewest_chunks)
+    lines = plan_lines(text, pace, options, reading, growing_chunks if live else fewest_chunks, between)
     return Script(_numbered(lines, seed, streaming), seed, streaming, live)
 
 
-def plan_lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
+def plan_lines(
+    text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting, between: Between = lambda: None
+) -> Iterator[Line]:
     """The lines of a text of any length. The first is planned at once, or all of them if they share a duration."""
     reading.check(text, reading.language_for(options.language))
     if options.duration is None:
-        lines = _lines(text, pace, options, reading, budgeting)
+        lines = _lines(text, pace, options, reading, budgeting, between)
     else:
-        lines = _timed_lines(text, pace, options, reading, budgeting)
+        lines = _timed_lines(text, pace, options, reading, budgeting, between)
     if (language := reading.chunk_language(text, options.language)) != options.language:
         lines = (replace(line, options=replace(line.options, language=language)) for line in lines)
     if (first := next(lines, None)) is not None:
@@ -86,8 +101,10 @@ def _numbered(lines: Iterator[Line], seed: int, streaming: bool) -> Iterator[Lin
         yield replace(line, options=replace(line.options, seed=(seed + index) % (limits.SEED[1] + 1)))
 
 
-def _lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
-    chunks = chain(_chunks(text, pace, options, reading, budgeting), [None])
+def _lines(
+    text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting, between: Between
+) -> Iterator[Line]:
+    chunks = chain(_chunks(text, pace, options, reading, budgeting, between), [None])
     for index, (chunk, following) in enumerate(pairwise(chunks)):
         assert chunk is not None
         words, ending = chunk
@@ -99,7 +116,7 @@ def _lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting:
 
 
 def _chunks(
-    text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting
+    text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting, between: Between
 ) -> Iterator[tuple[str, Break]]:
     language, before = reading.language_for(options.language), 0.0
 
@@ -109,20 +126,27 @@ def _chunks(
             return allowed
         return allowed.aiming_within(pace.size_for(reading.chunk_seconds * options.speed))
 
+    def spoken(sentence: Sentence) -> str:
+        between()
+        return sentence.spoken
+
     for paragraph in reading.read(text, language):
-        for words, ending in split((sentence.spoken for sentence in paragraph), budget, language):
+        for words, ending in split(map(spoken, paragraph), budget, language):
+            between()
             if has_words(words):
                 before += speech_frames(pace, words.strip(), options) / FRAME_RATE
                 yield words.strip(), ending
 
 
-def _timed_lines(text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting) -> Iterator[Line]:
+def _timed_lines(
+    text: str, pace: Pace, options: Options, reading: Reading, budgeting: Budgeting, between: Between
+) -> Iterator[Line]:
     """Split at the speed that the duration implies, and then stretch every line and pause to fill it exactly."""
     assert options.duration is not None
     usual = replace(options, duration=None, speed=1.0)
-    natural = sum(line.seconds + line.pause for line in _lines(text, pace, usual, reading, fewest_chunks))
+    natural = sum(line.seconds + line.pause for line in _lines(text, pace, usual, reading, fewest_chunks, between))
     speed = float(np.clip(natural / options.duration, *limits.SPEED))
-    lines = list(_lines(text, pace, replace(usual, speed=speed), reading, budgeting))
+    lines = list(_lines(text, pace, replace(usual, speed=speed), reading, budgeting, between))
     planned = sum(line.seconds + line.pause for line in lines)
     timed, owed = [], 0.0
     for line in lines:
@@ -154,7 +178,8 @@ def _check_text(text: str, streaming: bool) -> None:
 def _check_whole_length(seconds: float) -> None:
     if seconds > MAX_WHOLE_SECONDS:
         raise InputError(
-            f"the speech would last {seconds:,.0f} s, and the limit is {MAX_WHOLE_SECONDS:,} s unless it is streamed"
+            f"the speech would last {seconds:,.0f} s or more, "
+            f"and the limit is {MAX_WHOLE_SECONDS:,} s unless it is streamed"
         )
 
 

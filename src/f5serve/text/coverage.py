@@ -1,10 +1,10 @@
 """Whether a model knows enough of a text's characters to say it."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
 from f5serve.core.errors import InputError
+from f5serve.text.combining import normalize
 from f5serve.text.fallback import Knows, stand_in, with_marks
 from f5serve.text.japanese import KANJI
 
@@ -12,6 +12,8 @@ ANY_HAN = "一"  # in an alphabet it stands for itself and for every Chinese cha
 _NO_PINYIN = "="  # after it: it stands only for itself
 _ONLY_PINYIN = "~"  # after it: it is not itself a token
 _NAMED = 12  # characters, in a refusal
+_JUDGED = 5_000  # different characters, the commonest; in real writing the rest count for next to nothing
+_SLICE = 10_000  # characters that are normalised at a time, since no other thread runs meanwhile
 
 
 def write_alphabet(tokens: Collection[str], *, pinyin: bool) -> str:
@@ -26,12 +28,18 @@ def check_coverage(text: str, alphabet: str, *, with_digits: bool = True) -> Non
     """Refuse a text of whose letters `alphabet` holds, or has a stand-in for, fewer than half."""
     knows = _knower(alphabet, pinyin=True)
     counted = str.isalnum if with_digits else str.isalpha
-    letters = Counter({letter: count for letter, count in Counter(with_marks(text)).items() if counted(letter[0])})
-    unknown = Counter({letter: count for letter, count in letters.items() if not stand_in(letter, knows)})
-    if 2 * unknown.total() <= letters.total():
+
+    def lacking(text: str) -> Counter[str]:
+        """The letters that cannot be said, or none if at least half can."""
+        letters = {each: count for each, count in Counter(with_marks(text)).most_common(_JUDGED) if counted(each[0])}
+        unknown = Counter({letter: count for letter, count in letters.items() if not stand_in(letter, knows)})
+        return unknown if 2 * unknown.total() > sum(letters.values()) else Counter()
+
+    if not (unknown := lacking(text)):
         return
-    if not unicodedata.is_normalized("NFC", text):  # macOS writes Korean syllables as their parts
-        check_coverage(unicodedata.normalize("NFC", text), alphabet, with_digits=with_digits)
+    # macOS writes Korean syllables as their parts.
+    composed = "".join(normalize("NFC", text[at : at + _SLICE]) for at in range(0, len(text), _SLICE))
+    if composed != text and not (unknown := lacking(composed)):
         return
     raise InputError(
         f"most of the text is outside this model's vocabulary, which lacks {_named(unknown)}. "
@@ -42,7 +50,7 @@ def check_coverage(text: str, alphabet: str, *, with_digits: bool = True) -> Non
 def check_kanji(text: str, alphabet: str) -> None:
     """Refuse a Japanese text that has any kanji which is not a token, since pinyin would say it in Mandarin."""
     knows = _knower(alphabet, pinyin=False)
-    kanji = Counter(KANJI.findall(text))
+    kanji = {letter: count for letter, count in Counter(text).items() if KANJI.match(letter)}
     if unknown := Counter({letter: count for letter, count in kanji.items() if not stand_in(letter, knows)}):
         raise InputError(
             f"the text is Japanese, and this model's vocabulary lacks the kanji {_named(unknown)}. "

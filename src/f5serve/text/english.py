@@ -36,6 +36,7 @@ _UNITS = {
 }  # fmt: skip
 _PERIODS = {"hr": "hour", "h": "hour", "mo": "month", "yr": "year", "wk": "week", "min": "minute"}
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
+_AFTER_AN_HOUR = re.compile(r"(?i) ?[ap]\.m\b| o['’]clock")
 _HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
 
 
@@ -52,7 +53,8 @@ def _rule(pattern: str) -> Callable[[Reader], Reader]:
 
     def add(reader: Reader) -> Reader:
         def spaced(match: re.Match[str]) -> str:
-            before, after = match.string[match.start() - 1 : match.start()], match.string[match.end() :][:1]
+            text, (start, end) = match.string, match.span()
+            before, after = text[start - 1 : start], text[end : end + 1]
             words = reader(match)
             return " " * before.isalnum() + words + " " * after.isalnum() if words else " "
 
@@ -184,7 +186,7 @@ def _time(match: re.Match[str]) -> str:
     words = [quantity(hours)]
     if minutes and minutes != "00":
         words.append("oh " * minutes.startswith("0") + quantity(minutes))
-    elif not half and not re.match(r"(?i) ?[ap]\.m\b| o['’]clock", match.string[match.end() :]):
+    elif not half and not _AFTER_AN_HOUR.match(match.string, match.end()):
         words.append("o'clock" if 1 <= int(hours) <= 12 else "hundred")
     if seconds and seconds != "00":
         words.append(f"and {quantity(seconds)} second{'s' * (seconds != '01')}")

@@ -4,10 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 
+from f5serve.text.combining import MARK, is_mark, layout
+
 Knows = Callable[[str], bool]  # whether a model has a character
 
 _LAST_SIGMA = re.compile(r"(?<=\w)Σ\b")
-_HALF_WIDTH_MARKS = "\uff9e\uff9f"  # they voice katakana, and Unicode counts them as letters
+_LETTER = re.compile(f".{MARK}{{0,4}}")  # in a layout
 
 
 def with_stand_ins(text: str, knows: Knows) -> str:
@@ -24,8 +26,8 @@ def with_known_marks(text: str, knows: Knows) -> str:
 
 def with_marks(text: str) -> Sequence[str]:
     """The characters of `text`, each with the accents that follow it."""
-    marks = "".join(sorted(filter(_is_mark, set(text))))
-    return re.findall(f"(?s).[{marks}]{{0,4}}", text) if marks else text
+    kinds = layout(text)
+    return [text[letter.start() : letter.end()] for letter in _LETTER.finditer(kinds)] if kinds else text
 
 
 def stand_in(letter: str, knows: Knows) -> str | None:
@@ -47,14 +49,10 @@ def _forms(letter: str) -> Iterator[str]:
     while parts:
         yield unicodedata.normalize("NFC", parts)
         yield parts
-        parts = parts[:-1] if _is_mark(parts[-1]) else ""
+        parts = parts[:-1] if is_mark(parts[-1]) else ""
 
 
 def _cases(character: str) -> tuple[str, ...]:
     """Small letters come first, so that ß is ss and ﬁ is fi."""
     capital = character.lower().upper()
     return character, character.lower(), capital.lower(), capital
-
-
-def _is_mark(character: str) -> bool:
-    return unicodedata.category(character).startswith("M") or character in _HALF_WIDTH_MARKS

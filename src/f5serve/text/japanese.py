@@ -1,6 +1,7 @@
 """Tell Japanese from Chinese, whose characters it shares but not their sounds."""
 
 import re
+from collections import Counter
 
 from f5serve.text.alphabets import HAN
 
@@ -13,6 +14,7 @@ def is_japanese(text: str, language: str) -> bool:
     """`language` is a bare code, "auto" or "none". A Japanese name in an English or Chinese text does not count."""
     if language not in ("auto", "none") or not _KANA.search(text):
         return language == "ja"
-    kana, kanji = len(_KANA.findall(text)), len(KANJI.findall(text))
-    other_letters = sum(map(str.isalpha, text)) - kana - kanji
+    counts = Counter(text)
+    kana, kanji = (sum(map(counts.__getitem__, script.findall("".join(counts)))) for script in (_KANA, KANJI))
+    other_letters = sum(count for character, count in counts.items() if character.isalpha()) - kana - kanji
     return 20 * kana >= kana + kanji and 3 * (kana + kanji) >= other_letters  # each says as much as three letters

@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from f5serve.core.errors import InputError
+from f5serve.core.limits import MAX_LEXICON_CHARACTERS
 from f5serve.text.alphabets import UNSPACED
+from f5serve.text.combining import normalize
 from f5serve.text.files import read_text
+from f5serve.text.screening import screen
 
 VERSION = 1
 _VERSION_LINE = re.compile(r"#\s*lexicon version (\d{1,9})", re.IGNORECASE)
@@ -28,9 +32,19 @@ def read_lexicon(path: str | Path) -> dict[str, str]:
         spoken = spoken.lstrip("= ")  # after a tab that only lines the signs up
         if not spoken:
             raise InputError(f"{path}, line {number}: expected 'written = spoken', not {line!r:.60}")
+        for side in (written, spoken):
+            _check_side(side, f"{path}, line {number}")
         if entries.setdefault(written, spoken) != spoken:
             raise InputError(f"{path}, line {number}: {written!r} is already spoken as {entries[written]!r}")
     return entries
+
+
+def _check_side(side: str, name: str) -> None:
+    screen(side, name)
+    if len(side) > MAX_LEXICON_CHARACTERS:
+        raise InputError(
+            f"{name} has {len(side):,} characters on one side, and the limit is {MAX_LEXICON_CHARACTERS:,}"
+        )
 
 
 class Lexicon:
@@ -38,11 +52,20 @@ class Lexicon:
 
     def __init__(self, entries: Mapping[str, str]) -> None:
         self._entries = {
-            unicodedata.normalize(form, _plain(written)): spoken  # accents may be typed with or after their letters
+            form: spoken  # accents may be typed with or after their letters
             for written, spoken in entries.items()
-            for form in ("NFC", "NFD")
+            for form in (normalize("NFC", _plain(written)), normalize("NFD", _plain(written)))
+            if form
         }
-        self._lengths = sorted({len(written) for written in self._entries}, reverse=True)
+        # An entry is filed under its first 1, 2, 4, 8... characters, as many as it has. So a place in a text takes a
+        # few look-ups, however many entries there are and however many lengths they have.
+        lengths: defaultdict[str, set[int]] = defaultdict(set)
+        for written in self._entries:
+            lengths[_head(written, 1 << len(written).bit_length() - 1)].add(len(written))
+        self._lengths = {head: tuple(found) for head, found in lengths.items()}
+        self._heads = {
+            _head(written, 1 << power) for written in self._entries for power in range(len(written).bit_length())
+        }
 
     def apply(self, text: str) -> str:
         if not self._entries:
@@ -57,12 +80,21 @@ class Lexicon:
     def _match(self, text: str, start: int) -> tuple[int, str] | None:
         if _inside_word(text, start):
             return None
-        for length in self._lengths:
+        lengths: list[int] = []
+        size = 1
+        while start + size <= len(text) and (head := text[start : start + size].casefold()) in self._heads:
+            lengths += self._lengths.get(head, ())
+            size *= 2
+        for length in sorted(lengths, reverse=True):
             written = text[start : start + length]
             spoken = self._entries.get(written) or self._entries.get(written.lower())
             if spoken and not _inside_word(text, start + len(written)):
                 return len(written), spoken
         return None
+
+
+def _head(written: str, size: int) -> str:
+    return written[:size].casefold()
 
 
 def _plain(text: str) -> str:

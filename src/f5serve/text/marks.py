@@ -11,13 +11,14 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\ufeff]"
 )
 _EMPHASIS = re.compile(r"[*`_~]+")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _GAP = "\0"  # stands where an emoji was; the text's own zero bytes have gone by then
 _GAP_BEFORE_PUNCTUATION = re.compile(r" ?\0[\0 ]*([.,;:!?。，！？])?")
 
 
 def strip_marks(text: str) -> str:
     """`text` on one line, with single spaces. Ordinary prose comes back as it is."""
-    text = _LINK.sub(r"\1", _INVISIBLE.sub("", text))
+    text = _LINK.sub(lambda link: link[1], _INVISIBLE.sub("", text))
     text = " ".join(_EMOJI.sub(_GAP, _EMPHASIS.sub(_unless_meant, text)).split())
     if _GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
@@ -25,7 +26,7 @@ def strip_marks(text: str) -> str:
 
 
 def has_words(text: str) -> bool:
-    return any(character.isalnum() for character in text)
+    return bool(_LETTER_OR_DIGIT.search(text))
 
 
 def _unless_meant(mark: re.Match[str]) -> str:

@@ -14,7 +14,8 @@ from f5serve.text.alphabets import HAN, KANA
 from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin
 from f5serve.text.japanese import KANJI, is_japanese
 from f5serve.text.lexicon import Lexicon, read_lexicon
-from f5serve.text.paragraphs import paragraphs
+from f5serve.text.paragraphs import paragraphs, paragraphs_in_steps
+from f5serve.text.screening import screen
 from f5serve.text.sentences import sentences
 
 _SPELLERS = {"en": english.spell_numbers, "zh": chinese.spell_numbers}
@@ -31,6 +32,9 @@ _SAMPLED = 1_000  # characters, from which a whole text's language is guessed
 class Sentence(NamedTuple):
     written: str
     spoken: str
+
+
+_STILL_READING = Sentence("", "")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class Reading:
 
     def check(self, text: str, language: str) -> None:
         """Refuse a text that the model cannot say. It is judged whole, so that none is refused midway."""
+        screen(text)
         if self.alphabet is None:
             return
         if is_japanese(text, language):
@@ -66,7 +71,9 @@ class Reading:
         try:
             check_coverage(text, self.alphabet, with_digits=with_digits)
         except InputError:  # respelling a whole book is slow, so it waits until it could change the answer
-            check_coverage(self._respeller.apply(text), self.alphabet, with_digits=with_digits)
+            if (respelt := self._respeller.apply(text)) == text:
+                raise
+            check_coverage(respelt, self.alphabet, with_digits=with_digits)
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
@@ -86,21 +93,35 @@ class Reading:
         return bool(unmarked) and spells_pinyin(self.alphabet or "")
 
     def read(self, text: str, language: str) -> Iterator[Iterator[Sentence]]:
-        """Each paragraph's sentences, worked out as they are asked for."""
+        """Each paragraph's sentences, worked out as they are asked for.
+
+        Where much work lies between two of them, empty sentences come in between, at which a caller can stop.
+        """
         usual = guess_language(text[:_SAMPLED])  # for a sentence that has no letters
         japanese = is_japanese(text, language)
-        for paragraph in paragraphs(text):
-            yield (self._sentence(written, language, usual, japanese) for written in sentences(paragraph, language))
+        for paragraph in paragraphs_in_steps(text):
+            yield self._sentences(paragraph, language, usual, japanese) if paragraph else iter([_STILL_READING])
+
+    def spoken(self, words: str, language: str) -> str:
+        """`words` read by themselves, with the numbers of `language`, a bare code."""
+        return _SPELLERS.get(language, str)(self._respeller.apply(words))
 
     @cached_property
     def _respeller(self) -> Lexicon:
         return Lexicon(self.lexicon)
 
-    def _sentence(self, written: str, language: str, usual: str, japanese: bool) -> Sentence:
-        spoken = self._respeller.apply(written)
-        language = guess_language(written, usual) if language == "auto" else language
-        spell = None if japanese and language == "zh" else _SPELLERS.get(language)
-        return Sentence(written, spell(spoken) if spell else spoken)
+    def _sentences(self, paragraph: str, language: str, usual: str, japanese: bool) -> Iterator[Sentence]:
+        for written in sentences(paragraph, language):
+            numbers = guess_language(written, usual) if language == "auto" else language
+            if numbers != "zh" or japanese:
+                yield Sentence(written, self.spoken(written, "ja" if numbers == "zh" else numbers))
+                continue
+            parts: list[str] = []
+            for part in chinese.spelt_in_steps(self._respeller.apply(written)):
+                if parts:
+                    yield _STILL_READING
+                parts.append(part)
+            yield Sentence(written, "".join(parts))
 
 
 def guess_language(text: str, fallback: str = "en") -> str:

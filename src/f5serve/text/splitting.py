@@ -7,6 +7,7 @@ from f5serve.text.breaks import Break, cut
 from f5serve.text.duration import size
 
 _SHORTEST_TAIL = 10  # bytes left by a cut, so that a sentence's last word is not spoken alone
+_LOOK_AHEAD = 200  # characters past the longest chunk; nothing further on bears on a cut
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,15 @@ def split(sentences: Iterable[str], budget: Callable[[], Budget], language: str)
         if held.strip() and _is_full(held, sentence, sizes):
             yield held, Break.SENTENCE
             held, sizes = "", budget()
-        held += sentence
-        while (whole := size(held.rstrip())) > sizes.aim:
-            at, kind = cut(held, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
-            only_a_tail = size(held[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
-            if only_a_tail or not held[at:].strip():
+        text, start = held + sentence, 0
+        while (whole := size((head := text[start : start + int(sizes.most) + _LOOK_AHEAD]).rstrip())) > sizes.aim:
+            at, kind = cut(head, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
+            only_a_tail = size(head[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
+            if only_a_tail or not head[at:].strip():
                 break
-            yield held[:at], kind
-            held, sizes = held[at:], budget()
+            yield head[:at], kind
+            start, sizes = start + at, budget()
+        held = text[start:]
     if held:
         yield held, Break.PARAGRAPH
 

@@ -1,12 +1,14 @@
 """A model's tokens, and what it can say with them."""
 
-import unicodedata
 from collections.abc import Sequence
 from functools import cached_property, partial
 
+from f5serve.core.errors import InputError
+from f5serve.core.limits import MAX_TEXT_CHARACTERS
 from f5serve.core.options import check_choice
 from f5serve.core.settings import TOKENIZERS
 from f5serve.text import legacy_pinyin, pinyin
+from f5serve.text.combining import normalize
 from f5serve.text.coverage import ANY_HAN, check_coverage, write_alphabet
 from f5serve.text.fallback import with_known_marks, with_stand_ins
 from f5serve.text.marks import strip_marks
@@ -43,8 +45,10 @@ class Vocabulary:
 
     def plain(self, text: str) -> str:
         """`text` without emoji and marks, and with accents joined to their letters if the model needs that."""
+        if len(text) > MAX_TEXT_CHARACTERS:  # a caller that plans its own chunks has passed no other limit
+            raise InputError(f"text has {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}")
         text = strip_marks(text)
-        composed = unicodedata.normalize("NFC", text)
+        composed = normalize("NFC", text)
         text = composed if set(text) - set(composed) - self._ids.keys() else text
         return with_known_marks(text, partial(self._knows, as_pinyin=self._spell is not None))
 
