@@ -1,9 +1,13 @@
+import signal
+
 import numpy as np
 import pytest
 
 from f5serve import InputError, demo
+from f5serve.audio import files
 from f5serve.audio.decode import decode
 from f5serve.audio.files import FORMATS, audio_writer, save_audio
+from tests.support.disk import room_for
 
 SAMPLES, RATE = decode(demo.clip()[0])
 
@@ -40,3 +44,35 @@ def test_a_name_that_cannot_be_written_is_refused_on_entry(name, cause, tmp_path
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=cause), audio_writer(tmp_path / name):
         pytest.fail("entered")
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_disk_that_fills_at_any_byte_leaves_the_old_file_and_is_named(suffix, tmp_path):
+    path, samples = tmp_path / f"out{suffix}", SAMPLES[: RATE // 2]
+    save_audio(path, samples)
+    size = path.stat().st_size
+    path.write_bytes(b"old")
+    for room in (*range(0, size, size // 8), 20, size - 100, size - 1):
+        with pytest.raises(InputError, match=rf"out\{suffix}: the disk is full"), room_for(room):
+            save_audio(path, samples)
+        assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")
+    with room_for(size):
+        save_audio(path, samples)
+    assert path.stat().st_size == size
+
+
+def test_ctrl_c_inside_the_encoder_is_not_lost(tmp_path, monkeypatch):
+    write = files._Sink.write
+
+    def interrupted(sink, data):
+        signal.raise_signal(signal.SIGINT)
+        return write(sink, data)
+
+    monkeypatch.setattr(files._Sink, "write", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            save_audio(tmp_path / "out.ogg", SAMPLES)
+    finally:
+        assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert list(tmp_path.iterdir()) == []

@@ -49,3 +49,17 @@ def test_captions_add_up_to_the_written_text_wherever_chunks_are_cut(text):
     found = captions(text, spoken, reading, None)
     assert len(found) == len(spoken)
     assert letters("".join(found)) == letters(text)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ["On 5 May 1984", "we drove 5 km", "and paid $5 million", "to Dr. Nguyen of New York", "at 3:00 p.m."],
+        ["101", "202", "303 404", "505", "606 707 808", "909"],
+        ["截至2024年5月，", "共有47人", "参加，其中35%", "来自重庆。"],
+    ],
+)
+def test_a_sentence_is_cut_at_the_same_words_in_writing_as_in_speech(parts):
+    reading = Reading("auto", {"Nguyen": "Win", "New York": "the Big Apple", "重庆": "崇庆"})
+    joint, language = (" ", "en") if parts[0].isascii() else ("", "zh")
+    assert captions(joint.join(parts), [reading.spoken(part, language) for part in parts], reading, language) == parts

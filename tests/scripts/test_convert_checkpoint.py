@@ -11,6 +11,7 @@ from f5serve import demo
 from f5serve.checkpoint.load import load_checkpoint
 from f5serve.checkpoint.seeded import write_seeded_model
 from f5serve.checkpoint.spec import STOCK_SPECS, ModelSpec, VocosSpec
+from tests.support.disk import room_for
 
 SPEC = ModelSpec(dim=64, depth=2, heads=4, ff_dim=128, text_dim=32, text_layers=1)
 
@@ -115,3 +116,13 @@ def test_refusals_name_their_cause_and_write_nothing(convert, flags, message):
     result = convert(*flags.split())
     assert result.status == 1 and message in result.err
     assert not Path("tllm_checkpoint").exists()
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoint_whole(script, model):
+    arguments = "convert_checkpoint.py", "--timm_ckpt", model.model, "--output_dir", "out"
+    assert script(*arguments).status == 0
+    before = {file: file.read_bytes() for file in Path("out").iterdir()}
+    with room_for(100_000):
+        result = script(*arguments, "--dtype", "float32")
+    assert result.status == 1 and "Cannot write out" in result.err and "File too large" in result.err
+    assert {file: file.read_bytes() for file in Path("out").iterdir()} == before

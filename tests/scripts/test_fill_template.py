@@ -6,6 +6,7 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
 from f5serve.core.bundled import bundled
+from tests.support.disk import room_for
 
 
 @pytest.fixture
@@ -44,3 +45,14 @@ def test_a_malformed_list_leaves_the_file_alone(script, config):
     result = script("fill_template.py", "--in_place", config, "model=demo")
     assert result.status == 1 and "name:value" in result.err
     assert config.read_bytes() == before
+
+
+def test_a_full_disk_leaves_the_file_alone(script, config):
+    config.chmod(0o640)
+    before = config.read_bytes()
+    with room_for(100):
+        result = script("fill_template.py", "--in_place", config, "model:demo")
+    assert result.status == 1 and "the disk is full" in result.err
+    assert config.read_bytes() == before
+    assert script("fill_template.py", "--in_place", config, "model:demo").status == 0
+    assert config.stat().st_mode & 0o777 == 0o640

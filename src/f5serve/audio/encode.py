@@ -28,13 +28,24 @@ class Format:
     rates: tuple[int, ...] = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
     default_rate: int = SAMPLE_RATE
 
+    def bytes_a_second(self, rate: int) -> int:
+        """At most, near enough."""
+        return self.bit_rate // 8 if self.bit_rate else 2 * rate
+
 
 FORMATS = {
     # LAME's default noise shaping takes most of its time, and speech has bits to spare at this rate.
     "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000, codec_options={"compression_level": "7"}),
     # Ogg holds back a second of audio to fill a page, unless told to close one every 20 ms.
+    # Opus takes three times as long at its default complexity.
     "opus": Format(
-        "audio/ogg", "ogg", "libopus", 48_000, {"page_duration": "20000"}, rates=(8_000, 12_000, 16_000, 24_000, 48_000)
+        "audio/ogg",
+        "ogg",
+        "libopus",
+        48_000,
+        {"page_duration": "20000"},
+        {"compression_level": "5"},
+        rates=(8_000, 12_000, 16_000, 24_000, 48_000),
     ),
     "aac": Format("audio/aac", "adts", "aac", 64_000, codec_options={"aac_coder": "fast"}),
     "flac": Format("audio/flac", "flac", "flac"),
@@ -45,7 +56,7 @@ FORMATS = {
 _UNKNOWN_SIZE = 0xFFFFFFFF
 
 
-def _output_rate(format: str, rate: int | None = None) -> int:
+def output_rate(format: str, rate: int | None = None) -> int:
     """`rate` if the format can carry it, or the format's default."""
     check_choice("response_format", format, tuple(FORMATS))
     rates = FORMATS[format].rates
@@ -66,7 +77,7 @@ class Encoder:
     """
 
     def __init__(self, format: str, rate: int | None = None, *, streamed: bool = True) -> None:
-        self.rate = _output_rate(format, rate)
+        self.rate = output_rate(format, rate)
         self._format = format
         self._streamed = streamed
         self._sink = _Pipe() if streamed else io.BytesIO()
@@ -131,6 +142,7 @@ class _Muxer:
         self._stream.codec_context.thread_count = 1
         if format.bit_rate:
             self._stream.codec_context.bit_rate = min(format.bit_rate, 4 * rate)
+        container.start_encoding()  # or the first audio would wait for the codec to build its tables
         self._rate = rate
         self._position = 0
 

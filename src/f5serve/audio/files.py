@@ -1,16 +1,19 @@
 """Write sound to a file, so that the file is either whole or as it was before."""
 
 import os
-import secrets
+import signal
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
 
 from f5serve.core.errors import InputError
 from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.writing import check_replaceable, explained, replacing
 
 FORMATS = {
     ".wav": ("WAV", "PCM_16"),
@@ -29,7 +32,8 @@ def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int = SA
 
 def check_writable(path: Path) -> None:
     """Refuse a name that `audio_writer` would refuse."""
-    _begin(path).unlink()
+    _format(path)
+    check_replaceable(path)
 
 
 @contextmanager
@@ -40,43 +44,86 @@ def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Itera
     the block ends without an error.
     """
     target = Path(path)
-    partial = _begin(target)
-    container, subtype = FORMATS[target.suffix.lower()]
-    try:
-        with _writing(target):
-            file = soundfile.SoundFile(os.fsencode(partial), "w", rate, 1, subtype, format=container)
+    container, subtype = _format(target)
+    with replacing(target) as file:
+        sink = _Sink(file, target)
+        sound = None
 
         def write(samples: np.ndarray) -> None:
-            with _writing(target):
-                for start in range(0, len(samples), _BLOCK):
-                    file.write(np.clip(samples[start : start + _BLOCK], -1, 1))
+            assert sound is not None
+            for start in range(0, len(samples), _BLOCK):
+                with sink.in_use():
+                    sound.write(np.clip(samples[start : start + _BLOCK], -1, 1))
 
-        with file:
+        try:
+            with sink.in_use():
+                sound = soundfile.SoundFile(sink, "w", rate, 1, subtype, format=container)
             yield write
-        with _writing(target):
-            partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+            with sink.in_use():
+                sound.close()
+        finally:
+            if sound is not None and not sound.closed:
+                with suppress(InputError), sink.in_use():  # the first error is the one to report
+                    sound.close()
 
 
-def _begin(target: Path) -> Path:
-    """A new, empty file beside `target`."""
+def _format(target: Path) -> tuple[str, str]:
     if target.suffix.lower() not in FORMATS:
         raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(FORMATS)}")
-    partial = target.with_name(f".{secrets.token_hex(8)}.part")
-    with _writing(target):
-        if target.is_dir():
-            raise InputError(f"Cannot write {target}: it is a folder")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-    return partial
+    return FORMATS[target.suffix.lower()]
+
+
+class _Sink:
+    """The file that libsndfile writes to. Left to itself, it ignores some failed writes, and hides why others failed.
+
+    An exception cannot pass through its callbacks, so the first failure is kept until its call has returned.
+    """
+
+    def __init__(self, file: BinaryIO, target: Path) -> None:
+        self._file, self._target = file, target
+        self._failure: OSError | None = None
+
+    def write(self, data: bytes) -> int:
+        self._attempt(lambda: self._file.write(data))
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._attempt(lambda: self._file.seek(offset, whence))
+
+    def tell(self) -> int:
+        return self._attempt(self._file.tell)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Wrap each call of libsndfile."""
+        with _signals_held(), explained(self._target):
+            try:
+                yield
+            except soundfile.LibsndfileError as error:
+                raise self._failure or OSError(error.error_string) from error
+            if self._failure:
+                raise self._failure
+
+    def _attempt(self, action: Callable[[], int]) -> int:
+        try:
+            return 0 if self._failure else action()
+        except OSError as error:
+            self._failure = error
+            return 0
 
 
 @contextmanager
-def _writing(target: Path) -> Iterator[None]:
+def _signals_held() -> Iterator[None]:
+    """Put off the handlers of Ctrl-C and SIGTERM. In a callback their exception would be lost, and a write with it."""
+    heeded = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: handler for number in heeded if callable(handler := signal.getsignal(number))}
+    came: list[signal.Signals] = []
+    for number in handlers:
+        signal.signal(number, lambda which, _: came.append(signal.Signals(which)))
     try:
         yield
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}") from error
-    except soundfile.LibsndfileError as error:
-        raise InputError(f"Cannot write {target}: {error.error_string}") from error
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number in came:
+            handlers[number](number, None)

@@ -20,6 +20,7 @@ from f5serve.checkpoint.spec import STOCK_SPECS
 from f5serve.core.errors import SetupError
 from f5serve.core.options import Options, check_choice
 from f5serve.core.settings import Settings
+from f5serve.core.writing import write_file
 from f5serve.engine.seam import device_name, resolve_device
 from f5serve.engine.select import engine_candidates, select_engine
 from f5serve.engine.variant import settle_variant
@@ -53,7 +54,7 @@ def report_engines(
     console.print(_table(results))
     if output:
         report = {"version": VERSION, **about, "plan": asdict(plan), "results": [asdict(each) for each in results]}
-        output.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+        write_file(output, json.dumps(report, indent=2) + "\n")
 
 
 @contextmanager

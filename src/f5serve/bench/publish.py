@@ -4,9 +4,10 @@ from pathlib import Path
 
 from f5serve.bench.page import render_page
 from f5serve.bench.plots import plot
-from f5serve.bench.report import Report, write_file
+from f5serve.bench.report import Report
 from f5serve.bench.tables import headline, tables
 from f5serve.core.errors import SetupError
+from f5serve.core.writing import write_file
 
 
 def publish(report: Report, path: Path) -> str:

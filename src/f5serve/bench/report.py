@@ -8,6 +8,7 @@ from typing import Any
 
 from f5serve.bench.outcome import Outcome, Summary, failures_by_cause, summarise
 from f5serve.core.errors import InputError
+from f5serve.core.writing import reason, write_file
 from f5serve.text.files import read_text
 
 VERSION = 1
@@ -105,15 +106,4 @@ def check_writable(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. Choose another --log-dir") from error
-
-
-def write_file(path: Path, content: str | bytes) -> None:
-    """Replace the file in one step, so that a failed write loses no earlier report."""
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}") from error
+        raise InputError(f"Cannot write in {folder}: {reason(error)}. Choose another --log-dir") from error

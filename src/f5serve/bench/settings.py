@@ -6,7 +6,8 @@ from pathlib import Path
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, METRICS_PORT, join_address, split_address
 from f5serve.core.errors import InputError
-from f5serve.core.options import check_choice, check_language, check_range
+from f5serve.core.languages import language_code
+from f5serve.core.options import check_choice, check_range
 
 BUNDLED = ("standard", "sentences", "paragraphs")
 MAX_IN_FLIGHT = 4_096  # each is a thread
@@ -145,8 +146,7 @@ class Scoring:
     score_device: str = "cpu"
 
     def __post_init__(self) -> None:
-        if self.asr_language is not None:
-            check_language(self.asr_language)
+        object.__setattr__(self, "asr_language", language_code(self.asr_language))
 
     @property
     def wanted(self) -> bool:

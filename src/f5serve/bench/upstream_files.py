@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from f5serve.bench.outcome import PERCENTILES
-from f5serve.bench.report import Level, write_file
+from f5serve.bench.report import Level
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import F5ServeError
+from f5serve.core.writing import write_file
 
 
 def write_rtf(path: Path, level: Level) -> None:

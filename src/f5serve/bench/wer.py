@@ -8,6 +8,7 @@ from functools import cache
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.text.reading import guess_language
+from f5serve.text.screening import screen
 
 BY_CHARACTER = ("zh", "ja", "yue", "th", "lo", "km", "my")
 
@@ -34,6 +35,7 @@ def count_errors(expected: str, heard: str, language: str | None = None) -> tupl
     with needs_extra("bench", "Counting word errors"):
         import jiwer
 
+    screen(expected)
     language = language_of(expected, language)
     wanted, found = units(expected, language), units(heard, language)
     if not wanted or not found:

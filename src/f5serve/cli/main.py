@@ -45,7 +45,12 @@ def _errors_as_messages() -> Iterator[None]:
     try:
         yield
     except F5ServeError as error:
-        typer.echo(f"Error: {error}", err=True)
+        from f5serve.core.logs import is_json
+
+        if is_json():
+            logging.getLogger(__name__).error("%s", error)
+        else:
+            typer.echo(f"Error: {error}", err=True)
         raise SystemExit(1) from error
 
 

@@ -21,7 +21,9 @@ from f5serve.core.futures import first_done
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.core.writing import explained
 from f5serve.text.files import read_text
+from f5serve.text.screening import screen
 
 if TYPE_CHECKING:  # `--help` would spend a tenth of a second on it
     import numpy as np
@@ -84,6 +86,7 @@ def say(
     else:
         refuse_flags(context, ["format"], "without --manifest. The output's suffix names its format")
     text = read_text(file) if file else text or ""
+    screen(text)  # before a model is loaded
     output = output or Path("speech" if manifest else "speech.wav")
     reference = choose_clip(reference_audio, reference_text)
     if stream or output == STDOUT or not (file or manifest or subtitles):
@@ -157,8 +160,11 @@ def _open_output(path: Path) -> Iterator[Callable[["np.ndarray"], object]]:
     encoder = Encoder("wav")
 
     def pipe(samples: "np.ndarray") -> None:
-        sys.stdout.buffer.write(encoder.write(samples))
-        sys.stdout.buffer.flush()
+        rest = memoryview(encoder.write(samples))
+        with explained("standard output"):
+            while rest:  # under PYTHONUNBUFFERED, a disk that fills takes part of a write and raises nothing
+                rest = rest[sys.stdout.buffer.write(rest) :]
+            sys.stdout.buffer.flush()
 
     yield pipe
 

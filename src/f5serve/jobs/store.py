@@ -7,6 +7,7 @@ import soundfile
 
 from f5serve.audio.files import save_audio
 from f5serve.core.errors import InputError
+from f5serve.core.writing import reason, write_file
 
 VERSION = 1
 _MARKER = "chunk-store-version"
@@ -22,9 +23,9 @@ class ChunkStore:
             folder.mkdir(parents=True, exist_ok=True)
             version = marker.read_text(encoding="ascii", errors="replace").strip() if marker.exists() else ""
             if not version:
-                marker.write_text(f"{VERSION}\n", encoding="ascii")
+                write_file(marker, f"{VERSION}\n")
         except OSError as error:
-            raise InputError(f"Cannot keep finished chunks in {folder}: {error.strerror}") from error
+            raise InputError(f"Cannot keep finished chunks in {folder}: {reason(error)}") from error
         if version not in ("", str(VERSION)):
             raise InputError(
                 f"{folder} is a chunk store of version {version:.20}, and this f5serve reads version {VERSION}. "

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from f5serve.core.errors import InputError
+from f5serve.core.writing import write_file
 
 FORMATS = ("srt", "vtt")
 _SUBRIP_MARKUP = re.compile(r"<(?=[/A-Za-z])|\{(?=\\)|--(?=>)")
@@ -27,11 +27,7 @@ def write_subtitles(path: Path, cues: Iterable[Cue]) -> None:
         # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for markup.
         text = html.escape(cue.text, quote=False) if web else _SUBRIP_MARKUP.sub("\\g<0>\u2060", cue.text)
         blocks.append(f"{number}\n{times if web else times.replace('.', ',')}\n{text}\n")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(blocks), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}") from error
+    write_file(path, "\n".join(blocks))
 
 
 def _clock(seconds: float) -> str:

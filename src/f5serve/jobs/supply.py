@@ -51,9 +51,10 @@ class Supply:
 
     def close(self) -> None:
         """Cancel the chunks in flight, and keep any that have just finished."""
-        for audio, slot in self._flying.items():
-            if not audio.cancel() and audio.exception() is None:
-                self._store.put(slot.take.key, audio.result())
+        finished = [audio for audio in self._flying if not audio.cancel()]  # all of them, though the disk be full
+        for audio in finished:
+            if audio.exception() is None:
+                self._store.put(self._flying[audio].take.key, audio.result())
 
     def _look_up(self, take: Take) -> None:
         slot = _Slot(take, self._store.get(take.key) if take.line.text else np.zeros(0, np.float32))

@@ -22,8 +22,8 @@ def compile_vocoder(
         from f5serve.engine.tensorrt.build import compile_plan
         from f5serve.engine.tensorrt.vocoder import PROFILE
 
-    with writing(engine_path):
-        compile_plan(onnx_path, PROFILE, engine_path)
+    with writing(engine_path) as draft:
+        compile_plan(onnx_path, PROFILE, draft)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,8 @@ def convert_checkpoint(
         weights=weights,
     )
     with needs_extra("server", "Converting a checkpoint"):
+        from safetensors import SafetensorError
+
         from f5serve.checkpoint.load import load_checkpoint, load_dit
         from f5serve.engine.seam import resolve_device
         from f5serve.engine.trtllm.convert import DTYPES, convert
@@ -94,8 +96,11 @@ def convert_checkpoint(
     )
     spec = _with_rotated_heads(spec, pe_attn_head)
     peaks = measure_peaks(replace(whole, spec=spec), resolve_device(settings)) if whole else None
-    with writing(output_dir):
-        convert(spec, dit, output_dir, dtype, peaks)
+    with writing(output_dir, is_folder=True) as draft:
+        try:
+            convert(spec, dit, draft, dtype, peaks)
+        except SafetensorError as error:  # as it reports a full disk
+            raise InputError(f"Cannot write {output_dir}: {error}") from error
 
 
 def _check_one_rank(**sizes: int) -> None:

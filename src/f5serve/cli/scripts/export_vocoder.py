@@ -28,5 +28,5 @@ def export(
         from f5serve.engine.tensorrt.export import export_vocoder
 
     checkpoint = load_vocoder(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder))
-    with writing(output_path):
-        export_vocoder(checkpoint, output_path)
+    with writing(output_path) as draft:
+        export_vocoder(checkpoint, draft)

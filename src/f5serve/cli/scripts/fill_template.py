@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from f5serve.cli.scripts.output import writing
 from f5serve.core.errors import InputError
+from f5serve.core.writing import write_file
 from f5serve.text.files import read_text
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,8 @@ def fill_template(
     escaped = {name: re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", r"\n") for name, value in values.items()}
     filled = Template(text).safe_substitute(escaped)
     if in_place:
-        with writing(file_path):
-            file_path.write_text(filled, encoding="utf-8")
+        write_file(file_path, filled)
+        typer.echo(f"Wrote {file_path}")
     else:
         typer.echo(filled, nl=False)
 
