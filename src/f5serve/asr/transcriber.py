@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from f5serve.asr.failure import describe
 from f5serve.audio.decode import resample
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
@@ -18,6 +19,14 @@ class Transcriber:
     def __init__(self, model_name: str | Path, device: str = "cpu") -> None:
         if str(model_name).startswith((".", "/", "~")) and not Path(model_name).is_dir():  # no hub name starts so
             raise SetupError(f"The Whisper model {model_name} could not be loaded: there is no such folder")
+        try:
+            self._load(model_name, device)
+        except SetupError:
+            raise
+        except Exception as error:  # a damaged file or a broken install may raise any type
+            raise SetupError(f"The Whisper model {model_name} could not be loaded: {describe(error)}") from error
+
+    def _load(self, model_name: str | Path, device: str) -> None:
         with needs_extra("asr", "Transcribing"):
             import torch
             import transformers
@@ -25,12 +34,8 @@ class Transcriber:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         dtype = torch.float32 if device == "cpu" else torch.float16
-        try:
-            self._processor = transformers.WhisperProcessor.from_pretrained(model_name)
-            self._model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(model_name, dtype=dtype).to(device)
-        except (OSError, ValueError) as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise SetupError(f"The Whisper model {model_name} could not be loaded: {reason}") from error
+        self._processor = transformers.WhisperProcessor.from_pretrained(model_name)
+        self._model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(model_name, dtype=dtype).to(device)
 
     def check_language(self, language: str | None) -> None:
         """Refuse a language that this model cannot write."""
