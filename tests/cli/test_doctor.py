@@ -42,6 +42,23 @@ def test_a_host_without_a_gpu_can_serve_and_is_told_what_it_lacks(host):
 
 
 @pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        (None, "can crash Triton 2.51. Have clients use the gateway or HTTP"),
+        ("2.58.0\n", "can crash Triton 2.58."),
+        ("", "can crash this Triton, if it is older than 2.59."),
+        ("2.71.0\n", "ok this Triton has NVIDIA's fixes"),
+    ],
+)
+def test_a_triton_that_a_deadline_can_crash_is_named_with_the_way_round_it(host, tmp_path, version, expected):
+    if version is not None:
+        write_script(tmp_path / "triton/bin/tritonserver", "")
+        (tmp_path / "tritonserver").symlink_to(tmp_path / "triton/bin/tritonserver")
+        (tmp_path / "triton/TRITON_VERSION").write_text(version)
+    assert expected in host()["Deadline fix"]
+
+
+@pytest.mark.parametrize(
     ("situation", "subject", "advice"),
     [
         ({"smi": "echo 'Driver/library version mismatch'; exit 18"}, "GPU and driver", "version mismatch. Reboot"),

@@ -77,6 +77,19 @@ def test_what_fails_everywhere_is_tried_a_bounded_number_of_times(over, clip, ki
     assert sum(len(triton.calls) for triton in tritons) == tries
 
 
+def test_a_later_chunk_waits_for_room_in_a_full_replica_but_not_for_ever(over, clip, monkeypatch):
+    balancer, triton = over(refuse(BusyError("full")))
+    later = balancer.submit(clip, chunk(index=1))
+    triton.wait_for_calls(3)
+    triton.answer = speak
+    assert len(later.result(PATIENCE)) == 24_000
+
+    monkeypatch.setattr(balancing, "BUSY_PATIENCE", 0.2)
+    triton.answer = refuse(BusyError("full"))
+    with pytest.raises(BusyError, match="full"):
+        balancer.submit(clip, chunk(index=2)).result(PATIENCE)
+
+
 def test_a_draining_replica_gets_no_new_work(over, clip):
     balancer, first, _ = over(speak, speak)
     first.ready = False

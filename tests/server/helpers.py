@@ -1,4 +1,5 @@
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -11,12 +12,14 @@ from f5serve import demo
 from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.options import Options
-from tests.support.servers import start_server, wait_for
+from tests.support.servers import PATIENCE, start_server, wait_for
 
 JOHN, LJSPEECH = (read_clip(*demo.clip(name)) for name in demo.VOICES)
 QUICK = Options(steps=1, cfg_strength=0.0, seed=1)
 # With faults/sitecustomize.py. A held request makes no progress while the gate's file exists.
 HELD, OUT_OF_MEMORY, NOT_FINITE, FATAL, WATCHED = (replace(QUICK, sway=sway) for sway in (0.1, 0.2, 0.3, 0.4, 0.5))
+# The first stops its model taking calls, until a file "unblock" appears. The second is planned until the gate opens.
+BLOCKING, ENDLESS_PLAN, PRINTING = (replace(QUICK, sway=sway) for sway in (0.6, 0.7, 0.8))
 
 
 def same_audio(one, other):
@@ -61,11 +64,11 @@ def faulty_server(model, folder, *flags, env=None, **keywords):
 
 
 @contextmanager
-def leaving_nothing(server):
-    """The block must end the server, and with it every process, file and shared memory region that it had."""
+def leaving_nothing(server, *, soon=False):
+    """The block must end the server, and with it, or `soon` after, every process, file and shared memory region."""
     processes = psutil.Process(server.process.pid).children(recursive=True)
     commands = [word for process in processes for word in process.cmdline()]
-    folders = [Path(word.partition("=")[2]).parent for word in commands if word.startswith("--model-repository=")]
+    folders = {Path(found[1]) for word in commands if (found := re.search(r"(/.*/f5serve-\w+)/models$", word))}
 
     def files():
         regions = [region for folder in folders for region in Path("/dev/shm").glob(f"*{folder.name}*")]
@@ -77,7 +80,8 @@ def leaving_nothing(server):
         except psutil.NoSuchProcess:
             return False
 
-    assert len(files()) == 5 * len(folders) > 0  # the folder, its owner's lock and a region for each model
+    assert folders
+    assert soon or len(files()) == 5 * len(folders)  # the folder, its owner's lock and a region for each model
     yield
-    assert files() == []
+    wait_for(lambda: not files(), "its files to go", patience=PATIENCE if soon else 0)
     wait_for(lambda: not any(map(running, processes)), "its processes to end")

@@ -42,15 +42,6 @@ def deployment(micro_model, tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def faulty(deployment):
-    server, _, gate = deployment
-    gate.touch()
-    yield deployment
-    gate.unlink(missing_ok=True)
-    wait_until_idle(server)
-
-
 def test_metrics_count_each_request_once(faulty):
     server, client, _ = faulty
     chunk = Chunk("Hello there.", QUICK, "mine", 0, 0.0, opening=True)

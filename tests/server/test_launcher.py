@@ -1,12 +1,14 @@
 """`f5serve serve` from its start to its end, by a signal or a fault."""
 
 import json
+import re
 import signal
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from urllib.request import Request
 
+import psutil
 import pytest
 
 from f5serve.client.grpc import GrpcClient
@@ -27,6 +29,7 @@ from tests.server.helpers import (
     stream,
     wait_for_metric,
 )
+from tests.support.collector import collector
 from tests.support.servers import HOST, PATIENCE, free_ports, start_server, wait_for
 from tests.support.texts import passage
 
@@ -39,8 +42,14 @@ def failure_of(server):
     return log[log.index("Error: ") :]
 
 
-def test_sigterm_turns_unready_refuses_new_work_and_finishes_the_rest(micro_model, tmp_path):
-    with faulty_server(micro_model, tmp_path, f"--grace={PATIENCE}") as (server, client, gate), leaving_nothing(server):
+def test_sigterm_turns_unready_refuses_new_work_finishes_the_rest_and_sends_its_spans(micro_model, tmp_path):
+    only_at_the_end = {"OTEL_BSP_SCHEDULE_DELAY": "3600000", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "2048"}
+    with (
+        collector() as spans,
+        faulty_server(micro_model, tmp_path, f"--grace={PATIENCE}", env=spans.variables() | only_at_the_end) as running,
+        leaving_nothing(running[0]),
+    ):
+        server, client, gate = running
         requests = [(route, client, passage(60), JOHN, HELD) for route in (speak, stream)]
         expected = [route(*arguments) for route, *arguments in requests]
         unread = client.stream(passage(700), JOHN, QUICK)  # more than gRPC's windows hold
@@ -64,7 +73,10 @@ def test_sigterm_turns_unready_refuses_new_work_and_finishes_the_rest(micro_mode
         wait_for(lambda: "f5_tts" not in server.processes(), "Triton to unload its models")
         assert sum(map(len, unread)) > 200 * 24_000
         assert server.process.wait(PATIENCE) == 0
-        assert server.log().splitlines()[-1].startswith("Stopping. Accepted requests have")
+        assert "Stopping. Accepted requests have" in server.log()
+        assert not re.search("ERROR|Error|source=", server.log())
+        assert sorted(span.failed for span in spans.named("f5_tts_stream")) == [False, False, False, True]
+        assert [span.attributes["f5serve.kind"] for span in spans.named("f5_tts")].count("whole") == 3
 
 
 def test_ctrl_c_waits_no_longer_than_the_grace_and_cuts_streams_with_an_error(micro_model, tmp_path):
@@ -134,6 +146,20 @@ def test_when_a_model_on_one_gpu_is_killed_its_clients_get_errors_and_the_other_
             assert [len(request.result()) for request in moved] == [len(expected)] * 2
         assert server.process.wait(PATIENCE) == 1
         assert "Error: The model f5_tts failed: its process has died" in server.log()
+
+
+@pytest.mark.parametrize("busy", ["f5serve build", "/vocoder/1/"], ids=["builds", "starts"])
+def test_killing_the_launcher_before_it_is_ready_leaves_nothing(micro_model, busy):
+    def has_begun():
+        with suppress(psutil.Error):
+            return any(busy in " ".join(each.cmdline()) for each in launcher.children(recursive=True))
+
+    with start_server(micro_model, wait=False) as server:
+        launcher = psutil.Process(server.process.pid)
+        wait_for(has_begun, busy)
+        with leaving_nothing(server, soon=True):
+            launcher.kill()
+        assert "Ready" not in server.log()
 
 
 def test_a_model_that_fails_inside_triton_gives_one_message(micro_model, tmp_path):

@@ -1,9 +1,12 @@
 """Logic that needs hardware we lack, or more memory than a test may use."""
 
 import importlib.util
+import logging
+import os
 import queue
 import subprocess
 import sys
+from concurrent.futures import Future
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,12 +14,19 @@ import numpy as np
 import pytest
 import torch
 
+from f5serve.client import protocol
+from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, InputError, SetupError
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.server import gpus, workspace
+from f5serve.server import capacity, gpus, launcher, workspace
+from f5serve.server.models import journal
+from f5serve.server.models.allowance import Allowance
 from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
+from f5serve.server.models.door import Door
 from f5serve.server.models.watchdog import Watchdog
-from f5serve.server.ports import check_free
+from f5serve.server.output import MODEL_LOG_PREFIX, Output
+from f5serve.server.ports import Ports, check_free
 from tests.support.programs import started
 
 
@@ -115,6 +125,73 @@ def test_gpus_that_cannot_be_used_are_named(monkeypatch, device, flag, cause):
         gpus.place(Settings(device=device), flag)
 
 
+def test_large_requests_share_an_allowance_that_small_ones_do_not_need():
+    allowance, first = Allowance("Clips", limit_mb=100, small_mb=4), Future()
+    allowance.hold(60 * 2**20, first)
+    allowance.hold(40 * 2**20, Future())
+    with pytest.raises(BusyError, match="Clips are at their limit of 100 MB"):
+        allowance.hold(5 * 2**20, Future())
+    allowance.hold(4 * 2**20, Future())
+    first.cancel()
+    allowance.hold(60 * 2**20, Future())
+
+
+def test_inputs_of_more_than_any_clip_needs_are_refused():
+    tensors, _ = protocol.cancel_request(protocol.CANCEL_CALL, "")
+    tensors["reference_wav"] = np.broadcast_to(np.float32(0), (1, protocol.MAX_REQUEST_BYTES // 4))
+    with pytest.raises(InputError, match="the limit is 134,217,728"):
+        protocol.read_request(tensors)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_calls_that_share_one_stream_id_are_bounded_and_give_their_places_back(index):
+    door, ended, chunk = Door(1), Future(), Chunk("Hi.", Options(), "same", index, 0.0)
+    for _ in range(capacity.CALLS_A_STREAM):
+        door.enter(chunk, ended)
+    with pytest.raises(BusyError, match="limit of 32 open calls"):
+        door.enter(chunk, Future())
+    ended.set_result(None)
+    door.enter(Chunk("Hi.", Options(), "another", 0, 0.0), Future())
+
+
+def test_an_unexpected_error_is_logged_by_its_type_and_place_since_its_message_may_quote_text(caplog):
+    try:
+        {}["the caller's words"]
+    except KeyError as error:
+        journal.note(error, model="f5_tts")
+    (record,) = caplog.records
+    assert (record.fields["cause"], record.fields["error"]) == ("internal", "KeyError")
+    assert "test_parts:" in record.fields["stack"]
+    assert "words" not in str(vars(record))
+
+
+def test_tritons_lines_are_logged_at_their_own_level_and_a_models_pass_as_they_are(monkeypatch, caplog, capsys):
+    monkeypatch.setenv("F5SERVE_LOG_FORMAT", "json")
+    output, record = Output("triton", MODEL_LOG_PREFIX), '{"time": "now", "level": "info", "message": "ours"}\n'
+    with os.fdopen(output.descriptor, "w") as pipe:
+        pipe.write(f"E1226 09:35:17.123456 77 server.cc:12] broken\n{MODEL_LOG_PREFIX}{record}")
+        pipe.write(f'{MODEL_LOG_PREFIX}{{"time": "cut\n{"x" * 5_000}\n')
+    output.wait()
+    assert capsys.readouterr().err == record
+    assert [(each.levelno, each.message) for each in caplog.records] == [
+        (logging.ERROR, "server.cc:12] broken"),
+        (logging.WARNING, 'f5serve: {"time": "cut'),
+        (logging.WARNING, "x" * 2_000),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("host", "warned"),
+    [("0.0.0.0", True), ("::", True), ("192.0.2.1", True), ("127.0.0.2", False), ("localhost", False), ("::1", False)],
+)
+def test_serve_warns_when_other_hosts_can_reach_triton(monkeypatch, caplog, host, warned):
+    """Nothing is started, so nothing listens."""
+    monkeypatch.setattr(launcher, "check_free", lambda wanted: None)
+    monkeypatch.setattr(launcher.asyncio, "run", lambda work: work.close())
+    launcher.serve(Settings(), host, Ports(), gateway=None, on_gpus=None, stream_buffer_mb=1, grace=1, announce=print)
+    assert ("has no keys" in caplog.text, "can crash Triton 2.51" in caplog.text) == (warned, warned)
+
+
 def test_a_port_out_of_range_is_named():
     with pytest.raises(InputError, match="--http-port must be a whole number from 1 to 65535"):
         check_free([("--http-port", "127.0.0.1", 80_000)])
@@ -127,15 +204,15 @@ def test_the_next_start_removes_what_a_killed_launcher_left_and_spares_a_living_
         "    Path(f'/dev/shm/{region_prefix(folder)}_1').touch(); print(folder, flush=True); input(); os._exit(9)"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with started([sys.executable, "-c", script], **pipes) as launcher:
-        folder = Path(launcher.stdout.readline().strip())
+    with started([sys.executable, "-c", script], **pipes) as process:
+        folder = Path(process.stdout.readline().strip())
 
         def left_after_a_start():
             with workspace.workspace():
                 return folder.exists() + len(list(Path("/dev/shm").glob(f"*{folder.name}*")))
 
         assert left_after_a_start() == 3
-        launcher.communicate("\n")
+        process.communicate("\n")
     assert left_after_a_start() == 0
 
 

@@ -84,6 +84,16 @@ def test_the_description_agrees_with_the_pipelines_own(micro_model, tmp_path):
     assert (described["engine"], described["gpu"], described["stock"]) == ("torch", None, False)
 
 
+def test_the_stream_models_small_config_tells_when_the_description_has_changed(micro_model, tmp_path):
+    lexicon, digests = tmp_path / "lexicon.txt", []
+    for spoken in ("sequel", "sequel", "squeal"):
+        lexicon.write_text(f"SQL = {spoken}\n")
+        config = build(replace(micro_model, lexicon=str(lexicon)), tmp_path / "models")[protocol.STREAM_MODEL]
+        assert spoken not in str(config)
+        digests.append(parameters(config)[protocol.DEPLOYMENT_DIGEST])
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_a_plan_that_passed_goes_to_the_tensorrt_backend_and_leaves_when_it_is_not_wanted(
     micro_model, tmp_path, monkeypatch
 ):

@@ -21,6 +21,7 @@ from f5serve.server.ports import REPLICA_STRIDE
 
 HOST = "127.0.0.1"
 PATIENCE = 240  # seconds; only a hang on a loaded machine takes so long
+_READY = re.compile(r'(^|"message": ")Ready', re.M)
 
 
 def wait_for(condition, what, patience=PATIENCE):
@@ -60,7 +61,7 @@ class Server:
         return self.log_file.read_text(errors="replace")
 
     def wait_until_ready(self):
-        wait_for(lambda: self.process.poll() is not None or re.search("^Ready", self.log(), re.M), "the server")
+        wait_for(lambda: self.process.poll() is not None or _READY.search(self.log()), "the server")
         assert self.process.poll() is None, self.log()
 
     def metric(self, name, **labels):

@@ -26,7 +26,9 @@ def tts(micro_model):
 def submitted(monkeypatch):
     """The future of each chunk that reaches the pipeline."""
     futures, submit = [], Pipeline.submit
-    monkeypatch.setattr(Pipeline, "submit", lambda *arguments: futures.append(submit(*arguments)) or futures[-1])
+    monkeypatch.setattr(
+        Pipeline, "submit", lambda *given, **named: futures.append(submit(*given, **named)) or futures[-1]
+    )
     return futures
 
 
@@ -91,8 +93,8 @@ def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, monkeypa
     alone = [tts.speak(**request).samples for request in requests]
     together, batches, step, submit = threading.Barrier(4), [], Sampler.step, Pipeline.submit
 
-    def submit_and_wait(*arguments):
-        result = submit(*arguments)
+    def submit_and_wait(*given, **named):
+        result = submit(*given, **named)
         together.wait(60)
         return result
 

@@ -1,5 +1,6 @@
 """`f5serve build`: write a model repository that any Triton can serve."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ import typer
 
 from f5serve.cli.flags import flag, with_deployment
 from f5serve.core.extras import needs_extra
+from f5serve.core.logs import Logs
 from f5serve.core.settings import Settings
 from f5serve.server.capacity import STREAM_BUFFER_MB, TRITON_VARIABLES, triton_flags
 
@@ -28,6 +30,9 @@ def build(
     stream_buffer_mb: StreamBufferMb = STREAM_BUFFER_MB,
 ) -> None:
     """Build and check the engines, and write a model repository. `f5serve serve` does this by itself."""
+    logs = Logs.inherited()
+    if any(map(os.environ.get, logs.variables())):  # as under `serve`
+        logs.install()
     with needs_extra("server", "f5serve build"):
         from f5serve.server.repository import build_repository
 

@@ -17,6 +17,7 @@ from f5serve.core.errors import SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings, cache_dir
 from f5serve.server.binary import find_triton
+from f5serve.server.exposure import deadline_warning
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ def diagnose() -> Iterator[Finding]:
         ("PyTorch", True, lambda: str(_import_torch().__version__)),
         ("CUDA", False, _cuda),
         ("Triton", True, _triton),
+        ("Deadline fix", False, _deadline_fix),
         ("trtllm engine", False, partial(_built_engine, "trtllm")),
         ("tensorrt engine", False, partial(_built_engine, "tensorrt")),
         ("Vocoder plan", False, _vocoder_plan),
@@ -86,6 +88,12 @@ def _triton() -> str:
     with workspace() as folder:
         triton.command(folder)
     return f"{triton.path}{', from nvidia-pytriton' * triton.from_wheel}"
+
+
+def _deadline_fix() -> str:
+    if warning := deadline_warning(find_triton()):
+        raise SetupError(f"{warning}. Triton's ports have no keys, so keep them on loopback or behind a firewall")
+    return "this Triton has NVIDIA's fixes for gRPC calls that are cancelled or pass their deadline"
 
 
 def _built_engine(name: str) -> str:

@@ -19,6 +19,7 @@ from f5serve.core.futures import fail, link, resolve
 PAUSE_SECONDS = 0.05  # between rounds of the replicas
 ADMISSION_PATIENCE = 1.0  # a new request is better refused soon: its client can retry and has lost nothing
 STREAM_PATIENCE = 10.0
+BUSY_PATIENCE = 60.0  # for a later chunk: a full server is working, and the chunk's listener is midway
 FAULTS_ALLOWED = 1  # a chunk that fails twice on working servers would fail again
 
 
@@ -37,6 +38,13 @@ class _Job:
     def work(self) -> int:
         """In proportion to the frames and steps to come, since frames follow the bytes of text."""
         return self.chunk.options.steps * (1 + len((self.clip.transcript + self.chunk.text).encode(errors="replace")))
+
+    @property
+    def patience(self) -> float:
+        """Seconds for which it goes round the replicas again."""
+        if isinstance(self.error, BusyError):
+            return BUSY_PATIENCE if self.chunk.index else 0.0
+        return STREAM_PATIENCE if self.chunk.index else ADMISSION_PATIENCE
 
 
 class Balancer:
@@ -115,11 +123,12 @@ class Balancer:
 
     def _wait_or_give_up(self, job: _Job) -> None:
         job.stranded = job.stranded or time.monotonic()
-        patience = STREAM_PATIENCE if job.chunk.index else ADMISSION_PATIENCE
-        if self._closed or isinstance(job.error, BusyError) or time.monotonic() - job.stranded > patience:
+        if self._closed or time.monotonic() - job.stranded >= job.patience:
             fail(job.future, job.error)
             return
         job.tried.clear()
+        if isinstance(job.error, BusyError):  # the next round shows whether any is still there
+            job.error = self._unreachable()
         timer = threading.Timer(PAUSE_SECONDS, self._send, [job])
         timer.daemon = True
         timer.start()

@@ -1,6 +1,5 @@
 """Triton's gRPC API through its generated stubs, which carry raw tensors."""
 
-import json
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
@@ -15,6 +14,7 @@ from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, join_address, split_address
 from f5serve.client.clip import Clip
+from f5serve.client.description import Description
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
 from f5serve.core.futures import fail, resolve, when_done
@@ -62,6 +62,7 @@ class GrpcClient:
         self._channel = grpc.insecure_channel(f"dns:///{self.address}", list(_CHANNEL_OPTIONS.items()))
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self._cancellations: set[Future[None]] = set()
+        self._description = Description(model, self._parameter)
 
     def speak(self, text: str, clip: Clip, options: Options) -> Future[Speech]:
         """The whole of `text` in one reply."""
@@ -118,8 +119,7 @@ class GrpcClient:
 
     def describe(self) -> dict[str, Any]:
         """What the server runs: model, engine, precision, GPU, versions and how it reads text."""
-        parameter = self.model_config()["config"].get("parameters", {}).get(protocol.DEPLOYMENT_PARAMETER, {})
-        return json.loads(parameter.get("string_value") or "{}")
+        return self._description.get()
 
     def triton_version(self) -> str:
         return self._query(self._stub.ServerMetadata, service_pb2.ServerMetadataRequest()).get("version", "")
@@ -148,6 +148,13 @@ class GrpcClient:
         sent = self._call(self._stub.ModelInfer, request, lambda _: None)
         self._cancellations.add(sent)
         when_done(sent, self._cancellations.discard)
+
+    def _parameter(self, model: str, name: str) -> str:
+        def read(reply: Any) -> str:
+            return str(reply.config.parameters[name].string_value)
+
+        request = service_pb2.ModelConfigRequest(name=model)
+        return self._call(self._stub.ModelConfig, request, read, _QUERY_SECONDS).result()
 
     def _query(self, method: Any, request: Any) -> dict[str, Any]:
         reply = self._call(method, request, lambda reply: reply, _QUERY_SECONDS).result()
@@ -181,7 +188,10 @@ class GrpcClient:
     def _explain(self, error: grpc.RpcError) -> F5ServeError:
         kind = _ERRORS.get(error.code(), SynthesisError)
         where = f"Triton at {self.address} is unavailable: " if kind is UnavailableError else ""
-        return protocol.decode_error(f"{where}{error.details()}", kind)
+        explained = protocol.decode_error(f"{where}{error.details()}", kind)
+        if isinstance(explained, UnavailableError):
+            self._description.doubt()
+        return explained
 
 
 def _request(model: str, tensors: protocol.Tensors, parameters: protocol.Parameters) -> Any:

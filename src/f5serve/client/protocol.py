@@ -3,6 +3,7 @@
 Every tensor has a batch axis of 1. Types go by their wire names, where text is BYTES; config.pbtxt calls it STRING.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,16 @@ from f5serve.core.options import Options, check_range
 MODEL = "f5_tts"
 STREAM_MODEL = "f5_tts_stream"
 DEPLOYMENT_PARAMETER = "deployment"  # in MODEL's config: a JSON object that says what is served
+DEPLOYMENT_DIGEST = "deployment_digest"  # of that object, in STREAM_MODEL's config, which is small whatever the lexicon
 CALL_ID, CANCEL_CALL, CANCEL_STREAM = "call_id", "cancel_call", "cancel_stream"  # request parameters
+REQUEST_ID = "request_id"  # a request parameter too: the gateway's id, for the log
+# Triton's own parameter. Under `serve`, these calls have queues of their own, which go ahead of new requests.
+PRIORITY, LATER_PRIORITY, CANCEL_PRIORITY = "priority", 2, 3
+
+MAX_ID_CHARACTERS = 128  # of a call or a stream
+MAX_PARAMETERS_CHARACTERS = 16_384  # all of a request's, as JSON
+MAX_REQUEST_BYTES = 128 * 2**20  # of tensors; the longest clip at the highest rate has 88 MB
+MAX_CHUNK_CHARACTERS = 2 * limits.MAX_FRAMES  # more cannot fit, as each needs a frame once accents are composed
 
 REQUIRED_INPUTS = {
     "reference_wav": "FP32",
@@ -58,6 +68,7 @@ _ERRORS: dict[str, type[F5ServeError]] = {
         errors.SetupError,
     )
 }
+_TRITONS_QUEUE_IS_FULL = "Exceeds maximum queue size"
 _TAGGED = re.compile(rf"\[({'|'.join(_ERRORS)})\] (.*)", re.DOTALL)
 
 
@@ -83,6 +94,8 @@ def read_request(
     """The text, clip and options in a request's inputs. The clip's samples are a view of `reference_wav`."""
     if missing := [name for name in REQUIRED_INPUTS if name not in tensors]:
         raise InputError(f"The request lacks the input {' and '.join(missing)}")
+    if (size := request_bytes(tensors)) > MAX_REQUEST_BYTES:
+        raise InputError(f"The request's inputs hold {size:,} bytes, and the limit is {MAX_REQUEST_BYTES:,}")
     values = {name: _scalar(name, tensors[name]) for name in INPUTS if name in tensors and name != "reference_wav"}
     samples = tensors["reference_wav"].reshape(-1)
     if not len(samples):
@@ -94,6 +107,24 @@ def read_request(
     return values["target_text"], Clip(samples[:length], rate, values["reference_text"]), options
 
 
+def request_bytes(tensors: Mapping[str, np.ndarray]) -> int:
+    return sum(sum(map(len, each.flat)) if each.dtype == np.object_ else each.nbytes for each in tensors.values())
+
+
+def read_parameters(text: str) -> dict[str, Any]:
+    """A request's parameters, from the JSON in which Triton hands them to a model. Ids come back as strings."""
+    if len(text) > MAX_PARAMETERS_CHARACTERS:
+        raise InputError(
+            f"The request's parameters have {len(text):,} characters, and the limit is {MAX_PARAMETERS_CHARACTERS:,}"
+        )
+    parameters: dict[str, Any] = json.loads(text or "{}")
+    for name in parameters.keys() & {CALL_ID, CANCEL_CALL, CANCEL_STREAM, "stream_id"}:
+        parameters[name] = str(parameters[name])
+        if (length := len(parameters[name])) > MAX_ID_CHARACTERS:
+            raise InputError(f"{name} has {length:,} characters, and the limit is {MAX_ID_CHARACTERS}")
+    return parameters
+
+
 def chunk_parameters(chunk: Chunk) -> Parameters:
     """The request parameters that mark a request as one chunk of a stream. Its text and options go as tensors."""
     return {
@@ -101,6 +132,8 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
         "chunk_index": chunk.index,
         "due_in_ms": round(chunk.due_in * 1000),  # BLS carries no fractions
         "opening": chunk.opening,
+        **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
+        **chunk.trace,
     }
 
 
@@ -108,6 +141,8 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
     """The chunk that a request stands for, or None if it is a whole request."""
     if "stream_id" not in parameters:
         return None
+    if len(text) > MAX_CHUNK_CHARACTERS:
+        raise InputError(f"A chunk's text has {len(text):,} characters, and the limit is {MAX_CHUNK_CHARACTERS:,}")
     index, due_in_ms = parameters.get("chunk_index", 0), parameters.get("due_in_ms", 0)
     check_range("chunk_index", index, (0, limits.MAX_STREAMED_CHARACTERS), whole=True)
     check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)
@@ -123,7 +158,7 @@ def cancel_request(parameter: str, target: str) -> tuple[Tensors, Parameters]:
     The tensors are there only because Triton requires them, and the reply carries no audio.
     """
     placeholder = Clip(np.zeros(1, np.float32), limits.SAMPLE_RATE, "-")
-    return request_tensors("-", placeholder, Options()), {parameter: target}
+    return request_tensors("-", placeholder, Options()), {parameter: target, PRIORITY: CANCEL_PRIORITY}
 
 
 def encode_error(error: BaseException) -> tuple[str, str]:
@@ -136,8 +171,11 @@ def encode_error(error: BaseException) -> tuple[str, str]:
 
 def decode_error(message: str, fallback: type[F5ServeError] = errors.SynthesisError) -> F5ServeError:
     """The error behind a message from `encode_error`. Triton's own messages have no tag, and become `fallback`."""
-    tagged = _TAGGED.search(message)
-    return _ERRORS[tagged[1]](tagged[2]) if tagged else fallback(message)
+    if tagged := _TAGGED.search(message):
+        return _ERRORS[tagged[1]](tagged[2])
+    if message.endswith(_TRITONS_QUEUE_IS_FULL):
+        return errors.BusyError("Triton's own queue is full. Try again shortly")
+    return fallback(message)
 
 
 def raw_bytes(tensor: np.ndarray) -> bytes:

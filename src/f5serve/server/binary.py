@@ -1,11 +1,13 @@
 """Find a `tritonserver`, and give it an environment in which its Python backend is this Python."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +18,7 @@ from f5serve.core.errors import SetupError
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _STUB = "triton_python_backend_stub"
+_WHEELS_RELEASE = (2, 51)  # of the nvidia-pytriton that we pin, which does not say
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,16 @@ class Triton:
     @property
     def from_wheel(self) -> bool:
         return self._stubs.is_dir()
+
+    @property
+    def release(self) -> tuple[int, int] | None:
+        """None where it is not known without starting it."""
+        if self.from_wheel:
+            return _WHEELS_RELEASE
+        with suppress(OSError):
+            if found := re.match(rb"(\d+)\.(\d+)", (self.path.parent.parent / "TRITON_VERSION").read_bytes()):
+                return int(found[1]), int(found[2])
+        return None
 
     @property
     def runs_plans(self) -> bool:

@@ -18,6 +18,28 @@ LIVE_CALLS = 128
 BULK_CALLS = 32
 SPARE_CALLS = 16
 
+CALLS_A_STREAM = 32  # open at once; our narrators send up to 8
+VOCODER_CALLS = 16  # from clients, beside those of f5_tts
+
+# In each model: what large requests may hold between them, and up to what size one is small.
+INPUTS_MB, SMALL_INPUTS_MB = 1_024, 4
+WHOLE_AUDIO_MB, SMALL_AUDIO_MB = 4_096, 8
+
+
+def max_calls(max_queue: int) -> int:
+    """Open at once in one model. Every request may be the gateway's, with 8 chunks in flight."""
+    return 8 * max_queue + 2 * CALLS_A_STREAM
+
+
+def waiting_calls(max_queue: int) -> int:
+    """New ones, in Triton's own queue for f5_tts. A burst that the model has room for must fit."""
+    return max_queue + 64
+
+
+def waiting_cancellations(max_queue: int) -> int:
+    """They are tiny, and a client may send one for every call that it has made."""
+    return max_calls(max_queue) + 4_096
+
 
 def max_streams(max_queue: int) -> int:
     return min(max_queue, MAX_STREAMS)

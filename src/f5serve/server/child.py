@@ -8,8 +8,13 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequenc
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-# Asks the kernel for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the command.
-_TIED = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+from f5serve.server.orphans import if_killed
+
+# Asks the kernel for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the command if it still lives.
+_TIED = (
+    "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); "
+    "os.getppid() == int(sys.argv[1]) and os.execv(sys.argv[2], sys.argv[2:])"
+)
 _PROBE_SECONDS = 0.05
 
 
@@ -21,19 +26,20 @@ class ChildFailed(Exception):
 async def child(
     command: Sequence[str], variables: Mapping[str, str], **streams: Any
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Run `command`. It and its descendants are killed when the block ends.
+    """Run `command`. It and its descendants are killed when the block ends, or this process is.
 
     It has a session of its own, so that Ctrl-C reaches only the launcher, which stops things in the right order.
     """
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", "-c", _TIED, *command),
+        *(sys.executable, "-I", "-S", "-c", _TIED, str(os.getpid()), *command),
         env={**os.environ, **variables},
         stdin=asyncio.subprocess.DEVNULL,
         start_new_session=True,
         **streams,
     )
     try:
-        yield process
+        with if_killed('kill -s KILL -- "-$1"', process.pid):  # the kernel's signal reaches no grandchild
+            yield process
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -53,6 +53,12 @@ class Link:
         else:
             log.error("%s", message)
 
+    def took_a_call(self) -> None:
+        """Say that `execute` is about to return. See `queues`."""
+        if self._socket:
+            with suppress(OSError):  # a launcher that is not reading must not hold the model up
+                self._socket.send(_line("took"), socket.MSG_DONTWAIT)
+
     def close(self) -> None:
         """Say that Triton is unloading this model, so that its end is not taken for a crash."""
         self._send("closed")
@@ -75,8 +81,8 @@ class Link:
 class Switchboard:
     """The launcher's end. It calls `failed` with a model's name and what happened to it."""
 
-    def __init__(self, failed: Callable[[str, str], None]) -> None:
-        self._failed = failed
+    def __init__(self, failed: Callable[[str, str], None], took_a_call: Callable[[], None]) -> None:
+        self._failed, self._took_a_call = failed, took_a_call
         self._models: dict[str, tuple[asyncio.StreamWriter, asyncio.Event]] = {}
 
     async def listen(self, path: Path) -> asyncio.AbstractServer:
@@ -97,6 +103,8 @@ class Switchboard:
                 if verb == "hello":
                     model = text
                     self._models[model] = writer, done
+                elif verb == "took":
+                    self._took_a_call()
                 elif verb == "done":
                     done.set()
                 elif verb == "failed":

@@ -14,6 +14,8 @@ from f5serve.core.settings import Settings
 from f5serve.server import gpus, liveness
 from f5serve.server.binary import find_triton
 from f5serve.server.child import ChildFailed, child, ending, f5serve_command, race, terminate, together, until_ok
+from f5serve.server.exposure import exposure_warning
+from f5serve.server.output import standard_error
 from f5serve.server.ports import Ports, check_free, numeric_host, reachable_host
 from f5serve.server.replica import Replica
 
@@ -51,6 +53,8 @@ def serve(
         gateway = Gateway(numeric_host(gateway.host), gateway.port, gateway.variables)
         wanted.append(("--gateway-port", gateway.host, gateway.port))
     check_free(wanted)
+    if warning := exposure_warning(triton, host):
+        log.warning("%s", warning)
     asyncio.run(_Launcher(replicas, gateway, grace).run(announce))
 
 
@@ -70,17 +74,20 @@ class _Launcher:
             for replica in self._replicas:
                 cleanup.push_async_callback(replica.close)
             if self._gateway:  # first, so that a mistake in its settings shows before engines are built
-                self._gateway_process = await cleanup.enter_async_context(self._open_gateway(self._gateway))
+                stderr = cleanup.enter_context(standard_error("gateway"))
+                self._gateway_process = await cleanup.enter_async_context(self._open_gateway(self._gateway, stderr))
             if await race(self._signals.get(), self._watch_gateway(), self._start()) == 0:
                 return
             announce(self._summary())
             await self._serve()
 
-    def _open_gateway(self, gateway: Gateway) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:
+    def _open_gateway(
+        self, gateway: Gateway, stderr: int | None
+    ) -> AbstractAsyncContextManager[asyncio.subprocess.Process]:
         tritons = ",".join(replica.address(replica.ports.grpc) for replica in self._replicas)
         flags = {"triton": tritons, "host": gateway.host, "port": gateway.port, "grace": self._grace}
         command = f5serve_command("gateway", *(f"--{name}={value}" for name, value in flags.items()))
-        return child(command, gateway.variables)
+        return child(command, gateway.variables, stderr=stderr)
 
     async def _start(self) -> None:
         await together(replica.build() for replica in self._replicas)

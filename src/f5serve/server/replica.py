@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import secrets
+import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from f5serve.server import control, gpus
 from f5serve.server.binary import Triton
 from f5serve.server.capacity import TRITON_VARIABLES, triton_flags
 from f5serve.server.child import ChildFailed, child, ending, f5serve_command, race, terminate, until_ok
-from f5serve.server.output import Output
+from f5serve.server.output import MODEL_LOG_PREFIX, Output, standard_error
 from f5serve.server.parameters import FAILURE_NOTE, VOCODER_MODEL, settings_variables
 from f5serve.server.ports import Ports, reachable_host
+from f5serve.server.queues import Waker, bound_queue
 from f5serve.server.workspace import region_prefix, workspace
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,11 @@ class Replica:
         plan = "--vocoder-plan" if self.triton.runs_plans else "--no-vocoder-plan"
         command = f5serve_command("build", str(self._models), plan, f"--stream-buffer-mb={self.stream_buffer_mb}")
         variables = {**settings_variables(self.settings), gpus.VARIABLE: self.gpu}
-        async with child(command, variables, stdout=asyncio.subprocess.DEVNULL) as builder:
-            status = await builder.wait()
+        if self._folder.parent == Path(tempfile.gettempdir()):  # so that a build that is killed leaves no scratch files
+            variables["TMPDIR"] = str(self._folder)
+        with standard_error("build") as stderr:
+            async with child(command, variables, stdout=asyncio.subprocess.DEVNULL, stderr=stderr) as builder:
+                status = await builder.wait()
         if status < 0:
             raise SetupError(f"The process that builds the model repository {ending(status)}")
         if status:
@@ -160,12 +165,15 @@ class Replica:
         for version in self._models.glob("*/1"):
             (version / "__pycache__").touch()  # Python would write there, and Triton would reload the model
         self._model_failed = asyncio.Event()
-        self._switchboard = control.Switchboard(self._note_failure)
+        bound_queue(self._models / MODEL / "config.pbtxt", self.settings.max_queue)
+        waker = Waker(self.address(self.ports.grpc))
+        self._cleanup.push_async_callback(waker.close)
+        self._switchboard = control.Switchboard(self._note_failure, waker.took_a_call)
         socket = self._folder / "control"
         self._cleanup.callback((await self._switchboard.listen(socket)).close)
         command, variables = self.triton.command(self._folder)
         variables |= {**TRITON_VARIABLES, control.ADDRESS_VARIABLE: str(socket), gpus.VARIABLE: self.gpu}
-        self._output = Output()
+        self._output = Output("triton", MODEL_LOG_PREFIX, holding=True)
         self._running = await self._cleanup.enter_async_context(AsyncExitStack())
         try:
             streams = {"stdout": self._output.descriptor, "stderr": self._output.descriptor}
@@ -207,6 +215,7 @@ class Replica:
             *(f"{flag}={port}" for flag, port in self.ports.by_flag().items()),
             f"--http-restricted-api={shut}",
             f"--grpc-restricted-protocol={shut}",
+            *(f"--{api}-header-forward-pattern=(?i)^trace(parent|state)$" for api in ("http", "grpc")),
             "--grpc-keepalive-time=60000",  # cancels the work of a client that has frozen or lost its network
             f"--backend-config=python,shm-region-prefix-name={region_prefix(self._folder)}",
             *triton_flags(self.settings.max_queue),

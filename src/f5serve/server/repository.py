@@ -18,7 +18,7 @@ from f5serve.checkpoint.locate import is_stock_or_demo, locate
 from f5serve.checkpoint.spec import STOCK_SPECS
 from f5serve.checkpoint.stock import read_stock_model
 from f5serve.checkpoint.vocoder import load_vocoder
-from f5serve.client.protocol import DEPLOYMENT_PARAMETER, MODEL, STREAM_MODEL
+from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, STREAM_MODEL
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.options import check_range
@@ -67,7 +67,8 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stre
         **reading.describe(),
         **asdict(settings.defaults()),
     }
-    configs[MODEL].parameters[DEPLOYMENT_PARAMETER].string_value = json.dumps(deployment)
+    configs[MODEL].parameters[DEPLOYMENT_PARAMETER].string_value = described = json.dumps(deployment)
+    configs[STREAM_MODEL].parameters[DEPLOYMENT_DIGEST].string_value = digest_of(described)
     configs[STREAM_MODEL].parameters[ALPHABET].string_value = model.vocabulary.alphabet
     configs[STREAM_MODEL].parameters[STREAM_BUFFER].string_value = str(stream_buffer_mb)
     payloads = {name: bundled("model_repo") / name / "1" / _ADAPTER for name in _MODELS}

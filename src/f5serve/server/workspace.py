@@ -11,10 +11,12 @@ from pathlib import Path
 
 from f5serve.core.errors import SetupError
 from f5serve.server.capacity import SHARED_MEMORY_BYTES
+from f5serve.server.orphans import if_killed
 
 _SHARED_MEMORY = Path("/dev/shm")
 _REGION_PREFIX = "triton_python_backend_shm_region_"
 _PYTHON_MODELS = 3
+_TIDY = 'sleep 1; rm -rf -- "$1" "$2"*'  # by then the processes that write there have been killed too
 
 
 @contextmanager
@@ -36,7 +38,8 @@ def workspace() -> Iterator[Path]:
             with (_SHARED_MEMORY / f"{region_prefix(folder)}.owner").open("x") as owner:
                 fcntl.flock(owner, fcntl.LOCK_EX)
                 print(folder, end="", file=owner, flush=True)
-                yield folder
+                with if_killed(_TIDY, folder, _SHARED_MEMORY / region_prefix(folder)):
+                    yield folder
         finally:
             os.close(lock)
             _remove_regions(folder)
@@ -53,7 +56,7 @@ def _remove_regions(folder: Path) -> None:
 
 
 def _remove_abandoned() -> None:
-    """What a launcher left when it was killed. In a pod, shared memory outlives the container."""
+    """What a launcher left when all its processes were killed. In a pod, shared memory outlives the container."""
     for file in _SHARED_MEMORY.glob(f"{_REGION_PREFIX}f5serve-*.owner"):
         with suppress(OSError):
             if file.lstat().st_uid == os.getuid():

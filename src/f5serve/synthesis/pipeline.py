@@ -27,6 +27,7 @@ from f5serve.core.futures import fail, link, resolve, when_done
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.core.tracing import Span
 from f5serve.engine.seam import resolve_device
 from f5serve.engine.select import open_engine
 from f5serve.engine.torch_vocoder import TorchVocoder
@@ -38,7 +39,7 @@ from f5serve.synthesis.admission import Admission
 from f5serve.synthesis.sampler import Sampler, Task
 from f5serve.synthesis.urgent_pool import UrgentPool
 from f5serve.synthesis.voice import Voice
-from f5serve.synthesis.worker import Worker
+from f5serve.synthesis.worker import UNTRACED, Worker
 from f5serve.text.coverage import check_kanji
 from f5serve.text.duration import speech_frames
 from f5serve.text.japanese import KANJI, is_japanese
@@ -103,33 +104,44 @@ class Pipeline:
         """How many requests have a chunk in flight."""
         return len(self._admission)
 
-    def voice(self, samples: np.ndarray, rate: int, transcript: str) -> Voice:
+    def voice(self, samples: np.ndarray, rate: int, transcript: str, *, span: Span = UNTRACED) -> Voice:
         def prepare() -> Voice:
             return Voice.of(prepare_reference(samples, rate, transcript), self._mel_spec, self._vocabulary)
 
-        with self._stage("voice"):
+        with self._stage("voice", span):
             return self._voices.get(reference_key(samples, rate, transcript), prepare)
 
-    def narrate(self, text: str, voice: Voice, options: Options, *, streaming: bool) -> Narration:
-        """Start speaking text of any length."""
-        script = write_script(text, voice.pace, options, self._reading, streaming=streaming)
-        return Narration(script, partial(self.submit, voice))
+    def narrate(
+        self,
+        text: str,
+        voice: Voice,
+        options: Options,
+        *,
+        streaming: bool,
+        between: Callable[[], None] = lambda: None,
+        span: Span = UNTRACED,
+    ) -> Narration:
+        """Start speaking text of any length. `between` is as for `write_script`."""
+        began = time.monotonic()
+        script = write_script(text, voice.pace, options, self._reading, streaming=streaming, between=between)
+        span.stage("text", time.monotonic() - began)
+        return Narration(script, partial(self.submit, voice, span=span))
 
-    def submit(self, voice: Voice, chunk: Chunk) -> Future[np.ndarray]:
+    def submit(self, voice: Voice, chunk: Chunk, *, span: Span = UNTRACED) -> Future[np.ndarray]:
         """One chunk's samples. Chunk 0 raises BusyError or UnavailableError if its request is not admitted."""
         result = self._admission.admit(chunk)
         if result.cancelled():
             return result
         try:
-            with self._stage("text"):
+            with self._stage("text", span):
                 task = self._task(voice, chunk)
-            mel = self._worker.submit(task, due_in=chunk.due_in, opening=chunk.opening)
+            mel = self._worker.submit(task, due_in=chunk.due_in, opening=chunk.opening, span=span)
         except BaseException:
             result.cancel()
             raise
         link(result, mel)
         urgency = _urgency(chunk)
-        when_done(mel, lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result)))
+        when_done(mel, lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result, span)))
         return result
 
     def cancel(self, stream: str) -> None:
@@ -187,12 +199,12 @@ class Pipeline:
             return False
         return True
 
-    def _finish(self, voice: Voice, mel: Future[Tensor], result: Future[np.ndarray]) -> None:
+    def _finish(self, voice: Voice, mel: Future[Tensor], result: Future[np.ndarray], span: Span) -> None:
         if result.done():
             return
         try:
             speech = np.ascontiguousarray(mel.result().numpy()[voice.pace.frames :].T)
-            with self._stage("vocoder"):
+            with self._stage("vocoder", span):
                 samples = np.multiply(self._vocode(speech), voice.gain, dtype=np.float32)
             if not np.isfinite(samples).all():
                 raise NonFiniteError(f"The vocoder's audio for {speech.shape[1]} frames is not finite")
@@ -215,10 +227,12 @@ class Pipeline:
             raise self._worker.error
 
     @contextmanager
-    def _stage(self, stage: str) -> Iterator[None]:
+    def _stage(self, stage: str, span: Span) -> Iterator[None]:
         began = time.monotonic()
         yield
-        self._observer.staged(stage, time.monotonic() - began)
+        seconds = time.monotonic() - began
+        self._observer.staged(stage, seconds)
+        span.stage(stage, seconds)
 
 
 def _urgency(chunk: Chunk) -> float:

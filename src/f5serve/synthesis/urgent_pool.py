@@ -5,7 +5,11 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from queue import PriorityQueue
+from typing import Any
+
+from f5serve.core.futures import when_done
 
 
 class UrgentPool:
@@ -27,6 +31,18 @@ class UrgentPool:
                 self._queue.put((deadline, next(self._arrivals), job))
                 return
         job()
+
+    def submit_until(self, done: Future[Any], deadline: float, job: Callable[[], None]) -> None:
+        """Like `submit`, but the job, with all that it holds, is dropped as soon as the future is done."""
+        held = [job]
+
+        def run() -> None:
+            for wanted in held.copy():
+                held.clear()
+                wanted()
+
+        when_done(done, lambda _: held.clear())
+        self.submit(deadline, run)
 
     def close(self, wait_seconds: float = 0) -> None:
         """Let the threads end once the jobs already submitted have run, and wait up to this long for that."""

@@ -16,6 +16,7 @@ from torch import Tensor
 from f5serve.core.errors import EngineDeadError, F5ServeError, NonFiniteError, OutOfMemoryError, UnavailableError
 from f5serve.core.futures import fail, resolve
 from f5serve.core.observer import Observer
+from f5serve.core.tracing import Span
 from f5serve.engine.seam import CPU_FRAME_BUDGET
 from f5serve.synthesis.sampler import Flow, Prepared, Sampler, Task
 from f5serve.synthesis.scheduler import Entry, Scheduler
@@ -24,11 +25,13 @@ from f5serve.synthesis.urgent_pool import UrgentPool
 log = logging.getLogger(__name__)
 
 GPU_OPENING_BUDGET = 3_072
+UNTRACED = Span()
 
 
 @dataclass(eq=False, kw_only=True)
 class Job(Entry):
     task: Task
+    span: Span
     future: Future[Tensor] = field(default_factory=Future)
     prepared: Prepared | None = None
     flow: Flow | None = None
@@ -55,7 +58,9 @@ class Worker:
         self._thread.start()
         self.sampler = opened.result()
 
-    def submit(self, task: Task, *, due_in: float = 0.0, opening: bool = False) -> Future[Tensor]:
+    def submit(
+        self, task: Task, *, due_in: float = 0.0, opening: bool = False, span: Span = UNTRACED
+    ) -> Future[Tensor]:
         """The task's mel, [frames, channels] on the CPU with the prompt first. Cancel the future to drop the work."""
         job = Job(
             frames=task.frames * task.branches,
@@ -64,6 +69,7 @@ class Worker:
             bulk=task.options.priority == "bulk",
             opening=opening,
             task=task,
+            span=span,
         )
         if not job.bulk:  # bulk work may wait long and in great numbers, so it holds no buffers until its turn
             job.prepared = self.sampler.prepare(task)
@@ -191,3 +197,4 @@ class Worker:
     def _end_stage(self, job: Job, stage: str) -> None:
         began, job.since = job.since, time.monotonic()
         self._observer.staged(stage, job.since - began)
+        job.span.stage(stage, job.since - began)

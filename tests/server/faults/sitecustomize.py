@@ -1,4 +1,4 @@
-"""Plants faults in the sampler of a real f5_tts process, which finds this file on its search path.
+"""Plants faults in real model processes, which find this file on their search path.
 
 A request chooses its fault by its `sway`. See tests/server/helpers.py.
 """
@@ -6,6 +6,7 @@ A request chooses its fault by its `sway`. See tests/server/helpers.py.
 import os
 import time
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 
@@ -24,6 +25,8 @@ def plant(gate):
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         if 0.5 in faults:
             weakref.finalize(flows[faults.index(0.5)].task, gate.with_name("freed").touch)
+        if 0.8 in faults:
+            print("something printed", flush=True)
         moving = [flow for flow in flows if flow.task.options.sway != 0.1 or not gate.exists()]
         if moving:
             real_step(self, moving)
@@ -41,5 +44,49 @@ def plant(gate):
         Sampler.__init__ = refuse
 
 
-if b"/f5_tts/1/" in Path("/proc/self/cmdline").read_bytes():
-    plant(Path(os.environ["FAULT_GATE"]))
+def plant_in_intake(gate):
+    from f5serve.client import protocol
+    from f5serve.narrator import script
+
+    real_read, real_write = protocol.read_request, script.write_script
+
+    def read_request(*arguments):
+        text, clip, options = real_read(*arguments)
+        if options.sway != 0.6:
+            return text, clip, options
+        gate.with_name("blocked").touch()
+        while gate.exists() and not gate.with_name("unblock").exists():
+            time.sleep(0.02)
+        gate.with_name("unblock").unlink(missing_ok=True)
+        return text, clip, replace(options, sway=0.0)
+
+    def write_script(text, pace, options, *arguments, **keywords):
+        if options.sway == 0.7:
+            gate.with_name("planning").touch()
+            while gate.exists():
+                keywords["between"]()
+                time.sleep(0.02)
+        return real_write(text, pace, options, *arguments, **keywords)
+
+    protocol.read_request, script.write_script = read_request, write_script
+
+
+def plant_in_vocoder(gate):
+    """A mel is held like a request, if its first value is that `sway`."""
+    from f5serve.engine.torch_vocoder import TorchVocoder
+
+    real_call = TorchVocoder.__call__
+
+    def call(self, mel):
+        while str(mel[0, 0]) == "0.1" and gate.exists():
+            time.sleep(0.02)
+        return real_call(self, mel)
+
+    TorchVocoder.__call__ = call
+
+
+PLANTERS = {"f5_tts": [plant_in_intake, plant], "f5_tts_stream": [plant_in_intake], "vocoder": [plant_in_vocoder]}
+for model, planters in PLANTERS.items():
+    if f"/{model}/1/".encode() in Path("/proc/self/cmdline").read_bytes():
+        for planter in planters:
+            planter(Path(os.environ["FAULT_GATE"]))

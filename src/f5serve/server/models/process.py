@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from f5serve.core.allocator import keep_freed_memory
+from f5serve.core.logs import Logs
 from f5serve.core.settings import Settings
 from f5serve.server.control import Link
 from f5serve.server.output import MODEL_LOG_PREFIX
@@ -15,20 +16,20 @@ from f5serve.server.parameters import read_parameters, read_settings
 
 _SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
 _COLLECT_SECONDS = 1.0
+_SAID_BY_THE_BUILD = ("f5serve.checkpoint", "f5serve.engine.select")  # under `serve`: what is loaded, and any doubt
 
 
 class ModelProcess:
     """Triton calls `initialize` and `finalize`, and a subclass adds `execute`."""
 
     def initialize(self, arguments: Mapping[str, str]) -> None:
-        self.link = Link(arguments["model_name"])
+        self.name = arguments["model_name"]
+        self.link = Link(self.name)
         # Every thread here has requests that rely on it.
         threading.excepthook = lambda thread: self.link.fail(thread.exc_value or thread.exc_type())
         keep_freed_memory()
-        logging.basicConfig(format=f"{MODEL_LOG_PREFIX}%(message)s")
-        # Under `serve`, the build has already said what is loaded.
-        logging.getLogger("f5serve").setLevel(logging.WARNING if self.link.connected else logging.INFO)
         try:
+            self._open_log()
             parameters = read_parameters(json.loads(arguments["model_config"]))
             self.load(read_settings(parameters), parameters)
         except Exception as error:
@@ -51,6 +52,12 @@ class ModelProcess:
     def commands(self) -> dict[str, Callable[[], None]]:
         """What the launcher may ask for."""
         return {}
+
+    def _open_log(self) -> None:
+        Logs.inherited().install(MODEL_LOG_PREFIX if self.link.connected else "")
+        if self.link.connected:
+            for name in _SAID_BY_THE_BUILD:
+                logging.getLogger(name).setLevel(logging.ERROR)
 
     def _collect(self) -> None:
         """A failed request's error and its traceback form a cycle that holds its clip.

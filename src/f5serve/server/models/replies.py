@@ -7,7 +7,7 @@ asked for. So senders are touched only here.
 import logging
 import threading
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 import triton_python_backend_utils as pb
 
 from f5serve.client import protocol
+from f5serve.core.errors import UnavailableError
 from f5serve.core.futures import when_done
 from f5serve.core.options import Options
 from f5serve.server.models import wire
@@ -23,7 +24,7 @@ from f5serve.server.models import wire
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.04
-_CANCELLED_KEPT = 1_024
+_CANCELLED_KEPT = 8_192
 _QUIET_SECONDS = 0.5  # a narrator on the client's side may be between two chunks
 
 
@@ -33,6 +34,7 @@ class Reply:
     def __init__(self, request: Any) -> None:
         self.arrived = time.monotonic()
         self.ended: Future[None] = Future()  # resolved, failed or cancelled, as the request was
+        self.closing: Future[None] = Future()  # done before the caller can hear of the end, and send its next request
         self._sender = request.get_response_sender()
         self._wanted = request.requested_output_names()
         self._lock = threading.Lock()
@@ -63,6 +65,11 @@ class Reply:
     def on_end(self, then: Callable[[], object]) -> None:
         when_done(self.ended, lambda _: then())
 
+    def check(self) -> None:
+        """Raise if nobody waits for this reply any more."""
+        if self._sender is None:
+            raise UnavailableError("The request has ended")
+
     def poll(self) -> None:
         with self._lock:
             cancelled = self._sender is not None and self._sender.is_cancelled()
@@ -76,6 +83,7 @@ class Reply:
                 return False
             if final:
                 self._sender = None
+                self.closing.set_result(None)
             try:
                 sender.send(response, pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL if final else 0)
             except pb.TritonModelException as error:
@@ -92,7 +100,7 @@ class Replies:
         self._changed = threading.Condition()
         self._open: dict[Reply, bool] = {}  # and whether its caller can cancel
         self._named: dict[str, Reply] = {}
-        self._cancelled: deque[str] = deque(maxlen=_CANCELLED_KEPT)
+        self._cancelled: OrderedDict[str, None] = OrderedDict()
         self._last_ended = 0.0
         self._closed = threading.Event()
         self._poller = threading.Thread(target=self._poll, name="f5serve-cancellations", daemon=True)
@@ -117,7 +125,9 @@ class Replies:
         if reply := self._named.get(call_id):
             reply.cancel()
         else:  # a small request can overtake the large one that it cancels
-            self._cancelled.append(call_id)
+            self._cancelled[call_id] = None
+            if len(self._cancelled) > _CANCELLED_KEPT:
+                self._cancelled.popitem(last=False)
 
     def wait_until_quiet(self) -> None:
         while True:

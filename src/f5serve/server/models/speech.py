@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from f5serve.checkpoint.spec import MelSpec
-from f5serve.client import protocol
 from f5serve.core import limits
 from f5serve.core.errors import EngineDeadError, SynthesisError
 from f5serve.core.futures import when_done
@@ -17,8 +16,12 @@ from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.seam import resolve_device
+from f5serve.narrator.script import MAX_WHOLE_SECONDS
+from f5serve.server import capacity
 from f5serve.server.models import wire
-from f5serve.server.models.front import RELAYED, FrontModel, Request
+from f5serve.server.models.allowance import Allowance
+from f5serve.server.models.backlog import BYTES_A_SECOND
+from f5serve.server.models.front import FrontModel, Request
 from f5serve.server.models.metrics import Metrics
 from f5serve.server.models.replies import Reply
 from f5serve.server.models.threads import limit_threads
@@ -35,6 +38,7 @@ class SpeechModel(FrontModel):
     def open(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         limit_threads(settings)
         self._vocoder_faults = 0
+        self._audio = Allowance("The replies to long requests", capacity.WHOLE_AUDIO_MB, capacity.SMALL_AUDIO_MB)
         watch = _Watch(self.metrics, self.link.fail)
         self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=watch)
         watch.dog.start(lambda: self._pipeline.pending, STALL_SECONDS[resolve_device(settings).type])
@@ -43,12 +47,16 @@ class SpeechModel(FrontModel):
         self.metrics.declare(["audio_seconds_total", "voice_cache_hits_total", "voice_cache_misses_total"])
         self.metrics.declare(["batch_frames_sum", "batch_frames_count"])
 
+    def execute(self, requests: list[Any]) -> None:
+        super().execute(requests)
+        self.link.took_a_call()
+
     def warm(self) -> None:
         for frames in (limits.MIN_SPEECH_FRAMES, limits.MAX_FRAMES):
             self._vocode(np.zeros((MelSpec().channels, frames), np.float32))
 
-    def drain(self) -> None:
-        self._pipeline.drain()
+    def cancel_stream(self, stream: str) -> None:
+        self._pipeline.cancel(stream)
 
     def finalize(self) -> None:
         super().finalize()
@@ -58,16 +66,16 @@ class SpeechModel(FrontModel):
         return "chunk" if "stream_id" in parameters else "whole"
 
     def begin(self, request: Request, reply: Reply) -> None:
-        clip, options, opening = request.clip, request.options, False
-        if protocol.CANCEL_STREAM in request.parameters:
-            self._pipeline.cancel(str(request.parameters[protocol.CANCEL_STREAM]))
-            reply.send(np.zeros(0, np.float32), options, final=True)
-            return
-        voice = self._pipeline.voice(clip.samples, clip.rate, clip.transcript)
-        if chunk := protocol.read_chunk(request.text, options, request.parameters):
-            audio, opening = self._pipeline.submit(voice, chunk), chunk.opening and RELAYED not in request.parameters
+        text, clip, options, span, opening = request.text, request.clip, request.options, request.span, False
+        voice = self._pipeline.voice(clip.samples, clip.rate, clip.transcript, span=span)
+        if chunk := request.chunk:
+            audio, opening = self._pipeline.submit(voice, chunk, span=span), chunk.opening and request.direct
         else:
-            audio = self._pipeline.narrate(request.text, voice, options, streaming=False).whole()
+            seconds = min(request.expected_seconds(voice.pace), MAX_WHOLE_SECONDS)  # a longer one is refused below
+            self._audio.hold(round(seconds * BYTES_A_SECOND), reply.closing)
+            audio = self._pipeline.narrate(
+                text, voice, options, streaming=False, between=reply.check, span=span
+            ).whole()
         reply.on_end(audio.cancel)
         deliver = partial(self._deliver, audio, options, reply, opening)
         when_done(audio, lambda _: self.attempt(reply, deliver))

@@ -11,12 +11,12 @@ from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
 from f5serve.client.clip import Clip
 from f5serve.core.futures import when_done
-from f5serve.core.limits import FRAME_RATE, SAMPLE_RATE
+from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.narrator.narration import Narration, Piece
 from f5serve.narrator.script import write_script
-from f5serve.server.capacity import STREAM_BUFFER_MB
+from f5serve.server.capacity import STREAM_BUFFER_MB, max_streams
 from f5serve.server.models.backlog import Backlog
 from f5serve.server.models.front import FrontModel, Request
 from f5serve.server.models.relay import Relay
@@ -56,15 +56,18 @@ class StreamModel(FrontModel):
     def warm(self) -> None:
         self._relay.cancel("").result()
 
-    def drain(self) -> None:
-        self._relay.drain()
+    def places(self, settings: Settings) -> int:
+        return max_streams(settings.max_queue)
 
     def begin(self, request: Request, reply: Reply) -> None:
-        pace, options = self._pace(request.clip), request.options
-        script = write_script(request.text, pace, options, self._reading, streaming=True)
-        self._backlog.admit(reply, options.duration or pace.frames_for(request.text) / FRAME_RATE / options.speed)
+        options, span, began = request.options, request.span, time.monotonic()
+        pace = self._pace(request.clip)
+        span.stage("voice", (paced := time.monotonic()) - began)
+        script = write_script(request.text, pace, options, self._reading, streaming=True, between=reply.check)
+        span.stage("text", time.monotonic() - paced)
+        self._backlog.admit(reply, request.expected_seconds(pace))
         reply.on_end(partial(self._backlog.release, reply))
-        narration = Narration(script, partial(self._relay.submit, request.clip))
+        narration = Narration(script, partial(self._relay.submit, request.clip, span))
         reply.on_end(partial(self._drop, narration, reply))
         self._follow(narration, options, reply, opening=script.live)
 

@@ -7,8 +7,29 @@ import numpy as np
 import triton_python_backend_utils as pb
 
 from f5serve.client import protocol
+from f5serve.core.errors import InputError
 
 WAVEFORM = protocol.WAVEFORM
+_RELAYED = "relayed"  # marks one model's calls to another, which the first counts itself and which BLS cannot cancel
+
+
+def parameters(request: Any) -> dict[str, Any]:
+    try:
+        return protocol.read_parameters(request.parameters())
+    except UnicodeDecodeError:
+        raise InputError("The request's parameters are not valid UTF-8") from None
+
+
+def request_id(request: Any) -> str:
+    try:
+        return str(request.request_id())
+    except UnicodeDecodeError:
+        return ""
+
+
+def is_direct(parameters: Mapping[str, Any]) -> bool:
+    """Whether a call comes from a client."""
+    return parameters.get(_RELAYED) is not True
 
 
 def response(outputs: Mapping[str, np.ndarray]) -> Any:
@@ -28,11 +49,12 @@ def cancelled_response() -> Any:
 
 def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Parameters | None = None) -> np.ndarray:
     """The samples that another model answers through BLS. It blocks, without the GIL, and cannot be cancelled."""
+    carried = {name: value for name, value in (parameters or {}).items() if name != protocol.PRIORITY}  # BLS has none
     reply = pb.InferenceRequest(
         model_name=model,
         inputs=[pb.Tensor(name, array) for name, array in inputs.items()],
         requested_output_names=[WAVEFORM],
-        parameters=parameters or {},
+        parameters={**carried, _RELAYED: True},
         preferred_memory=pb.PreferredMemory(pb.TRITONSERVER_MEMORY_CPU, 0),
     ).exec()
     if reply.has_error():
