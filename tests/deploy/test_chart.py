@@ -186,3 +186,11 @@ def test_the_dashboard_and_the_autoscaler_read_metrics_that_exist(micro_server, 
     with suppress(AssertionError):
         wait_for(lambda: not gaps(), "Triton to publish", patience=20)
     assert gaps() == []
+
+
+def test_the_scrapers_secret_is_the_gateways_metrics_key():
+    objects = render(EVERYTHING)
+    [endpoint] = objects["PodMonitor", "gateway"]["spec"]["podMetricsEndpoints"]
+    [gateway] = pod(objects["Deployment", "gateway"])["containers"]
+    [given] = [each["valueFrom"]["secretKeyRef"] for each in gateway["env"] if each["name"] == "F5SERVE_METRICS_KEY"]
+    assert given == endpoint["authorization"]["credentials"] | {"optional": True}

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import socket
 
 import av
 import httpx2
@@ -41,6 +42,22 @@ def speak(http, text="Hello there.", **fields):
 
 def streaming(http, text, **fields):
     return http.stream("POST", SPEECH, json={"input": text, "response_format": "pcm", **fields})
+
+
+def by_hand(http, text=""):
+    """A connection that has sent `text`."""
+    connection = socket.create_connection((http.base_url.host, http.base_url.port), timeout=60)
+    connection.sendall(text.encode())
+    return connection
+
+
+def post_by_hand(http, body, length=None, key=""):
+    headers = f"Host: x\r\nAuthorization: Bearer {key or '-'}\r\nContent-Length: {length or len(body)}"
+    return by_hand(http, f"POST {SPEECH} HTTP/1.1\r\n{headers}\r\n\r\n{body}")
+
+
+def as_key(key):
+    return {"Authorization": f"Bearer {key}"}
 
 
 def upload(http, name="mine", clip=JOHN, transcript=WORDS, **fields):

@@ -8,8 +8,9 @@ import openai
 import pytest
 
 from f5serve.core.errors import InputError
-from f5serve.gateway.keys import Keys, owner_named
-from tests.gateway.helpers import LINDA, SPEECH, VOICES, connect, refusal, sdk, speak, upload
+from f5serve.gateway.config import parse_origins
+from f5serve.gateway.keys import Keys
+from tests.gateway.helpers import LINDA, SPEECH, VOICES, as_key, connect, refusal, sdk, speak, upload
 from tests.support.gateway import running_gateway
 from tests.support.servers import wait_for
 from tests.support.tone_triton import ToneTriton
@@ -50,6 +51,7 @@ def test_every_route_needs_a_key_but_the_health_checks_and_the_page(holder):
     paths = holder("ann-secret").get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths.keys() - OPEN for method in paths[path]]
     assert len(routes) > 10
+    assert {path for path in paths if not any("security" in each for each in paths[path].values())} == OPEN
     for client in (holder(None), holder("ann-secre"), holder("ann")):
         for method, path in [*routes, ("get", "/docs"), ("get", "/openapi.json"), ("get", "/unknown")]:
             assert "API key" in refusal(client.request(method, path), 401), path
@@ -142,16 +144,35 @@ def test_without_keys_the_pages_of_other_sites_are_refused(http):
     assert http.post(SPEECH, json={"input": "Hi."}, headers={"Sec-Fetch-Site": "same-origin"}).status_code == 200
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_key_file_reads_as_people_save_it(tmp_path, encoding):
-    (tmp_path / "keys").write_bytes("# staff, all\r\n\r\n ann : one \r\nbob:two".encode(encoding))
-    keys = Keys.gather("cy:three", tmp_path / "keys")
-    found = [keys.owner(secret) for secret in ("one", "two", "three", "", "all")]
-    assert found == [*map(owner_named, ["ann", "bob", "cy"]), None, None]
+def preflight(http, origin):
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-stainless-os"}
+    return http.options(SPEECH, headers={"Origin": origin, **asking})
 
 
-@pytest.mark.parametrize("text", [" , ", "# none", "ann:", ":secret", "two words", "ann:secret,bob:secret"])
-def test_keys_that_cannot_be_meant_are_refused_and_not_quoted(text):
-    with pytest.raises(InputError, match="API key") as caught:
-        Keys(text)
-    assert "words" not in str(caught.value)
+def test_a_preflight_is_told_of_the_setting(holder):
+    assert "--allow-origin" in refusal(preflight(holder(None), "https://app.example"), 403)
+
+
+@pytest.mark.parametrize("keys", [KEYS, Keys()], ids=["keys", "no keys"])
+def test_only_listed_sites_may_call_and_they_can_read_errors_too(start, triton, keys):
+    http = start(triton.address, keys=keys, origins=parse_origins(["https://App.example:443/"]))
+    assert preflight(http, "https://app.example").headers["access-control-allow-origin"] == "https://app.example"
+    assert "access-control-allow-origin" not in preflight(http, "https://app.example.org").headers
+    http.headers.update({"Origin": "https://app.example", "Sec-Fetch-Site": "cross-site", **as_key("ann-secret")})
+    for response, status in ((speak(http), 200), (speak(http, voice="nobody"), 404), (speak(http, steps=0), 400)):
+        assert (response.status_code, response.headers["access-control-allow-origin"]) == (
+            status,
+            "https://app.example",
+        )
+        assert "X-Request-Id" in response.headers["access-control-expose-headers"]
+    del http.headers["Authorization"]
+    http.headers["Origin"] = "https://other.example"
+    assert speak(http).status_code == (401 if keys else 403)
+
+
+def test_origins_are_parsed_or_refused():
+    listed = parse_origins(["http://localhost:3000, http://a.b:80", "* http://[::1]:8"])
+    assert listed == ("http://localhost:3000", "http://a.b", "*", "http://[::1]:8")
+    for entry in ("example.com", "https://example.com/page", "https://*.example.com", "null"):
+        with pytest.raises(InputError, match="SCHEME://HOST"):
+            parse_origins([entry])

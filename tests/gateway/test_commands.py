@@ -13,7 +13,9 @@ import soundfile
 from typer.testing import CliRunner
 
 from f5serve.cli.main import app
+from f5serve.gateway.config import Config
 from f5serve.gateway.keys import Keys
+from f5serve.gateway.run import warn_if_open
 from tests.gateway.helpers import JOHN, LINDA, SEVERAL_CHUNKS, VOICES, WORDS, connect, speak, streaming, upload
 from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
@@ -54,6 +56,29 @@ def test_the_gateway_listens_on_localhost_without_torch_and_drains_on_sigterm(tr
         assert gateway.process.wait(60) == 0
 
 
+def test_a_killed_gateway_leaves_no_encoder(triton, tmp_path):
+    with gateway_process(triton.address, tmp_path) as gateway, connect(gateway.url) as http:
+        assert speak(http, response_format="mp3").is_success
+        [encoder] = psutil.Process(gateway.process.pid).children()
+    wait_for(lambda: not encoder.is_running() or encoder.status() == psutil.STATUS_ZOMBIE, "the encoder to end")
+
+
+@pytest.mark.parametrize(
+    ("keys", "variable", "host", "warnings"),
+    [
+        (None, None, "127.0.0.1", []),
+        (None, "", "127.0.0.1", ["F5SERVE_API_KEYS is set but empty"]),
+        (None, None, "0.0.0.0", ["The gateway has no API keys"]),
+        ("secret", "", "0.0.0.0", []),
+    ],
+)
+def test_a_gateway_that_is_open_by_mistake_says_so(monkeypatch, caplog, keys, variable, host, warnings):
+    if variable is not None:
+        monkeypatch.setenv("F5SERVE_API_KEYS", variable)
+    warn_if_open(Config(keys=Keys(keys)), host)
+    assert [message.partition(",")[0] for message in caplog.messages] == warnings
+
+
 def test_a_stream_that_outlasts_the_grace_is_broken_off(start, triton, cleanup):
     http = start(triton.address, grace=0.1)
     triton.before = lambda call: chunk_index(call) and call.ended.wait()
@@ -71,6 +96,8 @@ def test_a_wrong_setting_stops_the_gateway_with_its_cause(f5serve, http, triton,
     assert "NAME=HOST:PORT" in refusal("--route", "german")
     assert "max_concurrent" in refusal("--max-concurrent", 0)
     assert "cannot read" in refusal("--api-keys-file", tmp_path / "missing")
+    assert "log_level must be one of debug" in refusal("--log-level", "loud")
+    assert "SCHEME://HOST" in refusal("--allow-origin", "example.com")
     assert "none was given" in refusal("--api-keys", " ")
 
 

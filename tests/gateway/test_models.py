@@ -1,10 +1,13 @@
 """Which Triton a request reaches, how its text is read there, and what happens when it is away."""
 
 import string
+from collections import Counter
 from contextlib import closing
 
 import pytest
 
+from f5serve.client import protocol
+from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import InputError
 from f5serve.gateway.config import parse_routes
 from tests.gateway.helpers import refusal, sdk, speak, upload
@@ -26,6 +29,44 @@ def test_a_model_name_picks_its_triton_and_any_other_gets_the_default(start, tri
         speak(http, model=model, seed=seed)
     assert [call.options.seed for call in fine_tune.calls] == [0]
     assert [call.options.seed for call in triton.calls] == [1, 2, 3]
+
+
+def test_a_model_is_found_in_any_case_and_a_header_says_which_spoke(start, triton, fine_tune):
+    routes = {"german": fine_tune.address, "GERMAN": triton.address, "Türkçe": triton.address}
+    http = start(triton.address, routes=routes)
+    spoke = [speak(http, model=name).headers["x-model"] for name in (" German", "GERMAN", "türkçe", "tts-1")]
+    assert spoke == ["german", "GERMAN", "T%C3%BCrk%C3%A7e", "f5-tts"]
+    assert len(fine_tune.calls) == 1
+
+
+class CountingTriton(ToneTriton):
+    """With a large lexicon. `digest` is None for a model repository that has none."""
+
+    def __init__(self, spoken, digest, port=0):
+        self.asked, self.digest = Counter(), digest
+        super().__init__(port, lexicon={f"word{index}": "word" for index in range(2_000)} | {"SQL": spoken})
+
+    def ModelConfig(self, request, context):
+        self.asked[request.name] += 1
+        reply = super().ModelConfig(request, context)
+        if self.digest:
+            reply.config.parameters[protocol.DEPLOYMENT_DIGEST].string_value = self.digest
+        return reply
+
+
+@pytest.mark.parametrize("digest", ["one", None])
+def test_a_large_lexicon_is_fetched_only_when_it_has_changed(digest):
+    with closing(CountingTriton("sequel", digest)) as triton, closing(GrpcClient(triton.address)) as client:
+        assert [client.describe()["lexicon"]["SQL"] for _ in range(20)] == ["sequel"] * 20
+        assert triton.asked == {protocol.MODEL: 2, protocol.STREAM_MODEL: 19 if digest else 1}
+        if digest:
+            triton._deployment["lexicon"]["SQL"], triton.digest = "squeal", "two"
+            assert client.describe()["lexicon"]["SQL"] == "squeal"
+        triton.close()
+        assert not client.ready()
+        with closing(CountingTriton("ess queue ell", digest, triton.port)):
+            wait_for(client.ready, "the new Triton")
+            assert client.describe()["lexicon"]["SQL"] == "ess queue ell"
 
 
 def test_numbers_are_read_in_the_language_of_the_request_the_voice_or_the_deployment(start, triton, fine_tune):

@@ -14,6 +14,7 @@ from tests.gateway.helpers import (
     LINDA,
     SEVERAL_CHUNKS,
     SPEECH,
+    VOICES,
     WORDS,
     inline,
     refusal,
@@ -23,6 +24,8 @@ from tests.gateway.helpers import (
     wav,
 )
 from tests.support.tone_triton import chunk_index, length
+
+MARKS = "a" + "\u0315\u0300" * 20_000  # sorting them, as normalisation does, takes the square of their count
 
 
 def test_the_default_is_mp3_in_the_default_voice(http, triton):
@@ -42,6 +45,68 @@ def test_every_option_reaches_triton(http, triton):
 def test_nulls_and_unknown_fields_change_nothing(http, triton):
     speak(http, seed=1, speed=None, voice=None, model=None, instructions="Be cheerful.", user="someone")
     assert triton.calls[0].options == Options(seed=1)
+
+
+def test_a_header_names_the_fields_that_had_no_effect(http):
+    def named(**fields):
+        return speak(http, **fields).headers.get("x-ignored-fields")
+
+    assert named(model="tts-1", voice="alloy", user=None) is None
+    assert named(instructions="Be cheerful.", task_type="Base", stream=True) == "instructions, task_type"
+    assert named(**{"größe\r\nX-Seed: 1, a": 0}) == "gr%C3%B6%C3%9Fe%0D%0AX-Seed:%201%2C%20a"
+    many = named(**{f"{index}{'é' * 1_000}": 0 for index in range(1_000)})
+    assert many.endswith(", ...") and len(many) < 2_000
+    assert upload(http, consent="yes").headers["x-ignored-fields"] == "consent"
+
+
+def test_a_clip_may_come_under_vllm_omnis_names(http, triton):
+    audio, words = inline(LINDA).values()
+    response = speak(http, ref_audio=audio, ref_text=words, voice="alloy")
+    assert "x-ignored-fields" not in response.headers
+    assert len(triton.calls[0].clip.samples) == soundfile.info(LINDA).frames
+    both = speak(http, **inline(JOHN), ref_audio=audio)
+    assert both.headers["x-ignored-fields"] == "ref_audio"
+    assert len(triton.calls[1].clip.samples) == soundfile.info(JOHN).frames
+    assert "together" in refusal(speak(http, ref_audio=audio), 400)
+    assert upload(http, transcript="", ref_text=WORDS).json()["transcript"] == WORDS
+
+
+@pytest.mark.parametrize(
+    ("given", "language", "said"),
+    [
+        ("English", "en", "forty-seven 個."),
+        ("english (US)", "en", "forty-seven 個."),
+        ("Chinese", "zh", "四十七 個."),
+        ("Auto", "auto", "四十七 個."),
+        ("None", "none", "47 個."),
+        ("", None, "四十七 個."),
+    ],
+)
+def test_a_language_may_be_named(http, triton, given, language, said):
+    speak(http, "47 個.", language=given)
+    assert (triton.calls[0].options.language, triton.calls[0].text.replace(" ", "")) == (
+        language,
+        said.replace(" ", ""),
+    )
+    assert upload(http, language=given).json()["options"].get("language") == language
+
+
+def test_a_choice_may_be_in_any_case_or_blank(http, triton):
+    assert speak(http, response_format="WAV", stream_format="", priority="Bulk").content.startswith(b"RIFF")
+    assert triton.calls[0].options.priority == "bulk"
+
+
+def test_a_name_is_measured_before_it_is_normalised(http):
+    short = MARKS[:5_000]
+    attempts = [
+        upload(http, MARKS),
+        http.put(f"{VOICES}/john", data={"name": short}),
+        http.get(f"{VOICES}/{short}"),
+        http.delete(f"{VOICES}/{short}"),
+        http.put("/v1/audio/aliases/alloy", json={"voice": short}),
+    ]
+    for attempt in attempts:
+        assert "1 to 100 characters" in refusal(attempt, 400)
 
 
 def test_each_chunk_is_one_call_and_only_the_first_is_urgent(http, triton):
@@ -74,12 +139,22 @@ def test_a_body_with_a_byte_order_mark_and_no_content_type_is_read(http, triton)
         ({"steps": 1.5}, "steps"),
         ({"seed": 2**63}, "seed"),
         ({"duration": 3_000}, "too long"),
-        ({"language": "English"}, "language"),
+        ({"language": "Elvish"}, "language"),
         ({"priority": "urgent"}, "live, bulk"),
         ({"response_format": "wma"}, "mp3, opus"),
         ({"stream_format": "json"}, "stream_format"),
         ({"sample_rate": 7}, "8000"),
         ({"voice": 7}, "voice"),
+        ({"voice": MARKS}, "1 to 100 characters"),
+        ({"voice": {"id": MARKS}}, "1 to 100 characters"),
+        ({"input": MARKS}, "marks"),
+        (inline(JOHN, MARKS), "20000"),
+        (inline(JOHN, MARKS[:4_000]), "marks"),
+        ({"model": MARKS}, "model: String should have at most 1000"),
+        ({"instructions": MARKS}, "instructions: String should have at most 20000"),
+        ({"response_format": MARKS}, "response_format: String should have at most 1000"),
+        ({"priority": MARKS}, "priority: String should have at most 1000"),
+        ({"language": MARKS}, "language must be"),
         ({"voice": {"name": "john"}}, "voice"),
         ({"reference_text": WORDS}, "together"),
         (inline(b"not audio"), "cannot be read"),
@@ -105,6 +180,8 @@ def test_a_body_that_is_no_json_object_is_refused(http, body):
 def test_unknown_routes_and_methods_have_openais_shape(http):
     assert "POST /audio/speech. A client's base URL must end in /v1" in refusal(http.post("/audio/speech"), 404)
     assert f"no route GET {SPEECH}" in refusal(http.get(SPEECH), 405)
+    allowed = [http.patch(path).headers["allow"] for path in (SPEECH, VOICES, f"{VOICES}/john", "/health")]
+    assert allowed == ["POST", "GET, POST", "GET, PUT, DELETE", "GET, HEAD"]
 
 
 def test_an_inline_clip_may_be_a_data_uri_with_line_breaks(http, triton):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.gateway.helpers import SPEECH, metric, speak
+from tests.gateway.helpers import SPEECH, metric, refusal, speak
 from tests.support.servers import wait_for
 
 
@@ -59,8 +59,18 @@ def test_the_public_routes_and_fields(http):
     assert set(paths[SPEECH]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]) == {
         *("input", "model", "voice", "instructions", "response_format", "stream_format", "speed"),
         *("stream", "sample_rate", "duration", "steps", "cfg_strength", "sway", "seed", "language", "priority"),
-        *("reference_audio", "reference_text"),
+        *("reference_audio", "reference_text", "ref_audio", "ref_text"),
     }
     assert set(http.get("/v1/audio/voices/john").json()) == {
         *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")
     }
+
+
+def test_the_ranges_on_the_openapi_page_are_those_that_are_checked(http):
+    body = http.get("/openapi.json").json()["paths"][SPEECH]["post"]["requestBody"]["content"]["application/json"]
+    ranged = {name: each for name, each in body["schema"]["properties"].items() if "maximum" in each}
+    assert set(ranged) == {"speed", "duration", "steps", "cfg_strength", "sway"}
+    for name, schema in ranged.items():
+        assert speak(http, "Hi.", **{name: schema["minimum"]}).status_code == 200
+        assert f"{name} must be" in refusal(speak(http, **{name: schema["minimum"] - 1}), 400)
+        assert f"{name} must be" in refusal(speak(http, **{name: schema["maximum"] + 1}), 400)

@@ -1,16 +1,15 @@
 """Streams that meet a fault, a hang-up or a slow listener."""
 
 import base64
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
 
+from f5serve.audio.encode import Encoder
 from f5serve.core import errors
-from f5serve.gateway import speech_response
-from tests.gateway.helpers import SEVERAL_CHUNKS, SPEECH, events, metric, refusal, sentences, speak, streaming
+from tests.gateway.helpers import SEVERAL_CHUNKS, events, metric, post_by_hand, refusal, sentences, speak, streaming
 from tests.support.servers import wait_for
 from tests.support.tone_triton import chunk_index, length
 
@@ -101,7 +100,7 @@ def test_a_buffered_response_that_fails_late_is_an_error(http, triton):
 
 
 def test_an_unexpected_fault_is_logged_and_not_shown(http, monkeypatch, caplog):
-    monkeypatch.setattr(speech_response.Encoder, "write", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(Encoder, "write", lambda *_, **__: 1 / 0)
     assert "division" not in refusal(speak(http), 500)
     assert "ZeroDivisionError" in caplog.text
 
@@ -114,7 +113,7 @@ def test_a_busy_encoder_does_not_block_the_event_loop(http, monkeypatch):
         assert answered.wait(60)
         return b"audio"
 
-    monkeypatch.setattr(speech_response.Encoder, "write", write)
+    monkeypatch.setattr(Encoder, "write", write)
     with ThreadPoolExecutor() as threads:
         speech = threads.submit(speak, http)
         assert encoding.wait(60) and http.get("/health").is_success
@@ -159,9 +158,3 @@ def test_a_listener_who_stops_reading_holds_back_only_their_own_work(http, trito
         while own_calls() < stalled + 5:
             assert listener.recv(1 << 20)
     wait_for(lambda: metric(http, "open_streams") == 0, "the stream to close")
-
-
-def post_by_hand(http, body):
-    connection = socket.create_connection((http.base_url.host, http.base_url.port), timeout=60)
-    connection.sendall(f"POST {SPEECH} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-    return connection

@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import soundfile
 
 from f5serve.core.errors import InputError
+from f5serve.gateway.voices import whisper
 from f5serve.gateway.voices.cut import cut_transcript, find_pause
 from tests.gateway.helpers import JOHN, LINDA, VOICES, WORDS, connect, refusal, sdk, upload, wav
 from tests.support.gateway import running_gateway
@@ -78,6 +81,41 @@ def test_without_the_extra_errors_say_what_is_missing_and_nothing_is_cut_alone(s
     assert whole["seconds"] > 23
     # A new clip must not take over the words of the old one.
     assert "'asr' extra" in refusal(http.put(f"{VOICES}/long", files={"audio_sample": LINDA.read_bytes()}), 400)
+
+
+def test_a_whisper_that_is_installed_but_fails_is_reported_with_its_cause(start, triton, tmp_path, monkeypatch, caplog):
+    def failure(torch, status):
+        (tmp_path / "torch.py").write_text(torch)
+        return refusal(upload(http, transcript=""), status)
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    http = start(triton.address)
+    for torch, cause in [
+        ("raise ImportError('libtorch.so: undefined symbol')", "libtorch.so: undefined symbol"),
+        ("raise RuntimeError('Check your setup') from OSError('No space left')", "Check your setup (No space left)"),
+        ("raise MemoryError", "MemoryError"),
+    ]:
+        message = failure(torch, 400)
+        assert f"could not be loaded: {cause}" in message
+        assert "extra" not in message
+        assert cause in caplog.text
+    assert "ran out of memory" in failure("import os; os.kill(os.getpid(), 9)", 500)
+    assert "exited with status 3" in failure("raise SystemExit(3)", 500)
+    monkeypatch.setattr(whisper, "_TIME_LIMIT", 0.1)
+    assert "passed its limit of 0.1 s" in failure("import signal; signal.pause()", 500)
+
+
+def test_a_whisper_that_is_still_loading_ends_with_its_parent(tmp_path, monkeypatch):
+    for name in ("torch", "transformers"):
+        (tmp_path / f"{name}.py").write_text("import time; print('Loading', flush=True); time.sleep(100)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    command = [sys.executable, "-m", "f5serve.asr.worker", "any"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as worker:
+        worker.stdin.write(b'{"bytes": 0, "language": null}\n')
+        assert worker.stderr.readline() == b"Loading\n"
+        worker.stdin.close()
+        assert worker.wait(60) == 0
 
 
 def test_a_dead_whisper_is_started_again_and_none_outlives_the_gateway(start, triton, without_the_extra, cleanup):

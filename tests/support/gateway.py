@@ -35,16 +35,16 @@ class GatewayProcess:
 
 
 @contextmanager
-def gateway_process(triton, folder, *flags, env=None):
-    """`f5serve gateway`, with its log and its voices in `folder`."""
+def gateway_process(triton, folder, *flags, env=None, before=()):
+    """`f5serve gateway`, with its log and its voices in `folder`. `before` is a command to run it under."""
     log = folder / "gateway.log"
-    command = [sys.executable, "-m", "f5serve", "gateway", "--triton", triton, "--port", "0", *flags]
+    command = [*before, sys.executable, "-m", "f5serve", "gateway", "--triton", triton, "--port", "0", *flags]
     with log.open("w") as file:
         process = subprocess.Popen([*command, "--voices-dir", folder / "voices"], stderr=file, env=env)
 
     def announced():
         assert process.poll() is None, log.read_text()
-        return re.search(r"listens on (\S+)\n", log.read_text())
+        return re.search(r"listens on (http://[\d.]+:\d+)\D", log.read_text())
 
     try:
         yield GatewayProcess(process, wait_for(announced, "the gateway")[1], log)

@@ -73,7 +73,7 @@ networkPolicy:
   allowFrom: []
 
 monitoring:
-  # PodMonitors for the Prometheus Operator. With API keys, the Secret also needs a `metrics` entry holding one key.
+  # PodMonitors for the Prometheus Operator. With API keys, the Secret also needs a `metrics` entry: the scraper's own secret.
   podMonitors: false
   podMonitorLabels: {}
   # A ConfigMap that Grafana's sidecar picks up.

@@ -7,7 +7,8 @@ import typer
 
 from f5serve.cli.flags import flag
 from f5serve.core.extras import needs_extra
-from f5serve.gateway.config import Config, default_voices_dir, parse_routes
+from f5serve.core.logs import FORMATS, LEVELS, Logs
+from f5serve.gateway.config import Config, default_voices_dir, parse_origins, parse_routes
 from f5serve.gateway.keys import Keys
 
 app = typer.Typer()
@@ -20,6 +21,14 @@ Routes = Annotated[
 ]
 ApiKeys = Annotated[str | None, flag("api_keys", "SECRET or NAME:SECRET, with commas between keys.")]
 ApiKeysFile = Annotated[Path | None, flag("api_keys_file", "A file with one API key on each line.")]
+MetricsKey = Annotated[str | None, flag("metrics_key", "A secret that may read every key's usage in /metrics.")]
+AllowOrigin = Annotated[
+    list[str] | None, flag("allow_origin", "A site whose pages may call, such as https://app.example.com. Repeatable.")
+]
+LogLevel = Annotated[str, flag("log_level", f"One of {', '.join(LEVELS)}.")]
+LogFormat = Annotated[str, flag("log_format", f"{' or '.join(FORMATS)}.")]
+MaxConnections = Annotated[int, flag("max_connections", "Connections that the gateway keeps open.")]
+MaxBufferedMb = Annotated[int, flag("max_buffered_mb", "Memory for large uploads and replies that are not streamed.")]
 MaxConcurrent = Annotated[int, flag("max_concurrent", "Requests that one key may have open in this gateway.")]
 MaxVoices = Annotated[int, flag("max_voices", "Voices that one key may store.")]
 MaxUploadMb = Annotated[int, flag("max_upload_mb", "The largest request body.")]
@@ -39,13 +48,24 @@ def gateway(
     max_upload_mb: MaxUploadMb = Config.max_upload_mb,
     asr_model: AsrModel = Config.asr_model,
     grace: Annotated[float, flag("grace", "Seconds for accepted requests to finish after SIGTERM.")] = Config.grace,
+    metrics_key: MetricsKey = None,
+    allow_origin: AllowOrigin = None,
+    max_connections: MaxConnections = Config.max_connections,
+    max_buffered_mb: MaxBufferedMb = Config.max_buffered_mb,
+    log_level: LogLevel = Logs.level,
+    log_format: LogFormat = Logs.format,
 ) -> None:
     """Run the OpenAI speech API, the voice store and the web page in front of Triton."""
+    Logs(log_level, log_format).install()
     config = Config(
         triton=triton,
         routes=parse_routes(routes or []),
         voices_dir=voices_dir or default_voices_dir(),
         keys=Keys.gather(api_keys, api_keys_file),
+        metrics_key=metrics_key and metrics_key.strip(),
+        origins=parse_origins(allow_origin or []),
+        max_connections=max_connections,
+        max_buffered_mb=max_buffered_mb,
         max_concurrent=max_concurrent,
         max_voices=max_voices,
         max_upload_mb=max_upload_mb,

@@ -1,5 +1,7 @@
 """`f5serve serve`: Triton and the gateway, from a model's name to a drained stop."""
 
+import logging
+import os
 from typing import Annotated
 
 import typer
@@ -7,10 +9,13 @@ import typer
 from f5serve.cli import gateway as gateway_flags
 from f5serve.cli.build import StreamBufferMb
 from f5serve.cli.flags import flag, with_deployment
+from f5serve.core.logs import Logs, is_json
 from f5serve.core.settings import Settings
 from f5serve.gateway.config import Config
 from f5serve.server.capacity import STREAM_BUFFER_MB
 from f5serve.server.ports import REPLICA_STRIDE, Ports
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
@@ -39,11 +44,20 @@ def serve(
     max_voices: gateway_flags.MaxVoices = Config.max_voices,
     max_upload_mb: gateway_flags.MaxUploadMb = Config.max_upload_mb,
     asr_model: gateway_flags.AsrModel = Config.asr_model,
+    metrics_key: gateway_flags.MetricsKey = None,
+    allow_origin: gateway_flags.AllowOrigin = None,
+    max_connections: gateway_flags.MaxConnections = Config.max_connections,
+    max_buffered_mb: gateway_flags.MaxBufferedMb = Config.max_buffered_mb,
+    log_level: gateway_flags.LogLevel = Logs.level,
+    log_format: gateway_flags.LogFormat = Logs.format,
 ) -> None:
     """Build or reuse the engines, check them, and run Triton and the gateway until Ctrl-C or SIGTERM."""
     from f5serve.server import launcher
     from f5serve.server.child import ChildFailed
 
+    logs = Logs(log_level, log_format)
+    logs.install()
+    os.environ.update(logs.variables())
     # As variables, since any user of the host can read a command line, and it would hold the keys.
     passed_on = {
         "ROUTES": " ".join(route.replace(" ", "") for route in routes or []),
@@ -54,6 +68,10 @@ def serve(
         "MAX_VOICES": max_voices,
         "MAX_UPLOAD_MB": max_upload_mb,
         "ASR_MODEL": asr_model,
+        "METRICS_KEY": metrics_key,
+        "ALLOW_ORIGIN": " ".join(allow_origin or []),
+        "MAX_CONNECTIONS": max_connections,
+        "MAX_BUFFERED_MB": max_buffered_mb,
     }
     variables = {f"F5SERVE_{name}": str(value) for name, value in passed_on.items() if value is not None}
     try:
@@ -65,7 +83,7 @@ def serve(
             on_gpus=gpus,
             stream_buffer_mb=stream_buffer_mb,
             grace=grace,
-            announce=typer.echo,
+            announce=log.info if is_json() else typer.echo,
         )
     except ChildFailed:
         raise typer.Exit(1) from None

@@ -8,23 +8,28 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
 from f5serve import __version__
 from f5serve.gateway.config import Config
 from f5serve.gateway.errors import answer_error
 from f5serve.gateway.guard import Guard
-from f5serve.gateway.metrics import Recorder
+from f5serve.gateway.headers import EXPOSED
 from f5serve.gateway.page import add_page
+from f5serve.gateway.recorder import Recorder
 from f5serve.gateway.routes import speech, status, voices
 from f5serve.gateway.services import Services
 
 
-def create_app(config: Config) -> FastAPI:
+def create_app(config: Config, *, warm: bool = False) -> FastAPI:
+    """If `warm`, it serves only once its first encoder has started."""
     services = Services(config)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with closing(services):
+            if warm:
+                await services.encoders.warm_up()
             yield
 
     app = FastAPIOffline(
@@ -34,15 +39,23 @@ def create_app(config: Config) -> FastAPI:
         redoc_url=None,
         static_url="/docs/static",
         lifespan=lifespan,
-        # Guard checks the key. This only gives the OpenAPI page a field for it.
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if config.keys else [],
         responses={"4XX": {"description": "`error.message` says what is wrong"}},
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), answer_error),
     )
     app.state.services = services
     for routes in (speech, voices, status):
-        app.include_router(routes.router)
+        # Guard checks the key. This only gives the OpenAPI page a field for it.
+        app.include_router(routes.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if config.keys else [])
+    app.include_router(status.probes)
     add_page(app)
-    app.add_middleware(Guard, config=config)
-    app.add_middleware(Recorder, metrics=services.metrics)  # outermost, so that it sees what Guard refuses
+    app.add_middleware(Guard, config=config, budget=services.budget)
+    app.add_middleware(Recorder, metrics=services.metrics, tracer=services.tracer)  # it answers what Guard raises
+    if config.origins:  # outermost, so that a page can read errors too
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=config.origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=EXPOSED,
+        )
     return app

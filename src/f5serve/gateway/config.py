@@ -1,6 +1,7 @@
 """What the operator of one gateway chooses."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,10 @@ class Config:
     routes: dict[str, str] = field(default_factory=dict)  # the addresses of other models, by name
     voices_dir: Path = field(default_factory=default_voices_dir)
     keys: Keys = field(default_factory=Keys)
+    metrics_key: str | None = field(default=None, repr=False)  # a secret that may read all of /metrics
+    origins: tuple[str, ...] = ()  # of other sites whose pages may call
+    max_connections: int = 4_096
+    max_buffered_mb: int = 1_024
     max_concurrent: int = 32  # for each key
     max_voices: int = 100  # likewise
     max_upload_mb: int = 25
@@ -31,6 +36,8 @@ class Config:
     grace: float = 60.0  # seconds for accepted requests to finish, once told to stop
 
     def __post_init__(self) -> None:
+        check_range("max_connections", self.max_connections, (1, 1_000_000), whole=True)
+        check_range("max_buffered_mb", self.max_buffered_mb, (1, 1_000_000), whole=True)
         check_range("max_concurrent", self.max_concurrent, (1, 1_000_000), whole=True)
         check_range("max_voices", self.max_voices, (0, 1_000_000), whole=True)
         check_range("max_upload_mb", self.max_upload_mb, (1, 1_000), whole=True)
@@ -47,3 +54,14 @@ def parse_routes(entries: Iterable[str]) -> dict[str, str]:
             raise InputError(f"The model name {name!r} is used twice; the default model is {DEFAULT_MODEL!r}")
         routes[name] = addresses
     return routes
+
+
+def parse_origins(entries: Iterable[str]) -> tuple[str, ...]:
+    """As browsers write them, since they are compared letter by letter. An entry may list several."""
+    origins = []
+    for entry in ",".join(entries).replace(",", " ").split():
+        origin = entry.lower().removesuffix("/")
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d+)?", origin):
+            raise InputError(f"An origin is SCHEME://HOST[:PORT] in ASCII with no path, or * for all, not {entry!r}")
+        origins.append(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin))
+    return tuple(origins)

@@ -1,6 +1,5 @@
 """Every failure as OpenAI's clients expect it: its body, status and retry headers."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +7,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
+from starlette.routing import Match
 
 from f5serve.core.errors import F5ServeError, InputError, UnavailableError
 
-log = logging.getLogger(__name__)
-
 HUNG_UP = 499  # seen only in logs and metrics
+METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH")
 _STATUSES = {
     "voice_read_only": 403,
     "voice_not_found": 404,
@@ -36,7 +35,8 @@ class ApiError(HTTPException):
         headers: dict[str, str] | None = None,
     ) -> None:
         # OpenAI's SDK would otherwise retry a 409, which cannot help.
-        retry = {"Retry-After": "1"} if status in (429, 503) else {"X-Should-Retry": "false"} if status < 500 else {}
+        is_final = status < 500 and status != 408
+        retry = {"Retry-After": "1"} if status in (429, 503) else {"X-Should-Retry": "false"} if is_final else {}
         super().__init__(status, message, retry | (headers or {}))
         self.code = code
         self.param = param
@@ -50,21 +50,19 @@ class ApiError(HTTPException):
 
 
 def api_error(error: BaseException) -> ApiError:
-    """What to tell the client. A client's own mistakes are not logged, since their messages quote its text."""
+    """What to tell the client."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, HTTPException):
-        return ApiError(error.status_code, error.detail, None, headers=dict(error.headers or {}))
+        code = InputError.cause if error.status_code == 400 else None
+        return ApiError(error.status_code, error.detail, code, headers=dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
         return invalid_fields(error.errors())
     if isinstance(error, ClientDisconnect):
         return ApiError(HUNG_UP, "The client hung up", "hung_up")
     if not isinstance(error, F5ServeError):
-        log.error("A request failed unexpectedly", exc_info=error)
         return ApiError(500, "The gateway failed unexpectedly, and its log says why", F5ServeError.cause)
     status = _STATUSES.get(error.cause, 400 if isinstance(error, InputError) else 500)
-    if status >= 500:
-        log.warning("A request failed (%s): %s", error.cause, error)
     # Triton's ports have no keys, so their addresses stay in the log.
     message = "Triton is starting, stopping or out of reach" if isinstance(error, UnavailableError) else str(error)
     return ApiError(status, message, error.cause)
@@ -83,4 +81,12 @@ async def answer_error(request: Request, error: Exception) -> JSONResponse:
     if type(error) is HTTPException and error.status_code in (404, 405):  # the router's, which gives no cause
         asked = f"{request.method} {request.scope['path']:.120}"
         error.detail = f"There is no route {asked}. A client's base URL must end in /v1, and /docs lists the routes"
-    return api_error(error).response()
+        if error.status_code == 405:  # it would name only the methods of the path's first route
+            error.headers = {"Allow": ", ".join(method for method in METHODS if _is_routed(request, method))}
+    response: JSONResponse = request.state.record.explain(error).response()
+    return response
+
+
+def _is_routed(request: Request, method: str) -> bool:
+    scope = {"type": "http", "path": request.scope["path"], "method": method}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)

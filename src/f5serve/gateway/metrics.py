@@ -1,72 +1,56 @@
-"""Prometheus metrics and the access log. Neither holds anything that a client wrote."""
+"""Prometheus metrics. They hold nothing that a client wrote."""
 
-import logging
-import time
-import uuid
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.datastructures import MutableHeaders
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily
+from prometheus_client.registry import Collector
 
-from f5serve.gateway.errors import HUNG_UP, api_error
-
-log = logging.getLogger(__name__)
-
-_POLLED = ("/health", "/ready", "/metrics")
+_PREFIX = "f5serve_gateway_"
 _FIRST_AUDIO_BUCKETS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30)
+_USAGE = {
+    "requests": "Speech requests that were answered with audio",
+    "characters": "The length of those requests' input",
+    "audio_seconds": "Speech sent",
+}
 
 
 class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        prefix = "f5serve_gateway_"
-        self.requests = Counter(prefix + "requests", "HTTP requests", ["route", "status"], registry=self.registry)
+    def __init__(self, keys: Iterable[str], models: Iterable[str], buffered: Callable[[], int]) -> None:
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self.requests = Counter(_PREFIX + "requests", "HTTP requests", ["route", "status"], registry=self._registry)
         self.failures = Counter(
-            prefix + "speech_failures", "Speech cut short or refused", ["model", "cause"], registry=self.registry
+            _PREFIX + "speech_failures", "Speech cut short or refused", ["model", "cause"], registry=self._registry
         )
         self.first_audio = Histogram(
-            prefix + "first_audio_seconds",
+            _PREFIX + "first_audio_seconds",
             "From a streamed request's arrival to its first audio",
             ["model"],
             buckets=_FIRST_AUDIO_BUCKETS,
-            registry=self.registry,
+            registry=self._registry,
         )
-        self.audio = Counter(prefix + "audio_seconds", "Speech sent", ["model"], registry=self.registry)
-        self.open_streams = Gauge(prefix + "open_streams", "Speech under way", ["model"], registry=self.registry)
+        self.audio = Counter(_PREFIX + "audio_seconds", "Speech sent", ["model"], registry=self._registry)
+        self.open_streams = Gauge(_PREFIX + "open_streams", "Speech under way", ["model"], registry=self._registry)
+        held = Gauge(_PREFIX + "buffered_bytes", "Reserved by large uploads and whole replies", registry=self._registry)
+        held.set_function(buffered)
+        # Each starts at zero, since Prometheus cannot see the increase that creates a series.
+        self.usage = {labels: dict.fromkeys(_USAGE, 0.0) for labels in product(keys, models)}
+
+    def report(self, key: str | None) -> bytes:
+        """With the usage of one key, or of all."""
+        usage = {labels: counts for labels, counts in self.usage.items() if key in (None, labels[0])}
+        return generate_latest(self._registry) + generate_latest(_Usage(usage))
 
 
-class Recorder:
-    """ASGI middleware that counts and logs requests by route pattern, since a path may hold a voice's name."""
+class _Usage(Collector):
+    def __init__(self, usage: dict[tuple[str, str], dict[str, float]]) -> None:
+        self._usage = usage
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app = app
-        self._metrics = metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
-        arrived = scope.setdefault("state", {})["arrived"] = time.perf_counter()
-        status = HUNG_UP
-        request_id = f"req_{uuid.uuid4().hex}"  # OpenAI's clients show it, and LiveKit warns without one
-
-        async def send_and_note(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                MutableHeaders(scope=message)["X-Request-Id"] = request_id
-            await send(message)
-
-        try:
-            await self._app(scope, receive, send_and_note)
-        except Exception as error:
-            if status != HUNG_UP:
-                raise
-            await api_error(error).response()(scope, receive, send_and_note)
-        finally:
-            route = getattr(scope.get("route"), "path_format", "other")
-            self._metrics.requests.labels(route, status).inc()
-            if route not in _POLLED:
-                milliseconds = 1000 * (time.perf_counter() - arrived)
-                log.info("%s %s %d %.0f ms %s", scope["method"], route, status, milliseconds, request_id)
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning in _USAGE.items():
+            family = CounterMetricFamily(f"{_PREFIX}usage_{name}", meaning, labels=["key", "model"])
+            for labels, counts in self._usage.items():
+                family.add_metric(labels, counts[name])
+            yield family

@@ -1,9 +1,11 @@
 """The deployments behind the gateway, by model name."""
 
+import asyncio
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from f5serve.client.balancer import Balancer
 from f5serve.core.errors import F5ServeError, UnavailableError
@@ -27,53 +29,77 @@ class Model:
     def __init__(self, name: str, addresses: str) -> None:
         self.name = name
         self.balancer = Balancer([address.strip() for address in addresses.split(",") if address.strip()])
-        self._deployment: Deployment | None = None
-        self._closing = threading.Event()
+        self._known: tuple[dict[str, Any], Deployment] | None = None
+        self._answers = False
+        self._next: Future[Deployment] = _promise()
+        self._wanted, self._is_closed = threading.Event(), False
         threading.Thread(target=self._follow, name="f5serve-deployment", daemon=True).start()
 
-    def deployment(self) -> Deployment:
+    async def deployment(self) -> Deployment:
         """It waits for Triton only if Triton did not answer when last asked."""
-        return self._deployment or self._refresh()
+        return self._known[1] if self._known and self._answers else await asyncio.wrap_future(self._ask())
 
     def ready(self) -> bool:
         with suppress(F5ServeError):
-            return self.balancer.ready() and bool(self.deployment())
+            return self.balancer.ready() and (self._answers or bool(self._ask().result()))
         return False
 
     def close(self) -> None:
-        self._closing.set()
+        self._is_closed = True
+        self._wanted.set()
         self.balancer.close()
 
-    def _refresh(self) -> Deployment:
-        try:
-            described = self.balancer.describe()
-        except UnavailableError:
-            self._deployment = None
-            raise
-        if described.get("stock") and not described.get("language"):  # a fine-tune's language cannot be guessed
-            described["language"] = "auto"
-        deployment = Deployment(Reading.described(described), Defaults.among(described))
-        if deployment != self._deployment:
-            deployment.reading.warm_up()
-            self._deployment = deployment
-        return deployment
+    def _ask(self) -> Future[Deployment]:
+        """Requests share one call, so that none holds a thread while Triton is silent."""
+        answer = self._next
+        self._wanted.set()
+        return answer
 
     def _follow(self) -> None:
-        while not self._closing.is_set():
-            with suppress(F5ServeError):  # a request meets the same error, and reports it
-                self._refresh()
-            self._closing.wait(_REFRESH_SECONDS)
+        while not self._is_closed:
+            self._wanted.clear()
+            answer, self._next = self._next, _promise()
+            try:
+                deployment = self._refresh()
+            except Exception as error:
+                self._answers &= not isinstance(error, UnavailableError)
+                answer.set_exception(error)
+            else:
+                self._answers = True
+                answer.set_result(deployment)
+            self._wanted.wait(_REFRESH_SECONDS)
+        self._next.set_exception(UnavailableError("The gateway is stopping"))
+
+    def _refresh(self) -> Deployment:
+        described = self.balancer.describe()
+        if self._known and (described is self._known[0] or described == self._known[0]):
+            return self._known[1]
+        # A fine-tune's language cannot be guessed.
+        guessed = {"language": "auto"} if described.get("stock") and not described.get("language") else {}
+        deployment = Deployment(Reading.described(described | guessed), Defaults.among(described))
+        deployment.reading.warm_up()
+        self._known = described, deployment
+        return deployment
+
+
+def _promise() -> Future[Deployment]:
+    """A future that none of those who wait for it can cancel."""
+    future: Future[Deployment] = Future()
+    future.set_running_or_notify_cancel()
+    return future
 
 
 class Models:
     def __init__(self, config: Config) -> None:
         addresses = {DEFAULT_MODEL: config.triton, **config.routes}
         self.by_name = {name: Model(name, each) for name, each in addresses.items()}
+        self._by_folded_name = {name.casefold(): model for name, model in reversed(self.by_name.items())}
         self.created = int(time.time())
 
     def route(self, name: str | None) -> Model:
-        """Clients send OpenAI's model names, so a name that we do not know gets the default."""
-        return self.by_name.get(name or DEFAULT_MODEL) or self.by_name[DEFAULT_MODEL]
+        """Clients send OpenAI's model names, so a name that we do not know, in any case, gets the default."""
+        name = (name or "").strip()
+        return self.by_name.get(name) or self._by_folded_name.get(name.casefold(), self.by_name[DEFAULT_MODEL])
 
     def close(self) -> None:
         for model in self.by_name.values():

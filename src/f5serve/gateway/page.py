@@ -1,10 +1,9 @@
-"""The web page's files."""
+"""The web page's files. They need no key, so they are served from memory, and a request costs no thread or file."""
 
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -15,19 +14,16 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",  # so that an upgrade never leaves old scripts with a new page
 }
-
-
-class _PageFiles(StaticFiles):
-    def file_response(self, *args: Any, **kwargs: Any) -> Response:
-        response = super().file_response(*args, **kwargs)
-        response.headers.update(_HEADERS)
-        return response
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 
 def add_page(app: FastAPI) -> None:
-    files = _PageFiles(directory=Path(__file__).parent / "web")
-    app.mount("/web", files)
+    folder = Path(__file__).parent / "web"
+    files = {each.name: each.read_bytes() for each in folder.iterdir() if each.suffix in _MEDIA_TYPES}
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def index(request: Request) -> Response:
-        return await files.get_response("index.html", request.scope)
+    @app.api_route("/web/{path:path}", methods=["GET", "HEAD"], include_in_schema=False)
+    async def page_file(request: Request) -> Response:
+        if (name := request.path_params.get("path", "index.html")) not in files:
+            raise HTTPException(404)
+        return Response(files[name], headers=_HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])

@@ -4,30 +4,35 @@ import gc
 import ipaddress
 import logging
 import math
+import os
 import signal
 import socket
+import sys
+from functools import partial
+from typing import Any
 
 import uvicorn
 
-from f5serve.audio.encode import Encoder
 from f5serve.client.address import join_address
 from f5serve.core.errors import SetupError
 from f5serve.core.options import check_range
 from f5serve.gateway.app import create_app
 from f5serve.gateway.config import Config
+from f5serve.gateway.connections import Connection, Connections, room_for
 
 log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it never reuses a closing connection
+_ACCEPTED_AT_ONCE = 16
+_BACKLOG = 2_048
+_SWITCH_SECONDS = 0.0005  # the event loop waits this long for a thread that plans, after each read and write
 
 
 def run(config: Config, host: str, port: int) -> None:
     with listen(host, port) as listener:
-        if not config.keys and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-            log.warning("The gateway has no API keys, so anyone who can reach it may use it and change its voices")
-        server = create_server(config)
-        Encoder("mp3")  # loads FFmpeg, for which the first request would wait
+        warn_if_open(config, listener.getsockname()[0])
+        server = create_server(config, warm=True)
         gc.freeze()  # a full collection stops the event loop, and most of what it would visit is imported code
+        sys.setswitchinterval(_SWITCH_SECONDS)
         # Once drained, uvicorn raises the signal again for the handler that it found, which must not kill us.
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
@@ -35,15 +40,36 @@ def run(config: Config, host: str, port: int) -> None:
         server.run([listener])
 
 
-def create_server(config: Config) -> uvicorn.Server:
-    return uvicorn.Server(
+def warn_if_open(config: Config, address: str) -> None:
+    if config.keys:
+        return
+    for variable in ("F5SERVE_API_KEYS", "F5SERVE_API_KEYS_FILE"):
+        if os.environ.get(variable) == "":
+            log.warning("%s is set but empty, so the gateway asks for no API key", variable)
+    if not ipaddress.ip_address(address).is_loopback:
+        log.warning("The gateway has no API keys, so anyone who can reach it may use it and change its voices")
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """asyncio accepts a whole backlog before any of it can be counted, so only the kernel gets the long one."""
+        await super().startup(sockets)
+        for listener in sockets or []:
+            listener.listen(_BACKLOG)
+
+
+def create_server(config: Config, *, warm: bool = False) -> uvicorn.Server:
+    protocol: Any = partial(Connection, Connections(room_for(config.max_connections)))
+    return _Server(
         uvicorn.Config(
-            create_app(config),
+            create_app(config, warm=warm),
+            loop="asyncio",
+            http=protocol,
+            backlog=_ACCEPTED_AT_ONCE,
             log_config=None,
             access_log=False,  # its lines would hold voices' names; Recorder writes ours
             server_header=False,
             ws="none",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=math.ceil(config.grace),
         )
     )

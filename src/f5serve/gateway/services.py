@@ -1,21 +1,25 @@
 """What the routes share, and how a route asks for it."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from f5serve.audio.cache import VoiceCache
+from f5serve.core.tracing import open_tracer
+from f5serve.gateway.budget import Budget
 from f5serve.gateway.config import Config
+from f5serve.gateway.encoders import Encoders
+from f5serve.gateway.keys import OPERATOR
+from f5serve.gateway.lanes import Lanes
 from f5serve.gateway.metrics import Metrics
 from f5serve.gateway.models import Models
+from f5serve.gateway.turns import Turns
 from f5serve.gateway.voices.store import VoiceStore
 from f5serve.gateway.voices.voice import Speaker
 from f5serve.gateway.voices.whisper import Whisper
 
 _INLINE_CACHE_BYTES = 64 << 20
-_STARTERS = 32
 
 
 class Services:
@@ -23,17 +27,17 @@ class Services:
         self.store = VoiceStore(config.voices_dir, config.max_voices)
         self.inline_clips: VoiceCache[Speaker] = VoiceCache(_INLINE_CACHE_BYTES)
         self.whisper = Whisper(config.asr_model)
-        self.metrics = Metrics()
         self.models = Models(config)
-        # Speech has threads of its own, so that it never waits behind uploads or Whisper, nor a stream behind a start.
-        self.starters = ThreadPoolExecutor(_STARTERS, "f5serve-start")
-        self.encoders = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "f5serve-encode")
+        self.budget = Budget(config.max_buffered_mb, shared=bool(config.keys))
+        self.metrics = Metrics(config.keys.names() or [OPERATOR], self.models.by_name, lambda: self.budget.used)
+        self.tracer = open_tracer("f5serve-gateway")
+        self.lanes = Lanes()
+        self.turns: defaultdict[str, Turns] = defaultdict(Turns)
+        self.encoders = Encoders()
 
     def close(self) -> None:
-        self.models.close()
-        self.whisper.close()
-        self.starters.shutdown()
-        self.encoders.shutdown()
+        for part in (self.models, self.whisper, self.lanes, self.encoders, self.tracer):
+            part.close()
 
 
 async def _services(request: Request) -> Services:
@@ -42,7 +46,7 @@ async def _services(request: Request) -> Services:
 
 
 async def _owner(request: Request) -> str:
-    return str(request.state.owner)
+    return str(request.state.record.caller.owner)
 
 
 Shared = Annotated[Services, Depends(_services)]

@@ -32,6 +32,9 @@ spec:
             - name: F5SERVE_API_KEYS
               valueFrom:
                 secretKeyRef: { name: {{ . }}, key: keys }
+            - name: F5SERVE_METRICS_KEY
+              valueFrom:
+                secretKeyRef: { name: {{ . }}, key: metrics, optional: true }
             {{- end }}
           ports:
             - { name: http, containerPort: 8080 }

@@ -1,14 +1,18 @@
 """What the gateway serves, and whether it can."""
 
+from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from f5serve.gateway.errors import ApiError
+from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.services import Shared
 
 router = APIRouter(tags=["Status"])
+probes = APIRouter(tags=["Status"])  # which need no key
 
 
 @router.get("/v1/models")
@@ -26,15 +30,15 @@ async def fetch_model(model: str, services: Shared) -> dict[str, Any]:
     return {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
 
 
-@router.get("/health")
-@router.head("/health", include_in_schema=False)
+@probes.get("/health")
+@probes.head("/health", include_in_schema=False)
 async def health() -> dict[str, str]:
     """The gateway is alive, whatever the state of Triton."""
     return {"status": "ok"}
 
 
-@router.get("/ready")
-@router.head("/ready", include_in_schema=False)
+@probes.get("/ready", responses={503: {"description": "No replica is ready"}})
+@probes.head("/ready", include_in_schema=False)
 def ready(services: Shared) -> dict[str, str]:
     """A replica of the default model takes requests. The other models do not count, so one cannot stop them all."""
     if not services.models.route(None).ready():
@@ -42,7 +46,9 @@ def ready(services: Shared) -> dict[str, str]:
     return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=Response)
-async def metrics(services: Shared) -> Response:
-    """In Prometheus's text format."""
-    return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request, services: Shared) -> Response:
+    """In Prometheus's text format. Only the operator's key and the metrics key see the usage of other keys."""
+    owner, name = request.state.record.caller
+    report = partial(services.metrics.report, None if owner == OPERATOR else name)
+    return Response(await services.lanes.run(owner, "voices", report), media_type=CONTENT_TYPE_LATEST)

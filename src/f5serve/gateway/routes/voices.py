@@ -1,27 +1,48 @@
-"""Stored voices. These routes wait on the disk and on Whisper, so FastAPI gives each a thread."""
+"""Stored voices. These routes wait on the disk and on Whisper, so each runs in one of its key's lanes."""
 
-from typing import Annotated, Any
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
 
-from fastapi import APIRouter, Body, Depends, Form, Request, Response, UploadFile
+from fastapi import APIRouter, Body, Depends, Form, Path, Request, Response, UploadFile
 from pydantic import BeforeValidator
 
 from f5serve.audio.encode import FORMATS, encode
 from f5serve.audio.reference import find_speech
 from f5serve.core.errors import InputError
+from f5serve.core.languages import language_code
 from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import check_language
+from f5serve.gateway.headers import ignored_fields
+from f5serve.gateway.lanes import Lane
 from f5serve.gateway.services import Owner, Shared
 from f5serve.gateway.voices.intake import Intake, read_upload
+from f5serve.gateway.voices.store import OPENAI_NAMES
 from f5serve.gateway.voices.voice import Voice, normal_name
+
+T = TypeVar("T")
 
 router = APIRouter(prefix="/v1/audio", tags=["Voices"])
 
 # Some releases of FastAPI pass an empty field on as it is.
 _EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
 
-Transcript = Annotated[
-    str | None, _EMPTY_AS_NONE, Form(description="What the clip says. Whisper writes it for a new clip without.")
-]
+Alias = Annotated[str, Path(json_schema_extra={"enum": list(OPENAI_NAMES)})]
+
+_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", "language", "speed", "steps", "cfg_strength", "sway")
+
+
+def _in_lane(lane: Lane) -> Callable[[Callable[..., T]], Callable[..., Awaitable[T]]]:
+    """For a route that takes `owner` and `services`. FastAPI's own threads are shared by every key."""
+
+    def decorate(route: Callable[..., T]) -> Callable[..., Awaitable[T]]:
+        @functools.wraps(route)
+        async def run(**given: Any) -> T:
+            result: T = await given["services"].lanes.run(given["owner"], lane, functools.partial(route, **given))
+            return result
+
+        return run
+
+    return decorate
 
 
 def _body_as(*media_types: str) -> Any:
@@ -35,7 +56,23 @@ def _body_as(*media_types: str) -> Any:
     return Depends(check)
 
 
-_FORM = _body_as("multipart/form-data", "application/x-www-form-urlencoded")
+def _form_of(*known: str) -> list[Any]:
+    async def name_the_rest(request: Request, response: Response) -> None:
+        response.headers.update(ignored_fields(name for name in await request.form() if name not in known))
+
+    return [_body_as("multipart/form-data", "application/x-www-form-urlencoded"), Depends(name_the_rest)]
+
+
+async def _transcript(
+    transcript: Annotated[
+        str | None, _EMPTY_AS_NONE, Form(description="What the clip says. Whisper writes it for a new clip without.")
+    ] = None,
+    ref_text: Annotated[str | None, _EMPTY_AS_NONE, Form(description="Another name for transcript.")] = None,
+) -> str | None:
+    return transcript or ref_text
+
+
+Transcript = Annotated[str | None, Depends(_transcript)]
 
 
 async def _options(
@@ -76,6 +113,7 @@ def _shown(voice: Voice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
 
 
 @router.get("/voices")
+@_in_lane("voices")
 def list_voices(owner: Owner, services: Shared) -> dict[str, Any]:
     """The caller's voices and the shared ones, under `data` as OpenAI lists things, and `voices` for Open WebUI."""
     aliases = services.store.aliases(owner)
@@ -83,14 +121,15 @@ def list_voices(owner: Owner, services: Shared) -> dict[str, Any]:
     return {"object": "list", "data": voices, "voices": voices, "has_more": False}
 
 
-@router.post("/voices", dependencies=[_FORM])
+@router.post("/voices", dependencies=_form_of(*_VOICE_FIELDS))
+@_in_lane("upload")
 def create_voice(
     owner: Owner,
     services: Shared,
     name: Annotated[str, Form()],
     audio_sample: UploadFile,
     options: Defaults,
-    transcript: Transcript = None,
+    transcript: Transcript,
 ) -> dict[str, Any]:
     """Check a clip and store it. `notes` says if it was transcribed or cut. OpenAI's `consent` field is ignored."""
     intake = Intake(services.whisper, audio_sample.file.read(), transcript, options)
@@ -98,7 +137,8 @@ def create_voice(
     return _shown(voice, owner, services.store.aliases(owner)) | {"notes": intake.notes}
 
 
-@router.get("/voices/{voice}/audio", response_class=Response)
+@router.get("/voices/{voice}/audio", response_class=Response, responses={200: {"content": {"audio/wav": {}}}})
+@_in_lane("voices")
 def fetch_clip(voice: str, owner: Owner, services: Shared) -> Response:
     """A voice's clip, as WAV."""
     clip = services.store.load(owner, voice)[1].clip
@@ -106,20 +146,22 @@ def fetch_clip(voice: str, owner: Owner, services: Shared) -> Response:
 
 
 @router.get("/voices/{voice:path}")
+@_in_lane("voices")
 def fetch_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
     """The voice that a speech request with this name or id would use."""
     return _shown(services.store.load(owner, voice)[0], owner, services.store.aliases(owner))
 
 
-@router.put("/voices/{voice:path}", dependencies=[_FORM])
+@router.put("/voices/{voice:path}", dependencies=_form_of(*_VOICE_FIELDS))
+@_in_lane("upload")
 def replace_voice(
     voice: str,
     owner: Owner,
     services: Shared,
     options: Defaults,
     name: Annotated[str, Depends(_sent_name)],
+    transcript: Transcript,
     audio_sample: UploadFile | None = None,
-    transcript: Transcript = None,
 ) -> dict[str, Any]:
     """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
     if name and name != services.store.load(owner, voice)[0].name:
@@ -130,27 +172,30 @@ def replace_voice(
 
 
 @router.delete("/voices/{voice:path}")
+@_in_lane("voices")
 def delete_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
     return {"id": services.store.delete(owner, voice), "object": "audio.voice.deleted", "deleted": True}
 
 
 @router.put("/aliases/{alias}", dependencies=[_body_as("application/json")])
-def bind_alias(alias: str, voice: Annotated[str, Body(embed=True)], owner: Owner, services: Shared) -> dict[str, Any]:
+@_in_lane("voices")
+def bind_alias(alias: Alias, voice: Annotated[str, Body(embed=True)], owner: Owner, services: Shared) -> dict[str, Any]:
     """Make one of OpenAI's voice names, such as alloy, stand for a voice."""
     return {"id": alias, "object": "audio.alias", "voice": services.store.bind(owner, alias, voice)}
 
 
 @router.delete("/aliases/{alias}")
-def unbind_alias(alias: str, owner: Owner, services: Shared) -> dict[str, Any]:
+@_in_lane("voices")
+def unbind_alias(alias: Alias, owner: Owner, services: Shared) -> dict[str, Any]:
     services.store.bind(owner, alias, None)
     return {"id": alias, "object": "audio.alias.deleted", "deleted": True}
 
 
-@router.post("/transcriptions", dependencies=[_FORM])
+@router.post("/transcriptions", dependencies=_form_of("file", "language"))
+@_in_lane("upload")
 def transcribe_clip(
-    file: UploadFile, services: Shared, language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None
+    file: UploadFile, owner: Owner, services: Shared, language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None
 ) -> dict[str, str]:
     """Whisper's draft of a clip's transcript, to correct before the voice is stored."""
-    if language is not None:
-        check_language(language)
+    language = language_code(language)
     return {"text": services.whisper.transcribe(find_speech(read_upload(file.file.read()), SAMPLE_RATE), language)}

@@ -1,13 +1,13 @@
 """Find the same place in a long clip and in its transcript."""
 
 import re
-from difflib import SequenceMatcher
 
 import numpy as np
 
 from f5serve.audio.silence import WINDOW, window_levels
 from f5serve.core.errors import InputError
 from f5serve.core.limits import SAMPLE_RATE
+from f5serve.text.alignment import find_place
 
 KEPT_SECONDS = (4, 12)  # upstream's longest reference is 12 s
 _PAUSE_WINDOWS = 15  # longer than the silence inside a word, before a stop consonant
@@ -35,21 +35,16 @@ def cut_transcript(transcript: str, heard_before: str, heard_after: str) -> str:
     Both sides count, so that one word misheard, or a number written in digits, does not move the cut.
     """
     before, after = _letters(heard_before), _letters(heard_after)
-    best = (0.0, 0.0, "")
+    letters, ends = "", {}  # where a word ends in the transcript, by the number of letters up to there
     for word in _WORD.finditer(transcript):
-        head, rest = _letters(transcript[: word.end()]), _letters(transcript[word.end() :])
-        if len(head) > 2 * len(before):
-            break
-        likeness = _likeness(head, before)
-        best = max(best, (likeness + _likeness(rest[: len(after)], after), likeness, transcript[: word.end()]))
-    if best[1] < _MIN_LIKENESS:
+        letters += _letters(word[0])
+        if len(letters) <= 2 * len(before):
+            ends[len(letters)] = word.end()
+    place, likeness = find_place(letters, ends, before, after)
+    if not place or likeness < _MIN_LIKENESS:
         raise InputError("its transcript does not match what Whisper hears in it")
-    return best[2].strip()
+    return transcript[: ends[place]].strip()
 
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
-
-
-def _likeness(one: str, other: str) -> float:
-    return SequenceMatcher(None, one, other, autojunk=False).ratio()

@@ -20,6 +20,6 @@ class VoiceLimitError(InputError):
 
 
 class NoWhisperError(InputError):
-    """The request needs a transcript written, and this host cannot write one."""
+    """The request needs a transcript written, and this host cannot write one. The message says why."""
 
     cause = "asr_unavailable"

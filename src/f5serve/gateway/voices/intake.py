@@ -42,8 +42,8 @@ class Intake:
     def options(self, old: dict[str, Any]) -> dict[str, Any]:
         """The voice's default options from now on. One that was given as None is removed."""
         kept = {name: value for name, value in (old | self._options).items() if value is not None}
-        Options(**kept)
-        return kept
+        checked = Options(**kept)  # which turns a language's name into its code
+        return {name: value for name in kept if (value := getattr(checked, name)) is not None}
 
     def speaker(self, old: Speaker | None, language: str | None) -> Speaker:
         """The voice's clip from now on. A new clip never inherits the old one's transcript."""
@@ -80,7 +80,10 @@ class Intake:
                 transcript = cut_transcript(transcript, *heard)
         except F5ServeError as error:
             if seconds <= MAX_REFERENCE_SECONDS:
-                self.notes.append(f"The clip was kept whole, at {seconds:.1f} s. One of 5 to 12 s speaks faster.")
+                self.notes.append(
+                    f"The clip was kept whole, at {seconds:.1f} s. One of 5 to 12 s speaks faster. "
+                    f"It could not be cut for you: {error}"
+                )
                 return speech, transcript
             if not isinstance(error, InputError):
                 raise

@@ -24,6 +24,7 @@ from f5serve.text.duration import Pace
 
 FORMAT = 1
 MAX_NAME_CHARACTERS = 100
+MAX_TYPED_CHARACTERS = 1_000  # of a name before it is normalised, which takes the square of its length at worst
 _ID = re.compile(r"voice_[0-9a-f]{24}")
 
 
@@ -62,6 +63,8 @@ def check_clip(samples: np.ndarray, rate: int, transcript: str) -> Speaker:
 
 def normal_name(name: str) -> str:
     """One spelling for names that look the same, whichever system typed them."""
+    if len(name) > MAX_TYPED_CHARACTERS:
+        raise InputError(f"A voice's name must have 1 to {MAX_NAME_CHARACTERS} characters, not {len(name):,}")
     return unicodedata.normalize("NFC", name).strip()
 
 

@@ -1,15 +1,20 @@
 """Whisper in a child process, since it needs torch and the gateway must stay small and quick to start."""
 
 import json
+import logging
+import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import numpy as np
 
-from f5serve.core.errors import BusyError, F5ServeError, InputError
+from f5serve.core.errors import BusyError, F5ServeError, InputError, SetupError
 from f5serve.gateway.voices.errors import NoWhisperError
+
+log = logging.getLogger(__name__)
 
 _MAX_WAITING = 8
 _TIME_LIMIT = 600  # seconds for one clip, the model's download included
@@ -34,8 +39,11 @@ class Whisper:
                 answer = json.loads(self._ask(header.encode() + samples.tobytes()))
         finally:
             self._places.release()
+        if answer.get("cause") == SetupError.cause:
+            log.warning("%s", answer["error"])  # the operator's to mend, though the caller gets a 400
+            raise NoWhisperError(answer["error"])
         if "error" in answer:
-            raise (InputError if answer["cause"] == InputError.cause else NoWhisperError)(answer["error"])
+            raise (InputError if answer["cause"] == InputError.cause else F5ServeError)(answer["error"])
         return str(answer["text"])
 
     def close(self) -> None:
@@ -53,6 +61,7 @@ class Whisper:
             )
         child = self._child
         assert child.stdin and child.stdout
+        started = time.monotonic()
         watchdog = threading.Timer(_TIME_LIMIT, child.kill)
         watchdog.start()
         try:
@@ -61,7 +70,18 @@ class Whisper:
                 child.stdin.flush()
             if answer := child.stdout.readline():
                 return answer
+            status = child.wait()
         finally:
             watchdog.cancel()
         self.close()
-        raise F5ServeError(f"Whisper ended without an answer: it crashed, or passed its limit of {_TIME_LIMIT} s")
+        raise F5ServeError(f"Whisper ended without an answer: {_why_ended(status, time.monotonic() - started)}")
+
+
+def _why_ended(status: int, seconds: float) -> str:
+    if seconds >= _TIME_LIMIT:
+        return f"it passed its limit of {_TIME_LIMIT} s, which includes the model's download"
+    if status == -signal.SIGKILL:
+        return "it was killed, which usually means that the host ran out of memory"
+    if status < 0:
+        return f"it crashed ({signal.strsignal(-status)})"
+    return f"it exited with status {status}, and the gateway's log has its output"
