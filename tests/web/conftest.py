@@ -20,7 +20,7 @@ FLAGS = [
 
 
 # Not for the session: Playwright holds this thread's event loop, which other tests need.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     path = program("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=PATIENCE_MS)
@@ -39,10 +39,13 @@ def triton():
 
 @pytest.fixture
 def visit(browser, triton, tmp_path):
-    """Opens the page of a new gateway. The test then fails if a script threw or the page called another site."""
+    """Opens the page of a new gateway. The test then fails if a script threw or the page called another site.
+
+    `prepare(page)` runs before the page loads.
+    """
     faults = []
 
-    def open_page(*, context=None, **config):
+    def open_page(*, context=None, prepare=None, **config):
         url = cleanup.enter_context(running_gateway(triton.address, tmp_path / "voices", **config))
         window = cleanup.enter_context(closing(browser.new_context(**(context or {}))))
         window.set_default_timeout(PATIENCE_MS)
@@ -50,6 +53,8 @@ def visit(browser, triton, tmp_path):
         page.on("pageerror", faults.append)
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.on("request", lambda sent: sent.url.startswith((url, "blob:", "data:")) or faults.append(sent.url))
+        if prepare:
+            prepare(page)
         page.goto(url)
         if "keys" not in config:
             expect(page.get_by_role("radio", name="john")).to_be_visible()

@@ -9,51 +9,13 @@ import soundfile
 from playwright.sync_api import expect
 
 from f5serve.core.errors import InputError
-from f5serve.demo import clip
 from f5serve.gateway.keys import Keys
 from tests.support.programs import program, run
 from tests.support.servers import PATIENCE
 from tests.support.tone_triton import chunk_index, length
+from tests.web.helpers import CLIP, LONG, WORDS, button, choose, field, hold_later_chunks, save, speak
 
-CLIP, WORDS = clip("ljspeech")
-LONG = "We will walk along the river, and then we will rest for a while under the trees. " * 4
 MARKUP = """<img src=x onerror="throw 1"> it's $HOME "é" 好"""
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def field(page, label):
-    return page.get_by_role("textbox", name=label, exact=True)
-
-
-def speak(page, text):
-    field(page, "Text").fill(text)
-    button(page, "Speak").click()
-
-
-def choose(page, file):
-    with page.expect_file_chooser() as chooser:
-        button(page, "Choose a file").click()
-    chooser.value.set_files(file)
-
-
-def save(page, name):
-    field(page, "Name").fill(name)
-    button(page, "Save voice").click()
-    expect(page.get_by_role("radio", name=name)).to_be_checked()
-
-
-def hold_later_chunks(triton):
-    release = threading.Event()
-
-    def hold(call):
-        while chunk_index(call) and not (release.wait(0.02) or call.ended.is_set()):
-            pass
-
-    triton.before = hold
-    return release
 
 
 def inked(page):

@@ -1,32 +1,40 @@
-// Starts the page: asks for a key if one is needed, watches the server, and keeps the code samples current.
+// Starts the page, and keeps its lists and code samples current.
 
-import { callJson, events, hasKey, setKey } from "./api.js";
+import { pageAlert } from "./alerts.js";
+import { callJson, hasKey } from "./api.js";
 import "./clone.js";
-import { $, reporting } from "./dom.js";
+import { $ } from "./dom.js";
+import { admit, askingForKey, keyEvents } from "./key.js";
+import { serverEvents, watchServer } from "./server.js";
 import { curl, python } from "./snippets.js";
 import { speechRequest } from "./speak.js";
-import { loadVoices } from "./voices.js";
+import { chosenVoice, loadVoices, refreshVoices } from "./voices.js";
 
-const POLL_MS = 5000;
+let failed = false; // the last load, which is then tried again
 
-async function load() {
-  const { data: models } = await callJson("v1/models");
-  $("key-form").hidden = true;
-  $("model").replaceChildren(...models.map(({ id }) => new Option(id, id)));
-  $("model-label").hidden = models.length < 2;
-  await loadVoices();
+async function load({ quietly = false } = {}) {
+  const onSlow = quietly ? undefined : pageAlert.onSlow;
+  failed = false;
+  try {
+    showModels((await callJson("v1/models", { onSlow })).data);
+    admit();
+    await loadVoices({ onSlow });
+    pageAlert.clear();
+  } catch (error) {
+    failed = error.name !== "AbortError";
+    if (!quietly) pageAlert.report(error);
+  }
 }
 
-async function watchServer() {
-  const ready = await fetch("ready").then((response) => response.ok, () => false);
-  const text = ready ? "Ready" : "Not ready";
-  if ($("server").textContent !== text) $("server").textContent = text;
-  $("server").classList.toggle("down", !ready);
-  setTimeout(watchServer, POLL_MS);
+function showModels(models) {
+  const chosen = $("model").value;
+  $("model").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === chosen)));
+  $("model-label").hidden = models.length < 2;
 }
 
 function showCode() {
-  const call = [new URL("v1", location.href).href, speechRequest(), hasKey()];
+  $("code-card").hidden = !chosenVoice();
+  const call = [new URL("v1", location.href).href, speechRequest(), hasKey() || askingForKey()];
   $("curl").textContent = curl(...call);
   $("python").textContent = python(...call);
 }
@@ -42,16 +50,12 @@ async function copy(button) {
   }
 }
 
-events.addEventListener("unauthorized", () => {
-  $("key-form").hidden = false;
-  $("key").focus();
-});
-$("key-form").onsubmit = reporting("page-error", () => {
-  setKey($("key").value.trim());
-  return load();
-});
+keyEvents.addEventListener("given", () => load());
+serverEvents.addEventListener("answered", () => failed && load({ quietly: true }));
+// Voices may have changed in another tab or program meanwhile.
+window.onfocus = document.onvisibilitychange = () => void (document.hidden || refreshVoices());
 $("speak-form").oninput = showCode;
 for (const button of document.querySelectorAll("[data-copies]")) button.onclick = () => copy(button);
 
 watchServer();
-reporting("page-error", load)();
+load();

@@ -1,130 +1,137 @@
-// The "Clone a voice" card: take a clip, draft its transcript, and save or replace a voice.
+// The "Clone a voice" card: save, edit and clear a voice. Unsaved work leaves the form only with the user's consent.
 
-import { call, callJson, voicePath } from "./api.js";
-import { $, reporting } from "./dom.js";
-import { record } from "./recorder.js";
-import { chosenVoice, loadVoices } from "./voices.js";
+import { cloneAlert } from "./alerts.js";
+import { callBlob, callJson, voicePath } from "./api.js";
+import { $, inView, reveal } from "./dom.js";
+import { askingForKey } from "./key.js";
+import { endRecording, isRecording } from "./takes.js";
+import { stopDrafting } from "./transcript.js";
+import { asNew, contents, contentsOf, editedVoice, fill, holds, isUnsaved, note } from "./voice-form.js";
+import {
+  about,
+  addVoice,
+  chosenVoice,
+  focusChosen,
+  isListed,
+  noteVoice,
+  refreshVoices,
+  revealChosen,
+  voiceEvents,
+} from "./voices.js";
+import { PATIENCE } from "./watchdog.js";
 
-let clip = null; // a File that is not saved yet
-let editing = null; // the stored voice that saving replaces
-let recording = null;
-let drafting = null; // aborts the transcription in flight
+const { onSlow } = cloneAlert;
+const hasWork = () => isUnsaved() || isRecording();
 
-const handler = (action) => reporting("clone-error", action);
-const note = (text) => ($("clone-note").textContent = text);
+let cleared = null; // what Undo brings back
+let opening = null; // aborts the Edit in flight
 
-function preview(audio, name) {
-  URL.revokeObjectURL($("clip").src);
-  if (audio) $("clip").src = URL.createObjectURL(audio);
-  else $("clip").pause();
-  $("clip").hidden = !audio;
-  $("clip-name").textContent = name;
-}
-
-function reset(voice = null) {
-  drafting?.abort();
-  clip = null;
-  editing = voice;
-  preview(null, "Drop a clip here");
-  note("");
-  $("clone-title").textContent = voice ? "Edit a voice" : "Clone a voice";
-  $("transcript").value = voice?.transcript ?? "";
-  $("name").value = voice?.name ?? "";
-  $("name").disabled = Boolean(voice);
-}
-
-async function takeClip(file) {
-  if (!file) return;
-  // A transcript belongs to its clip. One typed before any clip is a script to read, and stays.
-  if (clip || editing) $("transcript").value = "";
-  clip = file;
-  preview(file, file.name);
-  drafting?.abort();
-  if (!$("transcript").value.trim()) await draftTranscript(file);
-}
-
-async function draftTranscript(file) {
-  drafting = new AbortController();
-  note("Writing a draft of the transcript…");
-  try {
-    const { text } = await callJson("v1/audio/transcriptions", { method: "POST", form: { file }, signal: drafting.signal });
-    $("transcript").value ||= text;
-    note("Listen, and correct the transcript: a wrong word spoils the voice.");
-  } catch (error) {
-    if (error.name === "AbortError") return;
-    const untranscribed = error.code === "asr_unavailable";
-    note(untranscribed ? "Type what the clip says. This server lacks the asr extra, which would draft it." : "");
-    if (!untranscribed) throw error;
-  }
-}
-
-async function toggleRecording() {
-  if (recording) return recording.stop();
-  recording = await record();
-  showRecording();
-  const file = await recording.clip;
-  recording = null;
-  showRecording();
-  await takeClip(file);
-}
-
-function showRecording() {
-  $("record").textContent = recording ? "Stop recording" : "Record";
-  $("record").classList.toggle("recording", Boolean(recording));
+function replaceContents(filling, text = "") {
+  stopDrafting();
+  cleared = null;
+  fill(filling);
+  note(text);
 }
 
 async function save() {
-  if (!clip && !editing) throw new Error("Record a clip or choose a file first.");
-  drafting?.abort();
-  const form = { audio_sample: clip, transcript: $("transcript").value };
-  note("Saving…");
   $("save").disabled = true;
   try {
-    const voice = editing
-      ? await callJson(voicePath(editing), { method: "PUT", form })
-      : await callJson("v1/audio/voices", { method: "POST", form: { ...form, name: $("name").value } });
-    await loadVoices(voice.id);
-    reset();
-    note([`Saved “${voice.name}”.`, ...(voice.notes ?? [])].join(" "));
-    $("text").focus();
+    await endRecording();
+    const sent = contents();
+    if (!sent.take) throw new Error("Record a clip or choose a file first.");
+    if (sent.take.stored && !sent.transcript.trim()) throw new Error("Type what the clip says first.");
+    stopDrafting();
+    note("Saving…");
+    showSaved(await about(sent.voice, send(sent)), sent);
   } catch (error) {
-    note("");
+    if ($("clone-note").textContent === "Saving…") note("");
+    refreshVoices(); // it may have been saved all the same, or its name taken elsewhere
+    if (error.code === "silent") error.message += " The voice may not have been saved.";
+    if (error.code === "input") error.message = error.message.replace(/^cfg_strength/, "guidance");
     throw error;
   } finally {
     $("save").disabled = false;
   }
 }
 
+function send({ voice, take, transcript, name, options }) {
+  const form = { audio_sample: take.stored ? null : take.audio, transcript, ...options };
+  const request = { patience: PATIENCE.clip, onSlow };
+  return voice
+    ? callJson(voicePath(voice), { method: "PUT", form, ...request })
+    : callJson("v1/audio/voices", { method: "POST", form: { ...form, name }, ...request });
+}
+
+function showSaved(voice, sent) {
+  const text = [`Saved “${voice.name}”.`, ...(voice.notes ?? [])].join(" ");
+  addVoice(voice);
+  if (!holds(sent) || isRecording()) {
+    // The user has worked on meanwhile. If on the same voice, the next save must change it, as its name is now taken.
+    const now = contents();
+    if (now.takes.includes(sent.take) && now.name === sent.name) {
+      for (const take of now.takes) take.stored = take === sent.take;
+      fill({ ...now, voice, name: voice.name });
+    }
+    return note(hasWork() ? `${text} What you changed since is not saved yet.` : text, { important: true });
+  }
+  replaceContents(contentsOf(), text);
+  if (matchMedia("(pointer: coarse)").matches) focusChosen(); // a keyboard on the screen would cover the voice
+  else $("text").focus({ preventScroll: true });
+  revealChosen();
+  noteVoice(inView($("clone-note")) ? "" : text);
+  revealChosen();
+}
+
+/** The voice is fetched again, so that saving does not undo a change that was made elsewhere. */
 async function edit() {
-  const voice = chosenVoice();
-  const audio = await (await call(`${voicePath(voice)}/audio`)).blob();
-  reset(voice);
-  preview(audio, "The stored clip");
+  const listed = chosenVoice();
+  opening?.abort();
+  opening = new AbortController();
+  const request = { signal: opening.signal, onSlow };
+  const voice = await about(listed, callJson(voicePath(listed), request));
+  const audio = await about(listed, callBlob(`${voicePath(listed)}/audio`, request));
+  if (hasWork() && !confirm(`The voice form has work that is not saved. Discard it, and edit “${voice.name}”?`)) return;
+  await endRecording();
+  replaceContents(contentsOf(voice, { audio, name: "The stored clip", stored: true }));
+  reveal($("clone-card"));
   $("transcript").focus();
 }
 
-$("clone-form").onsubmit = handler(save);
-$("clear").onclick = handler(() => reset());
-$("edit").onclick = handler(edit);
-$("record").onclick = handler(toggleRecording);
-$("choose").onclick = () => $("file").click();
-$("file").onchange = handler(() => {
-  const [file] = $("file").files;
-  $("file").value = ""; // so that the same file can be chosen again
-  return takeClip(file);
-});
+async function clear() {
+  opening?.abort();
+  await endRecording();
+  const work = isUnsaved() ? contents() : cleared;
+  replaceContents(contentsOf());
+  cleared = work;
+  showUndo();
+}
 
-// A file is taken anywhere on the page, since a near miss would otherwise open it and lose what was typed.
-const carriesFile = (event) => event.dataTransfer.types.includes("Files");
-document.ondragover = (event) => {
-  if (!carriesFile(event)) return;
-  event.preventDefault();
-  $("drop").classList.add("over");
-};
-document.ondragleave = () => $("drop").classList.remove("over");
-document.ondrop = handler((event) => {
-  if (!carriesFile(event)) return;
-  event.preventDefault();
-  $("drop").classList.remove("over");
-  return takeClip(event.dataTransfer.files[0]);
-});
+function undo() {
+  replaceContents(cleared);
+  followList();
+  $("transcript").focus();
+}
+
+/** Only while the form is untouched, or undoing would itself drop work. */
+function showUndo() {
+  $("undo").hidden = !cleared || hasWork();
+}
+
+/** The edited voice may have been deleted, or have left with its key. */
+function followList() {
+  const voice = editedVoice();
+  if (!voice || isListed(voice)) return;
+  if (!hasWork()) replaceContents(contentsOf());
+  else if (!askingForKey()) {
+    fill(asNew(contents()));
+    note(`“${voice.name}” is no longer among your voices. Your changes are kept here, and saving makes a new voice.`);
+  }
+}
+
+$("clone-form").onsubmit = cloneAlert.reporting(save);
+$("clone-form").addEventListener("input", showUndo);
+$("clear").onclick = cloneAlert.reporting(clear);
+$("undo").onclick = cloneAlert.reporting(undo);
+$("edit").onclick = cloneAlert.reporting(edit);
+voiceEvents.addEventListener("listed", followList);
+addEventListener("beforeunload", (event) => hasWork() && event.preventDefault());

@@ -2,15 +2,19 @@
 
 export const $ = (id) => document.getElementById(id);
 
-/** An event handler that shows what `action` throws in the element `errorId`. */
-export function reporting(errorId, action) {
-  return async (event) => {
-    if (event?.type === "submit") event.preventDefault();
-    $(errorId).textContent = "";
-    try {
-      await action(event);
-    } catch (error) {
-      if (error.name !== "AbortError") $(errorId).textContent = error.message;
-    }
-  };
+/** Screen readers announce every write to a live region, so the same text is not written twice. */
+export function write(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/** Scrolls no further than is needed, and again once the changes that come with it have moved the layout. */
+export function reveal(element) {
+  const scroll = () => element.scrollIntoView({ block: "nearest" });
+  scroll();
+  requestAnimationFrame(scroll);
+}
+
+export function inView(element) {
+  const { top, bottom } = element.getBoundingClientRect();
+  return top >= 0 && bottom <= innerHeight;
 }

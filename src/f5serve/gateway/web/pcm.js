@@ -2,13 +2,10 @@
 
 export const RATE = 24000;
 
-/** The samples of a response as they arrive. The network may cut a sample in two. */
-export async function* readPieces(response) {
-  const reader = response.body.getReader();
+/** The samples of a response's body as they arrive. The network may cut a sample in two. */
+export async function* readPieces(body) {
   let carried = [];
-  for (;;) {
-    const { value, done } = await reader.read();
-    if (done) return;
+  for await (const value of body) {
     const bytes = new Uint8Array(carried.length + value.length);
     bytes.set(carried);
     bytes.set(value, carried.length);

@@ -1,17 +1,21 @@
 // The "Speak" card: stream speech, play it as it comes, and keep it for replay and download.
 
+import { speakAlert } from "./alerts.js";
 import { call } from "./api.js";
-import { $, reporting } from "./dom.js";
+import { $, write } from "./dom.js";
 import { readPieces, toWav } from "./pcm.js";
 import { Player } from "./player.js";
-import { chosenVoice } from "./voices.js";
+import { recall, remember } from "./storage.js";
+import { about, chosenVoice } from "./voices.js";
+import { PATIENCE } from "./watchdog.js";
 import { Waveform } from "./waveform.js";
 
 const player = new Player(show);
 const waveform = new Waveform($("waveform"));
-let pieces = [];
-let making = null; // aborts the request in flight
+let speech = null; // the last one that gave audio, which stays until another does
+let making = null; // the one whose request is in flight
 let outcome = "Idle";
+let warned = false;
 let animation;
 
 /** The request that the form describes. A blank option is left out, so the voice's own applies. */
@@ -23,44 +27,52 @@ export function speechRequest() {
 }
 
 async function speak() {
-  making?.abort();
-  const own = (making = new AbortController());
+  making?.request.abort();
+  const own = (making = { request: new AbortController(), pieces: [], slow: false });
   player.start();
-  pieces = [];
-  waveform.clear();
-  $("first-audio").textContent = $("seed-used").textContent = "–";
   show();
   try {
-    await receive(own.signal);
+    await about(chosenVoice(), receive(own));
     outcome = "Done";
   } catch (error) {
-    if (own.signal.aborted) return;
+    if (error.name === "AbortError") return;
     outcome = "Failed";
-    throw pieces.length ? new Error("The connection broke before the end, so this speech is incomplete.") : error;
+    if (!own.pieces.length) throw error;
+    if (error.code === "silent") throw new Error(`${error.message} What arrived is kept, but this speech is incomplete.`);
+    throw new Error("The connection broke before the end, so this speech is incomplete.");
   } finally {
     if (making === own) making = null;
     show();
   }
 }
 
-async function receive(signal) {
+async function receive(own) {
   const started = performance.now();
+  const { signal } = own.request;
   const json = { ...speechRequest(), response_format: "pcm" };
-  const response = await call("v1/audio/speech", { method: "POST", json, signal });
-  $("seed-used").textContent = response.headers.get("X-Seed");
-  for await (const piece of readPieces(response)) {
-    signal.throwIfAborted();
-    if (!pieces.length) $("first-audio").textContent = `${Math.round(performance.now() - started)} ms`;
-    pieces.push(piece);
+  const onSlow = (slow) => {
+    own.slow = slow;
+    show();
+  };
+  const response = await call("v1/audio/speech", { method: "POST", json, signal, patience: PATIENCE.speech, onSlow });
+  for await (const piece of readPieces(response.body)) {
+    if (speech !== own) {
+      own.seed = response.headers.get("X-Seed");
+      own.firstAudio = `${Math.round(performance.now() - started)} ms`;
+      speech = own;
+      waveform.clear();
+    }
+    own.pieces.push(piece);
     player.queue(piece);
     waveform.add(piece);
     show();
   }
+  if (!own.pieces.length) throw new Error("The server answered, but sent no audio.");
 }
 
 function stop() {
   if (making) outcome = "Stopped";
-  making?.abort();
+  making?.request.abort();
   making = null;
   player.stop();
   show();
@@ -68,22 +80,28 @@ function stop() {
 
 function replay() {
   player.start();
-  for (const piece of pieces) player.queue(piece);
+  for (const piece of speech.pieces) player.queue(piece);
   show();
 }
 
 function download() {
-  const href = URL.createObjectURL(toWav(pieces));
+  const href = URL.createObjectURL(toWav(speech.pieces));
   Object.assign(document.createElement("a"), { href, download: "speech.wav" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 function show() {
-  const status = player.playing ? (making ? "Streaming" : "Playing") : making ? "Waiting" : outcome;
-  if ($("status").textContent !== status) $("status").textContent = status; // screen readers announce every write
-  $("length").textContent = pieces.length ? `${waveform.seconds.toFixed(1)} s` : "–";
+  const stalled = Boolean(making?.slow) && !player.playing; // a pause matters only once the listener hears it
+  const waiting = stalled ? "Delayed" : "Waiting";
+  write($("status"), player.playing ? (making ? "Streaming" : "Playing") : making ? waiting : outcome);
+  if (stalled !== warned) speakAlert.onSlow(stalled);
+  warned = stalled;
+  const shown = making && making !== speech ? null : speech;
+  $("first-audio").textContent = shown?.firstAudio ?? "–";
+  $("seed-used").textContent = shown?.seed ?? "–";
+  $("length").textContent = shown ? `${waveform.seconds.toFixed(1)} s` : "–";
   $("stop").disabled = !making && !player.playing;
-  $("replay").disabled = $("download").disabled = Boolean(making) || !pieces.length;
+  $("replay").disabled = $("download").disabled = Boolean(making) || !speech;
   animate();
 }
 
@@ -93,11 +111,19 @@ function animate() {
   if (player.playing) animation = requestAnimationFrame(animate);
 }
 
-$("speak-form").onsubmit = reporting("speak-error", speak);
+// What was typed outlasts a reload.
+for (const name of ["text", "speed", "steps", "seed", "language"]) {
+  $(name).value = recall(name) ?? $(name).value;
+  $(name).oninput = () => remember(name, $(name).value);
+}
+
+$("speak-form").onsubmit = speakAlert.reporting(speak);
 $("stop").onclick = stop;
 $("replay").onclick = replay;
 $("download").onclick = download;
+addEventListener("beforeunload", (event) => making && event.preventDefault());
 document.onkeydown = (event) => {
+  if (event.isComposing) return; // the key is meant for an input method
   if (event.key === "Escape") stop();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
     event.preventDefault();

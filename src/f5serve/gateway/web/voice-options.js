@@ -1,0 +1,26 @@
+// The fields for a voice's default options. They are in the form only while their section is open, since a browser
+// refuses to submit, without a word, when a field that it cannot show is wrong.
+
+import { $ } from "./dom.js";
+
+const section = $("voice-options");
+const fields = $("voice-option-fields").content.firstElementChild;
+const inputs = [...fields.querySelectorAll("input")];
+
+/** Every option as text. One that the voice leaves to the deployment is empty. */
+export const optionsAsText = (options = {}) => Object.fromEntries(inputs.map(({ name }) => [name, `${options[name] ?? ""}`]));
+
+export const readOptions = () => Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]));
+
+export function showOptions(options, open) {
+  for (const input of inputs) input.value = options[input.name];
+  section.open = open || Object.values(options).some(Boolean);
+  attach();
+}
+
+function attach() {
+  if (!section.open) fields.remove();
+  else if (!fields.isConnected) section.append(fields);
+}
+
+section.ontoggle = attach;
