@@ -1,9 +1,10 @@
-"""What the gateway costs: the time that it adds to first audio, and how many mp3 streams one process holds.
+"""What the gateway costs: the time that it adds to first audio, and how many listeners to long texts it holds.
 
-Run it from the checkout, on a quiet machine: python -m benchmarks.gateway
+Run it from the checkout, on a quiet machine with many cores: python -m benchmarks.gateway
 
 A real `f5serve gateway` talks to stand-ins for Triton that run no model, so that only the gateway is measured. It
-exits non-zero if the gateway adds more than 10 ms to the median first audio of pcm.
+exits non-zero if the idle gateway adds more than 10 ms to the median first audio of pcm, or if the first load does
+not hold. A load holds if no stream runs dry, and under 15 ms is added at the 95th percentile.
 """
 
 import json
@@ -12,9 +13,10 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,83 +28,83 @@ import typer
 
 from f5serve import demo
 from f5serve.audio.decode import decode
-from f5serve.audio.encode import FORMATS
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.chunk import Chunk
+from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.gateway.voices.voice import check_clip
 from f5serve.narrator.script import write_script
 from f5serve.text.reading import Reading
 from tests.support.gateway import GatewayProcess, gateway_process
 from tests.support.texts import passage
-from tests.support.tone_triton import CHARACTERS_A_SECOND, ToneTriton
+from tests.support.tone_triton import ToneTriton
 
-TEXT = passage(50)
-TEXT_SECONDS = len(TEXT) / CHARACTERS_A_SECOND
-ADDED_LIMIT_MS = 10
+TEXT = passage(300)  # two minutes, in chunks of the greatest length, each of which is encoded in one burst
+IDLE_LIMIT_MS, LOADED_LIMIT_MS = 10, 15
 LEAD_SECONDS = 1.0  # a stand-in answers a chunk this long before it is due, as a GPU near its capacity would
-REPLICAS = 4  # each has threads for 256 streams
+UNPACED_STEPS = 1  # a request with so many steps is answered at once
+JOIN_SECONDS = 15
+PROCESSES = min(8, psutil.cpu_count())  # of stand-ins, and of listeners, which would otherwise wait for their own GIL
+SPAWN = multiprocessing.get_context("spawn")
 
 
-def _serve_stand_ins(parent: Connection) -> None:
-    speech = decode(demo.clip()[0])[0]
-    tritons = [ToneTriton(sound=speech, stock=True) for _ in range(REPLICAS)]
-    for triton in tritons:
-        triton.calls = deque(maxlen=0)
-        triton.before = lambda call: call.ended.wait(call.parameters["due_in_ms"] / 1000 - LEAD_SECONDS)
-    parent.send([triton.address for triton in tritons])
+def _serve_stand_in(parent: Connection) -> None:
+    triton = ToneTriton(sound=decode(demo.clip()[0])[0], stock=True)
+    triton.calls = deque(maxlen=0)
+    triton.before = lambda call: (
+        call.options.steps == UNPACED_STEPS or call.ended.wait(call.parameters["due_in_ms"] / 1000 - LEAD_SECONDS)
+    )
+    parent.send(triton.address)
     parent.poll(None)  # until the parent has gone
 
 
 @contextmanager
 def stand_ins() -> Iterator[list[str]]:
-    """Their addresses. They have a process of their own, so that they hold up no listener."""
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve_stand_ins, args=(theirs,))
-    process.start()
-    theirs.close()
-    try:
-        yield ours.recv()
-    finally:
-        process.kill()
+    """Their addresses. Each has threads for 256 streams."""
+    with ExitStack() as running:
+        pipes = [multiprocessing.Pipe() for _ in range(PROCESSES)]
+        for _, theirs in pipes:
+            process = SPAWN.Process(target=_serve_stand_in, args=(theirs,))
+            process.start()
+            running.callback(process.kill)
+            theirs.close()
+        yield [ours.recv() for ours, _ in pipes]
 
 
-def connect(gateway: GatewayProcess) -> closing[HTTPConnection]:
-    return closing(HTTPConnection(gateway.url.removeprefix("http://"), timeout=120))
+def connect(url: str) -> closing[HTTPConnection]:
+    return closing(HTTPConnection(url.removeprefix("http://"), timeout=120))
 
 
-def ask(connection: HTTPConnection, format: str, text: str = TEXT) -> HTTPResponse:
-    connection.request("POST", "/v1/audio/speech", json.dumps({"input": text, "response_format": format}))
+def ask(connection: HTTPConnection, format: str, text: str = TEXT, key: str = "-", **fields: object) -> HTTPResponse:
+    body = json.dumps({"input": text, "response_format": format, **fields})
+    connection.request("POST", "/v1/audio/speech", body, {"Authorization": f"Bearer {key}"})
     response = connection.getresponse()
     if response.status != 200:
         raise RuntimeError(response.read().decode())
     return response
 
 
-def added_first_audio(gateway: GatewayProcess, triton: str, format: str, words: int, rounds: int) -> float:
-    """Time a stream's first bytes against a bare gRPC call for its first chunk, by turns. Gives the median in ms."""
+def added_first_audio(url: str, triton: str, format: str, text: str, seconds: float) -> np.ndarray:
+    """Time a stream's first bytes against a bare gRPC call for its first chunk, by turns. Gives each gap in ms."""
     path, transcript = demo.clip()
     speaker = check_clip(*decode(path), transcript)
-    text = passage(words)
     line = next(write_script(text, speaker.pace, Options(), Reading("auto"), streaming=True).lines)
-    times = []
+    added, end = [], time.perf_counter() + seconds
     with closing(GrpcClient(triton)) as client:
-        for index in range(rounds + 5):
-            with connect(gateway) as connection:
+        while time.perf_counter() < end or len(added) < 10:
+            with connect(url) as connection:
                 connection.connect()
-                time.sleep(0.02)  # for the last stream's cancellation
+                time.sleep(0.05)  # for the last stream's cancellation
                 started = time.perf_counter()
-                client.submit(speaker.clip, Chunk(line.text, line.options, str(index), 0, 0.0, True)).result()
+                client.submit(speaker.clip, Chunk(line.text, line.options, str(started), 0, 0.0, True)).result()
                 between = time.perf_counter()
                 ask(connection, format, text).read1()
-                times.append((between - started, time.perf_counter() - between))
-    direct, through = 1000 * np.array(times[5:]).T
-    median, p95 = np.percentile(through - direct, [50, 95])
-    print(
-        f"{format}, {words} words: first audio {np.median(direct):.1f} ms direct and {np.median(through):.1f} ms "
-        f"through the gateway, which adds {median:.1f} ms (95th percentile {p95:.1f} ms)"
-    )
-    return float(median)
+                added.append(1000 * (time.perf_counter() - between - (between - started)))
+    return np.array(added[5:])
+
+
+def spread(milliseconds: np.ndarray) -> str:
+    return "{:.1f} ms (95th percentile {:.1f}, of {})".format(*np.percentile(milliseconds, [50, 95]), len(milliseconds))
 
 
 @dataclass
@@ -111,71 +113,88 @@ class Heard:
     ran_dry: bool
 
 
-def listen(gateway: GatewayProcess, start: float, end: float) -> list[Heard]:
-    """Play one mp3 stream after another in real time, each from its first byte."""
+def listen(url: str, format: str, bytes_a_second: float, end: float, start: float) -> list[Heard]:
+    """Play one stream after another in real time, each from its first byte, and hang up at the end."""
     heard = []
-    with connect(gateway) as connection:
-        while start < end:
-            time.sleep(max(0.0, start - time.perf_counter()))
+    while start < end:
+        time.sleep(max(0.0, start - time.perf_counter()))
+        with connect(url) as connection:
             asked = time.perf_counter()
-            response, first, dry = ask(connection, "mp3"), None, False
-            while data := response.read1():
+            response, first, dry = ask(connection, format), None, False
+            while start < end and (data := response.read1()):
                 now = time.perf_counter()
                 if first is None:
                     first = start = now
                 dry |= now > start
-                start += 8 * len(data) / FORMATS["mp3"].bit_rate
+                start += len(data) / bytes_a_second
             heard.append(Heard(first - asked, dry))
     return heard
 
 
-def holds(gateway: GatewayProcess, streams: int) -> bool:
-    """Listeners join over one passage's time, and then all listen for another. /health shows the event loop's delay."""
-    process, begun = psutil.Process(gateway.process.pid), time.perf_counter()
-    full, end = begun + TEXT_SECONDS, begun + 2 * TEXT_SECONDS
-    delays = []
-    with ThreadPoolExecutor(streams) as threads, connect(gateway) as connection:
-        listeners = [threads.submit(listen, gateway, start, end) for start in np.linspace(begun, full, streams, False)]
-        time.sleep(max(0.0, full - time.perf_counter()))
-        process.cpu_percent()
-        while (asked := time.perf_counter()) < end:
-            connection.request("GET", "/health")
-            connection.getresponse().read()
-            delays.append(1000 * (time.perf_counter() - asked))
-            time.sleep(0.05)
-        cores, megabytes = process.cpu_percent() / 100, process.memory_info().rss / 1e6
-    heard = [each for listener in listeners for each in listener.result()]
-    dry, first_audio = sum(each.ran_dry for each in heard), np.percentile([each.first_audio for each in heard], 95)
+def listen_together(url: str, format: str, bytes_a_second: float, end: float, starts: np.ndarray) -> list[Heard]:
+    with ThreadPoolExecutor(len(starts) + 1) as threads:
+        listeners = threads.map(partial(listen, url, format, bytes_a_second, end), starts)
+        return [each for heard in listeners for each in heard]
+
+
+def usage(gateway: GatewayProcess) -> tuple[float, float, float]:
+    """The CPU seconds of the gateway and of its encoders, and the megabytes of all, without shared libraries."""
+    own = psutil.Process(gateway.process.pid)
+    seconds = [sum(each.cpu_times()[:2]) for each in (own, *own.children())]
+    memory = [each.memory_info() for each in (own, *own.children())]
+    return seconds[0], sum(seconds[1:]), sum(each.rss - each.shared for each in memory) / 1e6
+
+
+def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, seconds: float) -> bool:
+    """Listeners join, and then all listen while first audio is timed."""
+    with connect(gateway.url) as connection:
+        coded, plain = (len(ask(connection, each, steps=UNPACED_STEPS).read()) for each in (format, "pcm"))
+    with ProcessPoolExecutor(PROCESSES, SPAWN) as processes:
+        list(processes.map(time.sleep, [2] * PROCESSES))  # until they have started
+        begun = time.perf_counter() + 2
+        full, starts = begun + JOIN_SECONDS, begun + np.linspace(0, JOIN_SECONDS, streams, False)
+        # A listener is done once it holds the audio up to its end, so that lies a chunk beyond the timing's.
+        group = partial(listen_together, gateway.url, format, 2 * SAMPLE_RATE * coded / plain, full + seconds + 20)
+        groups = processes.map(group, [starts[index::PROCESSES] for index in range(PROCESSES)])
+        time.sleep(full - time.perf_counter())
+        before = usage(gateway)
+        added = added_first_audio(gateway.url, triton, format, TEXT, seconds)
+        after, elapsed = usage(gateway), time.perf_counter() - full
+        heard = [each for group in groups for each in group]
+    dry, first_audio = sum(each.ran_dry for each in heard), np.array([1000 * each.first_audio for each in heard])
     print(
-        f"{streams:4} mp3 streams: {dry} of {len(heard)} ran dry, first audio p95 {1000 * first_audio:.0f} ms, "
-        f"/health median {np.median(delays):.1f} ms and worst {max(delays):.0f} ms, "
-        f"{cores:.2f} cores, {megabytes:.0f} MB"
+        f"{streams:4} {format} listeners: {dry} of {len(heard)} ran dry. Their first audio {spread(first_audio)}. "
+        f"Added under load {spread(added)}. {(after[0] - before[0]) / elapsed:.2f} cores in the gateway and "
+        f"{(after[1] - before[1]) / elapsed:.2f} in its encoders, {after[2]:.0f} MB",
+        flush=True,
     )
-    return not dry
+    return not dry and np.percentile(added, 95) < LOADED_LIMIT_MS
 
 
 def main(
-    rounds: Annotated[int, typer.Option(help="Requests timed for each format and length.")] = 200,
-    streams: Annotated[
-        str, typer.Option(help="Loads to try, until a stream runs dry.")
-    ] = "100,200,300,400,500,600,800",
+    streams: Annotated[str, typer.Option(help="Loads to try, until one does not hold.")] = "400,600,800",
+    format: Annotated[str, typer.Option(help="What the listeners ask for.")] = "mp3",
+    seconds: Annotated[float, typer.Option(help="For which each load is timed.")] = 30,
+    idle_seconds: Annotated[float, typer.Option(help="For which each idle case is timed. 0 skips them.")] = 10,
 ) -> None:
+    faults = []
     with (
         tempfile.TemporaryDirectory() as folder,
         stand_ins() as tritons,
         gateway_process(",".join(tritons), Path(folder)) as gateway,
     ):
-        added = max(added_first_audio(gateway, tritons[0], "pcm", words, rounds) for words in (8, 300))
-        added_first_audio(gateway, tritons[0], "mp3", 300, rounds)
-        held = 0
-        for count in map(int, filter(None, streams.split(","))):
-            if not holds(gateway, count):
+        for idle_format, words in [("pcm", 8), ("pcm", 300), ("mp3", 300)] if idle_seconds else []:
+            added = added_first_audio(gateway.url, tritons[0], idle_format, passage(words), idle_seconds)
+            print(f"Idle, {idle_format}, {words} words: adds {spread(added)}", flush=True)
+            if idle_format == "pcm" and np.median(added) > IDLE_LIMIT_MS:
+                faults.append(f"The idle gateway adds more than {IDLE_LIMIT_MS} ms to the first audio of pcm")
+        for index, count in enumerate(map(int, filter(None, streams.split(",")))):
+            if not holds(gateway, tritons[0], format, count, seconds):
+                if not index:
+                    faults.append(f"{count} listeners did not hold on {psutil.cpu_count()} cores")
                 break
-            held = count
-    if streams:
-        print(f"The most mp3 streams that one process held: {held}, on {psutil.cpu_count()} cores shared with the load")
-    if added > ADDED_LIMIT_MS:
-        raise SystemExit(f"The gateway adds more than {ADDED_LIMIT_MS} ms to the first audio of pcm")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":

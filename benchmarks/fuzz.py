@@ -1,0 +1,122 @@
+"""Fuzz what f5serve parses itself. It needs atheris, which is no dependency: `pip install atheris`.
+
+    python -m benchmarks.fuzz text|lexicon|manifest|vocabulary|keys [CORPUS_FOLDER] -max_total_time=180
+
+What follows the target's name goes to libFuzzer. A finding is any exception but an F5ServeError, a broken promise,
+or an input that is slow for its length. libFuzzer then saves the input, and exits with a status other than 0.
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from types import SimpleNamespace
+
+import atheris
+
+with atheris.instrument_imports(include=["f5serve"]):
+    from f5serve.checkpoint.tokens import read_tokens
+    from f5serve.client.manifest import read_manifest
+    from f5serve.core.errors import F5ServeError
+    from f5serve.core.options import Options
+    from f5serve.core.settings import TOKENIZERS
+    from f5serve.gateway.keys import Keys
+    from f5serve.jobs.captions import captions
+    from f5serve.narrator.budgets import fewest_chunks, growing_chunks, sentence_chunks
+    from f5serve.narrator.script import plan_lines
+    from f5serve.text.duration import Pace
+    from f5serve.text.lexicon import read_lexicon
+    from f5serve.text.paragraphs import paragraphs
+    from f5serve.text.reading import Reading
+    from f5serve.text.vocabulary import Vocabulary
+
+STRETCH = 5_000  # bytes: more than two windows of the sentence splitter
+SLOW_SECONDS = (0.5, 0.001)  # of CPU for any input, and for each of its bytes; the instruments slow everything down
+PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")
+LANGUAGES = ("en", "auto", "none", "zh", "ja", "de", "el", "hi")
+SAMPLE = "Dr. Nguyen’s café paid $12.50. ΟΔΟΣ ﬁ ｶﾞ e\u0301 你好，今日は。"
+VOCABULARY = Vocabulary([*map(chr, range(32, 127)), *"éςの日", "yi1", "ni3"])
+# The fuzzer cannot see into a regular expression, so it is told the words that those look for.
+WORDS = (
+    *"$€£¥%°½×±−–—…“”’「」（）。，！？；।؟·•℃年月日第点长一不のｶﾞΣİßﬁ²٣１①〇é🎉",
+    *"\u0301\u0316\u0f73\u3099\u200b\u200d\ufe0f\ufeff\u2029\u2028\u3000\x85\xa0\U000e0100\U00020000",
+    *("Dr. ", "p.m.", " am", "May ", "Sept. ", "1st", "1984", "1,000", "12.50", "3:45", "1/2", "555-0142", "pin "),
+    *("km", "bn", " million", "No. ", "'s", "[a](b)", "**", "```", "\n\n", "\n- ", "\n> ", "\n# ", "\x1b[0m", "..."),
+    *(" = ", "\t", "\r\n", "# lexicon version 1\n", "a|b|a.wav|c\n", "a.wav", "~/", "../", "1-2-3\t", "name:secret"),
+)
+
+
+def text(data: bytes, _: Path) -> None:
+    """The first byte chooses the options."""
+    choice, written = sum(data[:1]), data[1:].decode(errors="ignore")
+    reading = Reading(LANGUAGES[choice % 8], {"a b": "c", "长": "常 1"}, VOCABULARY.alphabet if choice & 8 else None)
+    options = Options(speed=0.25 if choice & 16 else 1.0, duration=5.0 if choice >= 240 else None)
+    budgeting = (fewest_chunks, growing_chunks, sentence_chunks)[choice // 32 % 3]
+    spoken = [line.text for line in plan_lines(written, PACE, options, reading, budgeting)]
+    read = "".join(each.written for each in chain.from_iterable(reading.read(written, reading.language_for(None))))
+    assert read == "".join(paragraphs(written)), "the sentences do not add up to the paragraphs"
+    assert len(captions(written, spoken, reading, None)) == len(spoken)
+    for chunk in spoken:
+        VOCABULARY.encode(VOCABULARY.plain(chunk), japanese=choice % 8 == 4)
+
+
+def lexicon(_: bytes, file: Path) -> None:
+    entries = read_lexicon(file)
+    reading = Reading("en", entries, VOCABULARY.alphabet)
+    list(plan_lines(" ".join([SAMPLE, *entries]), PACE, Options(), reading, fewest_chunks))
+
+
+def manifest(_: bytes, file: Path) -> None:
+    for entry in read_manifest(file):
+        assert (file.parent / f"{entry.id}.wav").parent == file.parent, "an output would leave its folder"
+
+
+def vocabulary(data: bytes, file: Path) -> None:
+    files = SimpleNamespace(vocab=file, weights=Path("model.safetensors"))
+    tokens = read_tokens(files, max(1, data.count(b"\n") + len(data) % 3 - 1))
+    model = Vocabulary(tokens, TOKENIZERS[len(tokens) % len(TOKENIZERS)])
+    assert all(0 <= token < len(tokens) for token in model.encode(model.plain(SAMPLE + "".join(tokens))))
+    Reading(alphabet=model.alphabet).check(SAMPLE, "auto")
+
+
+def keys(data: bytes, file: Path) -> None:
+    Keys.gather(None, file).caller(data[:40].decode(errors="ignore"))
+
+
+TARGETS = {target.__name__: target for target in (text, lexicon, manifest, vocabulary, keys)}
+
+
+def stretched(data: bytes) -> bytes:
+    """What lies between two bytes 0xFF is repeated, since slow inputs are long ones, and libFuzzer favours short."""
+    start, *rest = data.split(b"\xff", 2)
+    return start + rest[0] * (STRETCH // len(rest[0])) + rest[1] if len(rest) == 2 and rest[0] else data
+
+
+def fuzz(target: Callable[[bytes, Path], None], flags: list[str], folder: Path) -> None:
+    file, words = folder / "input.txt", folder / "words.dict"
+    words.write_text("".join('"{}"\n'.format("".join(f"\\x{byte:02x}" for byte in word.encode())) for word in WORDS))
+    (folder / "a.wav").touch()
+    Reading("auto").warm_up()
+    VOCABULARY.encode(SAMPLE)
+
+    def attempt(data: bytes) -> None:
+        data = stretched(data)
+        file.write_bytes(data)
+        began = time.process_time()
+        with suppress(F5ServeError):
+            target(data, file)
+        seconds = time.process_time() - began
+        assert seconds < SLOW_SECONDS[0] + SLOW_SECONDS[1] * len(data), f"{len(data)} bytes took {seconds:.1f} s"
+
+    atheris.Setup(["fuzz", f"-dict={words}", "-timeout=30", "-print_final_stats=1", *flags], attempt)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as name:
+        fuzz(TARGETS[sys.argv[1]], sys.argv[2:], Path(name))
