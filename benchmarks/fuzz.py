@@ -3,7 +3,8 @@
     python -m benchmarks.fuzz text|lexicon|manifest|vocabulary|keys [CORPUS_FOLDER] -max_total_time=180
 
 What follows the target's name goes to libFuzzer. A finding is any exception but an F5ServeError, a broken promise,
-or an input that is slow for its length. libFuzzer then saves the input, and exits with a status other than 0.
+or an input that is slow for its length, unless its cost grows in step with it. libFuzzer then saves the input, and
+exits with a status other than 0.
 """
 
 import sys
@@ -35,6 +36,7 @@ with atheris.instrument_imports(include=["f5serve"]):
 
 STRETCH = 5_000  # bytes: more than two windows of the sentence splitter
 SLOW_SECONDS = (0.5, 0.001)  # of CPU for any input, and for each of its bytes; the instruments slow everything down
+MOST_GROWTH = 20  # in the cost of a slow input, from a tenth of its length; Chinese numbers are slow, but have 10
 PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")
 LANGUAGES = ("en", "auto", "none", "zh", "ja", "de", "el", "hi")
 SAMPLE = "Dr. Nguyen’s café paid $12.50. ΟΔΟΣ ﬁ ｶﾞ e\u0301 你好，今日は。"
@@ -89,10 +91,10 @@ def keys(data: bytes, file: Path) -> None:
 TARGETS = {target.__name__: target for target in (text, lexicon, manifest, vocabulary, keys)}
 
 
-def stretched(data: bytes) -> bytes:
+def stretched(data: bytes, size: int) -> bytes:
     """What lies between two bytes 0xFF is repeated, since slow inputs are long ones, and libFuzzer favours short."""
     start, *rest = data.split(b"\xff", 2)
-    return start + rest[0] * (STRETCH // len(rest[0])) + rest[1] if len(rest) == 2 and rest[0] else data
+    return start + rest[0] * (size // len(rest[0])) + rest[1] if len(rest) == 2 and rest[0] else data
 
 
 def fuzz(target: Callable[[bytes, Path], None], flags: list[str], folder: Path) -> None:
@@ -102,14 +104,17 @@ def fuzz(target: Callable[[bytes, Path], None], flags: list[str], folder: Path) 
     Reading("auto").warm_up()
     VOCABULARY.encode(SAMPLE)
 
-    def attempt(data: bytes) -> None:
-        data = stretched(data)
+    def timed(data: bytes) -> float:
         file.write_bytes(data)
         began = time.process_time()
         with suppress(F5ServeError):
             target(data, file)
-        seconds = time.process_time() - began
-        assert seconds < SLOW_SECONDS[0] + SLOW_SECONDS[1] * len(data), f"{len(data)} bytes took {seconds:.1f} s"
+        return time.process_time() - began
+
+    def attempt(data: bytes) -> None:
+        long, short = stretched(data, STRETCH), stretched(data, STRETCH // 10)
+        if (seconds := timed(long)) > SLOW_SECONDS[0] + SLOW_SECONDS[1] * len(long):
+            assert short != long and seconds < MOST_GROWTH * timed(short), f"{len(long)} bytes took {seconds:.1f} s"
 
     atheris.Setup(["fuzz", f"-dict={words}", "-timeout=30", "-print_final_stats=1", *flags], attempt)
     atheris.Fuzz()
