@@ -145,7 +145,7 @@ def test_the_text_log_and_traces_over_grpc_that_are_sent_at_a_stop(triton, tmp_p
         variables = os.environ | traces.variables("grpc") | {"OTEL_BSP_SCHEDULE_DELAY": "600000"}
         variables |= {"OTEL_SERVICE_NAME": "speech", "F5SERVE_LOG_LEVEL": "DEBUG", "F5SERVE_API_KEYS": KEYS}
         with gateway_process(triton.address, tmp_path, env=variables) as gateway, connect(gateway.url) as http:
-            http.headers.update(as_key("ann-secret") | {"X-Request-Id": "mine"})
+            http.headers.update(as_key("ann-secret") | {"X-Request-Id": "key=bob"})
             speak(http, duration=1.5)
             http.get("/health")
             gateway.process.send_signal(signal.SIGTERM)
@@ -153,7 +153,7 @@ def test_the_text_log_and_traces_over_grpc_that_are_sent_at_a_stop(triton, tmp_p
         assert {each.service for each in traces.spans} == {"speech"}
     spoken, polled = (line.split(" ", 1)[1] for line in gateway.log.read_text().splitlines()[1:])
     assert re.fullmatch(
-        rf'INFO POST {SPEECH} 200 \d+ ms mine key="ann \\"A\\" é" model=f5-tts characters=12 '
+        rf'INFO POST {SPEECH} 200 \d+ ms request_id=key=bob key="ann \\"A\\" é" model=f5-tts characters=12 '
         r"first_audio_ms=[\d.]+ audio_seconds=1\.\d+ trace_id=\w{32}",
         spoken,
     )

@@ -24,7 +24,7 @@ def test_each_response_has_an_id_that_finds_its_line_in_the_log(http, caplog):
     with caplog.at_level(logging.INFO, "f5serve"):
         ids = [speak(http, steps=steps).headers["x-request-id"] for steps in (1, 0)]
         for id, status in zip(ids, (200, 400), strict=True):
-            wait_for(lambda line=f"{SPEECH} {status} .* {id}": re.search(line, caplog.text), "the line")
+            wait_for(lambda line=f"{SPEECH} {status} .* request_id={id}": re.search(line, caplog.text), "the line")
 
 
 @pytest.mark.parametrize("path", ["/health", "/ready"])

@@ -111,7 +111,7 @@ class Recorder:
         line = {"method": method, "route": route, "status": status, "ms": round(1000 * record.elapsed()), **own}
         log.log(
             logging.DEBUG if scope["path"] in _POLLED else logging.WARNING if is_fault else logging.INFO,
-            "%(method)s %(route)s %(status)s %(ms)s ms %(request_id)s",
+            "%(method)s %(route)s %(status)s %(ms)s ms request_id=%(request_id)s",
             line,
             extra=fields(**line, trace_id=record.span.trace_id),
         )
