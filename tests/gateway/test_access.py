@@ -157,7 +157,9 @@ def test_a_preflight_is_told_of_the_setting(holder):
 def test_only_listed_sites_may_call_and_they_can_read_errors_too(start, triton, keys):
     http = start(triton.address, keys=keys, origins=parse_origins(["https://App.example:443/"]))
     assert preflight(http, "https://app.example").headers["access-control-allow-origin"] == "https://app.example"
-    assert "access-control-allow-origin" not in preflight(http, "https://app.example.org").headers
+    unlisted = preflight(http, "https://app.example.org")
+    assert "--allow-origin" in refusal(unlisted, 403)
+    assert "access-control-allow-origin" not in unlisted.headers and "x-request-id" in unlisted.headers
     http.headers.update({"Origin": "https://app.example", "Sec-Fetch-Site": "cross-site", **as_key("ann-secret")})
     for response, status in ((speak(http), 200), (speak(http, voice="nobody"), 404), (speak(http, steps=0), 400)):
         assert (response.status_code, response.headers["access-control-allow-origin"]) == (

@@ -8,13 +8,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
 
 from f5serve import __version__
 from f5serve.gateway.config import Config
+from f5serve.gateway.cors import Cors
 from f5serve.gateway.errors import answer_error
 from f5serve.gateway.guard import Guard
-from f5serve.gateway.headers import EXPOSED
 from f5serve.gateway.page import add_page
 from f5serve.gateway.recorder import Recorder
 from f5serve.gateway.routes import speech, status, voices
@@ -51,11 +50,5 @@ def create_app(config: Config, *, warm: bool = False) -> FastAPI:
     app.add_middleware(Guard, config=config, budget=services.budget)
     app.add_middleware(Recorder, metrics=services.metrics, tracer=services.tracer)  # it answers what Guard raises
     if config.origins:  # outermost, so that a page can read errors too
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=config.origins,
-            allow_methods=["*"],
-            allow_headers=["*"],
-            expose_headers=EXPOSED,
-        )
+        app.add_middleware(Cors, origins=config.origins)
     return app
