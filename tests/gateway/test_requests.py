@@ -52,6 +52,8 @@ def test_a_header_names_the_fields_that_had_no_effect(http):
         return speak(http, **fields).headers.get("x-ignored-fields")
 
     assert named(model="tts-1", voice="alloy", user=None) is None
+    assert named(speed=2, stream=False) is None
+    assert named(speed=2, duration=1, stream=False, stream_format="sse") == "speed, stream"
     assert named(instructions="Be cheerful.", task_type="Base", stream=True) == "instructions, task_type"
     assert named(**{"größe\r\nX-Seed: 1, a": 0}) == "gr%C3%B6%C3%9Fe%0D%0AX-Seed:%201%2C%20a"
     many = named(**{f"{index}{'é' * 1_000}": 0 for index in range(1_000)})
@@ -62,7 +64,7 @@ def test_a_header_names_the_fields_that_had_no_effect(http):
 def test_a_clip_may_come_under_vllm_omnis_names(http, triton):
     audio, words = inline(LINDA).values()
     response = speak(http, ref_audio=audio, ref_text=words, voice="alloy")
-    assert "x-ignored-fields" not in response.headers
+    assert response.headers["x-ignored-fields"] == "voice"
     assert len(triton.calls[0].clip.samples) == soundfile.info(LINDA).frames
     both = speak(http, **inline(JOHN), ref_audio=audio)
     assert both.headers["x-ignored-fields"] == "ref_audio"
@@ -148,7 +150,7 @@ def test_a_body_with_a_byte_order_mark_and_no_content_type_is_read(http, triton)
         ({"voice": MARKS}, "1 to 100 characters"),
         ({"voice": {"id": MARKS}}, "1 to 100 characters"),
         ({"input": MARKS}, "marks"),
-        (inline(JOHN, MARKS), "20000"),
+        (inline(JOHN, MARKS), "5000"),
         (inline(JOHN, MARKS[:4_000]), "marks"),
         ({"model": MARKS}, "model: String should have at most 1000"),
         ({"instructions": MARKS}, "instructions: String should have at most 20000"),

@@ -57,9 +57,9 @@ class SpeechRequest(BaseModel):
     language: str | None = _about("How numbers are read: a language's code or name, auto or none.")
     priority: str | None = _about("Bulk work yields to live work.", MAX_TYPED_CHARACTERS, enum=list(PRIORITIES))
     reference_audio: str | None = _about("An audio file in base64 or a data: URI, to use in place of voice.")
-    reference_text: str | None = _about("What reference_audio says.", limits.MAX_TEXT_CHARACTERS)
+    reference_text: str | None = _about("What reference_audio says.", limits.MAX_TRANSCRIPT_CHARACTERS)
     ref_audio: str | None = _about("Another name for reference_audio.")
-    ref_text: str | None = _about("Another name for reference_text.", limits.MAX_TEXT_CHARACTERS)
+    ref_text: str | None = _about("Another name for reference_text.", limits.MAX_TRANSCRIPT_CHARACTERS)
 
     @field_validator("response_format", "stream_format", "priority", "language", mode="before")
     @classmethod
@@ -97,8 +97,14 @@ class SpeechRequest(BaseModel):
 
     def ignored(self) -> list[str]:
         """The names of the fields that were given a value and have no effect."""
-        doubled = [other for other, name in _OTHER_NAMES.items() if getattr(self, name) is not None]
-        values = {name: getattr(self, name) for name in ("instructions", *doubled)} | (self.model_extra or {})
+        is_idle = {
+            "instructions": True,
+            "voice": self.has_clip(),
+            "speed": self.duration is not None,
+            "stream": self.stream is False and self.stream_format == "sse",
+            **{other: getattr(self, name) is not None for other, name in _OTHER_NAMES.items()},
+        }
+        values = {name: getattr(self, name) for name in is_idle if is_idle[name]} | (self.model_extra or {})
         return [name for name, value in values.items() if value is not None]
 
     def has_clip(self) -> bool:
