@@ -12,7 +12,7 @@ export const PATIENCE = {
 const SLOW_SECONDS = 15;
 const DEAD_SECONDS = 30;
 
-export const SLOW = `The server has sent nothing for ${SLOW_SECONDS} seconds. It may be busy, or stuck.`;
+export const SLOW = `The server has sent nothing for ${SLOW_SECONDS} seconds. It may be busy, loading a model, or stuck.`;
 
 export class Watchdog {
   #ending = new AbortController();
