@@ -18,8 +18,8 @@ from pathlib import Path
 import typer
 
 from f5serve.cli.main import main
-from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.clip import read_clip
 from f5serve.core.errors import UnavailableError
 from f5serve.core.options import Options
 from tests.support.models import write_micro_model

@@ -19,20 +19,20 @@ from types import SimpleNamespace
 import atheris
 
 with atheris.instrument_imports(include=["f5serve"]):
-    from f5serve.checkpoint.tokens import read_tokens
     from f5serve.client.manifest import read_manifest
     from f5serve.core.errors import F5ServeError
     from f5serve.core.options import Options
     from f5serve.core.settings import TOKENIZERS
+    from f5serve.families.f5.tokens import read_tokens
+    from f5serve.families.f5.vocabulary import Vocabulary
     from f5serve.gateway.keys import Keys
     from f5serve.jobs.captions import captions
-    from f5serve.narrator.budgets import fewest_chunks, growing_chunks, sentence_chunks
-    from f5serve.narrator.script import plan_lines
-    from f5serve.text.duration import Pace
+    from f5serve.streaming.budgets import fewest_chunks, growing_chunks, sentence_chunks
+    from f5serve.streaming.chunker import plan_lines
     from f5serve.text.lexicon import read_lexicon
+    from f5serve.text.normaliser import Normaliser
+    from f5serve.text.pace import Pace
     from f5serve.text.paragraphs import paragraphs
-    from f5serve.text.reading import Reading
-    from f5serve.text.vocabulary import Vocabulary
 
 STRETCH = 5_000  # bytes: more than two windows of the sentence splitter
 SLOW_SECONDS = (0.5, 0.001)  # of CPU for any input, and for each of its bytes; the instruments slow everything down
@@ -54,7 +54,7 @@ WORDS = (
 def text(data: bytes, _: Path) -> None:
     """The first byte chooses the options."""
     choice, written = sum(data[:1]), data[1:].decode(errors="ignore")
-    reading = Reading(LANGUAGES[choice % 8], {"a b": "c", "长": "常 1"}, VOCABULARY.alphabet if choice & 8 else None)
+    reading = Normaliser(LANGUAGES[choice % 8], {"a b": "c", "长": "常 1"}, VOCABULARY.alphabet if choice & 8 else None)
     options = Options(speed=0.25 if choice & 16 else 1.0, duration=5.0 if choice >= 240 else None)
     budgeting = (fewest_chunks, growing_chunks, sentence_chunks)[choice // 32 % 3]
     spoken = [line.text for line in plan_lines(written, PACE, options, reading, budgeting)]
@@ -67,7 +67,7 @@ def text(data: bytes, _: Path) -> None:
 
 def lexicon(_: bytes, file: Path) -> None:
     entries = read_lexicon(file)
-    reading = Reading("en", entries, VOCABULARY.alphabet)
+    reading = Normaliser("en", entries, VOCABULARY.alphabet)
     list(plan_lines(" ".join([SAMPLE, *entries]), PACE, Options(), reading, fewest_chunks))
 
 
@@ -81,7 +81,7 @@ def vocabulary(data: bytes, file: Path) -> None:
     tokens = read_tokens(files, max(1, data.count(b"\n") + len(data) % 3 - 1))
     model = Vocabulary(tokens, TOKENIZERS[len(tokens) % len(TOKENIZERS)])
     assert all(0 <= token < len(tokens) for token in model.encode(model.plain(SAMPLE + "".join(tokens))))
-    Reading(alphabet=model.alphabet).check(SAMPLE, "auto")
+    Normaliser(alphabet=model.alphabet).check(SAMPLE, "auto")
 
 
 def keys(data: bytes, file: Path) -> None:
@@ -101,7 +101,7 @@ def fuzz(target: Callable[[bytes, Path], None], flags: list[str], folder: Path) 
     file, words = folder / "input.txt", folder / "words.dict"
     words.write_text("".join('"{}"\n'.format("".join(f"\\x{byte:02x}" for byte in word.encode())) for word in WORDS))
     (folder / "a.wav").touch()
-    Reading("auto").warm_up()
+    Normaliser("auto").warm_up()
     VOCABULARY.encode(SAMPLE)
 
     def timed(data: bytes) -> float:

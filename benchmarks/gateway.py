@@ -33,8 +33,8 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.gateway.voices.voice import check_clip
-from f5serve.narrator.script import write_script
-from f5serve.text.reading import Reading
+from f5serve.streaming.chunker import write_script
+from f5serve.text.normaliser import Normaliser
 from tests.support.gateway import GatewayProcess, gateway_process
 from tests.support.texts import passage
 from tests.support.tone_triton import ToneTriton
@@ -88,7 +88,7 @@ def added_first_audio(url: str, triton: str, format: str, text: str, seconds: fl
     """Time a stream's first bytes against a bare gRPC call for its first chunk, by turns. Gives each gap in ms."""
     path, transcript = demo.clip()
     speaker = check_clip(*decode(path), transcript)
-    line = next(write_script(text, speaker.pace, Options(), Reading("auto"), streaming=True).lines)
+    line = next(write_script(text, speaker.pace, Options(), Normaliser("auto"), streaming=True).lines)
     added, end = [], time.perf_counter() + seconds
     with closing(GrpcClient(triton)) as client:
         while time.perf_counter() < end or len(added) < 10:

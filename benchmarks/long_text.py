@@ -28,13 +28,13 @@ from f5serve.bench.settings import Source
 from f5serve.bench.wer import error_rate
 from f5serve.bench.workloads import load_workload
 from f5serve.cli.main import main
-from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.clip import read_clip
 from f5serve.core.limits import DURATION_SECONDS, SAMPLE_RATE
 from f5serve.core.options import Options
-from f5serve.narrator.narration import Narration
-from f5serve.narrator.script import write_script
-from f5serve.text.reading import Reading
+from f5serve.streaming.chunker import write_script
+from f5serve.streaming.stream import Narration
+from f5serve.text.normaliser import Normaliser
 from tests.support.servers import Server, start_server
 
 MAX_TIME_RATIO = 11
@@ -82,7 +82,7 @@ def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
     with serving(model) as (server, client):
 
         def by_chunk(text: str) -> Narration:
-            script = write_script(text, pace, options, Reading(), streaming=True)
+            script = write_script(text, pace, options, Normaliser(), streaming=True)
             return Narration(script, partial(client.submit, CLIP))
 
         figures, passed = setup(client, steps) | {"words": [len(short.split()), len(long.split())]}, True

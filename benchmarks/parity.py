@@ -29,8 +29,6 @@ from f5serve.audio.files import save_audio
 from f5serve.bench.settings import Source
 from f5serve.bench.wer import count_errors
 from f5serve.bench.workloads import load_workload
-from f5serve.checkpoint.load import Checkpoint, load_checkpoint
-from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.cli.main import main
 from f5serve.client.grpc import GrpcClient
 from f5serve.client.http import direct
@@ -39,15 +37,18 @@ from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine, RoundedEngine
-from f5serve.engine.parity import MEDIAN, STRETCH, Report, check_engine, true_float32
-from f5serve.engine.seam import Engine
+from f5serve.engine.parity import MEDIAN, STRETCH, Report, check_engine
 from f5serve.engine.torch_engine import allowed_kernels, open_torch_engine
-from f5serve.engine.torch_vocoder import TorchVocoder
-from f5serve.synthesis.pipeline import Pipeline
-from f5serve.synthesis.sampler import Sampler
-from f5serve.synthesis.worker import Worker
-from f5serve.text.reading import Reading
+from f5serve.families.f5.load import Checkpoint, load_checkpoint
+from f5serve.nn.device import true_float32
+from f5serve.runtime.pipeline import Pipeline
+from f5serve.runtime.sampler import Sampler
+from f5serve.runtime.worker import Worker
+from f5serve.text.normaliser import Normaliser
+from f5serve.vocoders.torch_vocoder import TorchVocoder
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
 from tests.support.harsh import VARIANTS, write_variant
 from tests.support.servers import PATIENCE, start_server
 
@@ -74,7 +75,7 @@ def speak(folder: Path) -> None:
                 report = check_engine(engine, checkpoint)
                 worker = Worker(partial(Sampler, checkpoint, engine))
                 pipeline = Pipeline(
-                    settings, checkpoint, Reading.from_settings(settings), worker, vocode, Observer(), ""
+                    settings, checkpoint, Normaliser.from_settings(settings), worker, vocode, Observer(), ""
                 )
                 with closing(pipeline):
                     files = save_speech(partial(speak_here, pipeline), folder / f"{len(records):02}")

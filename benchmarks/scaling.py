@@ -30,14 +30,14 @@ from f5serve.client.manifest import read_manifest
 from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
+from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.gateway.voices.cut import cut_transcript
 from f5serve.jobs.captions import captions
-from f5serve.narrator.budgets import growing_chunks, sentence_chunks
-from f5serve.narrator.script import plan_lines
+from f5serve.streaming.budgets import growing_chunks, sentence_chunks
+from f5serve.streaming.chunker import plan_lines
 from f5serve.text.files import read_text
 from f5serve.text.lexicon import Lexicon, read_lexicon
-from f5serve.text.reading import Reading
-from f5serve.text.vocabulary import Vocabulary
+from f5serve.text.normaliser import Normaliser
 from tests.support.texts import PACE, passage
 
 MAX_RATIO = 20.0
@@ -128,11 +128,11 @@ def vocabulary() -> Vocabulary:
 
 
 @cache
-def reading() -> Reading:
-    return Reading("auto", {"harbour": "har bur", "重庆": "崇庆"}, vocabulary().alphabet)
+def reading() -> Normaliser:
+    return Normaliser("auto", {"harbour": "har bur", "重庆": "崇庆"}, vocabulary().alphabet)
 
 
-def planning(text: Text, size: int, reader: Callable[[], Reading] = reading) -> Work:
+def planning(text: Text, size: int, reader: Callable[[], Normaliser] = reading) -> Work:
     written, chosen = text(size), reader()
     return lambda: deque(plan_lines(written, PACE, Options(), chosen, growing_chunks), 0)
 
@@ -181,7 +181,7 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(
             f"plan: {name}", STREAMED // 5 if name == "Chinese numbers" else STREAMED, partial(planning, text), text
         )
-    wordy = cache(lambda: Reading(None, {"x": passage(150)[: limits.MAX_LEXICON_CHARACTERS]}))
+    wordy = cache(lambda: Normaliser(None, {"x": passage(150)[: limits.MAX_LEXICON_CHARACTERS]}))
     yield Case("plan: long respellings", 2_000, partial(planning, repeated("x "), reader=wordy))
     for name in ("English", "Chinese", "Hindi", "one Chinese word", "one run of marks", "every accent differs"):
         yield Case(f"tokens: {name}", limits.MAX_TEXT_CHARACTERS, partial(tokenising, TEXTS[name]))

@@ -23,8 +23,8 @@ import typer
 from f5serve import demo
 from f5serve.cli.main import main
 from f5serve.client import http
-from f5serve.client.clip import Clip, read_clip
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.clip import Clip, read_clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.options import Options
 from tests.support.models import write_micro_model

@@ -1,4 +1,4 @@
-"""f5serve.model.dit as a TensorRT-LLM 1.2 network, under the same weight names, for `trtllm-build --model_cls_file`.
+"""f5serve.nn.dit as a TensorRT-LLM 1.2 network, under the same weight names, for `trtllm-build --model_cls_file`.
 
 Sequences lie end to end. Every index comes in as a tensor, and f5serve.engine.tensorrt.signature lists them.
 The builder runs this file as a top-level module, so its imports are absolute.
@@ -21,8 +21,8 @@ from tensorrt_llm.module import Module, ModuleList
 from f5serve.core.limits import MAX_FRAMES
 from f5serve.engine.tensorrt.signature import AXES, OUTPUT, SHARED_INPUTS, axis_ranges
 from f5serve.engine.trtllm.convert import ARCHITECTURE, FORMAT_VERSION
-from f5serve.model.dit import EPS, POSITION_GROUPS, TIME_FEATURES, position_angles
-from f5serve.model.layout import GAP
+from f5serve.nn.dit import EPS, POSITION_GROUPS, TIME_FEATURES, position_angles
+from f5serve.nn.layout import GAP
 
 INPUTS = (*SHARED_INPUTS, "lengths", "longest")
 

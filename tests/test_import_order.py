@@ -7,8 +7,9 @@ from pathlib import Path
 
 import f5serve
 
-WITHOUT_TORCH = ["core", "demo", "text", "audio", "narrator", "client", "jobs", "gateway"]
-ORDER = [*WITHOUT_TORCH, "asr", "checkpoint", "model", "engine", "synthesis", "server", "bench", "cli"]
+WITHOUT_TORCH = ["core", "demo", "text", "audio", "streaming", "client", "jobs", "gateway"]
+WITH_TORCH = ["asr", "checkpoint", "nn", "vocoders", "families", "engine", "runtime", "backend", "launcher"]
+ORDER = [*WITHOUT_TORCH, *WITH_TORCH, "server", "bench", "cli"]
 ROOT = Path(f5serve.__file__).parent
 
 
@@ -28,7 +29,7 @@ def imports(source):
 
 def breaches(package, source):
     later = [f"f5serve.{name}" for name in ORDER[ORDER.index(package) + 1 :]]
-    if "f5serve.synthesis" in later:
+    if "f5serve.runtime" in later:
         later.append("f5serve.Synthesizer")
     banned = [*later, *(["torch", "transformers"] if package in WITHOUT_TORCH else [])]
     # A relative import could name any package.
@@ -50,14 +51,14 @@ import numpy, torch.nn
 from f5serve import core, Synthesizer, gateway
 from ..model import dit
 def late():
-    from f5serve.engine.seam import Engine
+    from f5serve.engine.base import Engine
 """
     assert breaches("audio", source) == [
         "torch.nn",
         "f5serve.Synthesizer",
         "f5serve.gateway",
         "..model.dit",
-        "f5serve.engine.seam.Engine",
+        "f5serve.engine.base.Engine",
     ]
 
 

@@ -8,11 +8,11 @@ import pytest
 from f5serve import Synthesizer
 from f5serve.asr.transcriber import Transcriber
 from f5serve.bench.wer import error_rate
-from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.clip import read_clip
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
-from f5serve.synthesis import sampler
+from f5serve.runtime import sampler
 
 SENTENCES = [
     "The morning train was late again, so we walked to the office.",

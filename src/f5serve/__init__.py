@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from f5serve.core.errors import InputError
 
 if TYPE_CHECKING:
-    from f5serve.synthesis.synthesizer import Synthesizer
+    from f5serve.runtime.synthesizer import Synthesizer
 
 __all__ = ["InputError", "Synthesizer"]
 __version__ = "0.1.0"
@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     from f5serve.core.extras import needs_extra
 
     with needs_extra("server", "Speaking in this process"):
-        from f5serve.synthesis.synthesizer import Synthesizer
+        from f5serve.runtime.synthesizer import Synthesizer
     return Synthesizer

@@ -5,11 +5,11 @@ from typer.testing import CliRunner
 
 from f5serve import __version__
 from f5serve.bench.engine_tasks import mixed_tasks, operations, task_of
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.cli.main import app
 from f5serve.core.limits import FRAME_RATE
 from f5serve.core.options import Options
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.spec import ModelSpec
 
 
 def bench(*arguments):

@@ -18,12 +18,12 @@ from f5serve.asr.transcriber import Transcriber
 from f5serve.audio.decode import decode
 from f5serve.bench import listen
 from f5serve.cli.main import app
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.eager import EagerEngine
-from f5serve.synthesis import pipeline
+from f5serve.runtime import pipeline
 
 WHISPER = "openai/whisper-base"
 TEXT = "Please let me know if you need anything."

@@ -13,7 +13,7 @@ import soundfile
 from f5serve import demo
 from f5serve.audio.reference import prepare_reference
 from f5serve.core.errors import BusyError, InputError
-from f5serve.text.duration import speech_frames
+from f5serve.text.pace import speech_frames
 from tests.support.scripted_triton import PATIENCE, hang, seconds_of_sound
 
 pytestmark = pytest.mark.usefixtures("no_pages")

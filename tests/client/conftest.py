@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 
 
 @pytest.fixture

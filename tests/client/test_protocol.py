@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from f5serve.client import protocol
 from f5serve.client.address import join_address, split_address
-from f5serve.client.clip import Clip
 from f5serve.core import errors
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 

@@ -12,9 +12,9 @@ import torch
 from f5serve.core import limits
 from f5serve.engine.build import Candidate
 from f5serve.engine.eager import EagerEngine
-from f5serve.engine.torch_vocoder import TorchVocoder
-from f5serve.model.dit import attend_in_turn
-from f5serve.model.layout import GAP
+from f5serve.nn.dit import attend_in_turn
+from f5serve.nn.layout import GAP
+from f5serve.vocoders.torch_vocoder import TorchVocoder
 
 
 def candidate(name, loader="sound", builder="build", role="engine", **rest):

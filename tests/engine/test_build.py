@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 import psutil
 import pytest
 
-from f5serve.checkpoint.load import load_checkpoint
 from f5serve.core.errors import InputError
-from f5serve.engine import select
+from f5serve.engine import registry as select
 from f5serve.engine.build import TIME_LIMIT_VARIABLE, run_isolated
+from f5serve.families.f5.load import load_checkpoint
 from tests.engine.doubles import Double, candidate
 from tests.support.programs import started
 

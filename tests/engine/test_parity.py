@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.core import limits
 from f5serve.core.settings import Settings
 from f5serve.engine import parity
 from f5serve.engine.eager import EagerEngine, RoundedEngine
 from f5serve.engine.parity import MEDIAN, STRETCH, Report, check_engine, check_vocoder, worst_frame
-from f5serve.engine.torch_vocoder import TorchVocoder
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.vocoders.torch_vocoder import TorchVocoder
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
 from tests.engine import doubles
 from tests.support.harsh import write_variant
 

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from f5serve import Synthesizer
-from f5serve.checkpoint.load import load_checkpoint
 from f5serve.core import limits
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.graphs import Graphs
 from f5serve.engine.parity import check_engine
-from f5serve.engine.seam import check_gpu_in_use, precisions_to_try, resolve_device, resolve_precision
 from f5serve.engine.torch_engine import allowed_kernels, kernel_families, open_torch_engine
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.nn.device import check_gpu_in_use, precisions_to_try, resolve_device, resolve_precision
+from f5serve.nn.graphs import Graphs
 from tests.support.harsh import VARIANTS, write_variant
 from tests.support.programs import write_script
 
@@ -69,7 +69,7 @@ def test_forced_kernels_have_no_second_choice(pretend_gpu, monkeypatch):
 
 
 def test_a_driver_that_is_too_old_stops_a_server_and_names_both_versions(tmp_path, monkeypatch, micro_model):
-    from f5serve.server.repository import build_repository
+    from f5serve.launcher.repository import build_repository
 
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")

@@ -15,7 +15,7 @@ import pytest
 from f5serve.gateway import turns
 from f5serve.gateway.keys import Keys
 from f5serve.gateway.lanes import WIDTHS, Lanes
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 from tests.gateway.helpers import SPEECH, VOICES, as_key, metric, post_by_hand, refusal, seconds, sentences, speak
 from tests.support.servers import wait_for
 
@@ -77,7 +77,7 @@ def test_a_whole_reply_of_numbers_is_measured_before_any_is_spoken(start, triton
 @pytest.fixture
 def planning(monkeypatch):
     """Counts the sentences that start with "Slow", and holds each until `go` is set."""
-    read, go, paragraphs = Counter(), threading.Event(), Reading.read
+    read, go, paragraphs = Counter(), threading.Event(), Normaliser.read
 
     def held(sentence):
         if sentence.written.startswith("Slow"):
@@ -85,7 +85,7 @@ def planning(monkeypatch):
             assert go.wait(60)
         return sentence
 
-    monkeypatch.setattr(Reading, "read", lambda *given: (map(held, each) for each in paragraphs(*given)))
+    monkeypatch.setattr(Normaliser, "read", lambda *given: (map(held, each) for each in paragraphs(*given)))
     yield read, go
     go.set()
 

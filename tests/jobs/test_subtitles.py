@@ -7,9 +7,9 @@ from hypothesis import given
 from f5serve.core.options import Options
 from f5serve.jobs.captions import captions
 from f5serve.jobs.subtitles import Cue, write_subtitles
-from f5serve.narrator.budgets import growing_chunks
-from f5serve.narrator.script import plan_lines
-from f5serve.text.reading import Reading
+from f5serve.streaming.budgets import growing_chunks
+from f5serve.streaming.chunker import plan_lines
+from f5serve.text.normaliser import Normaliser
 from tests.support.texts import PACE, letters, prose, quick
 
 PARAGRAPHS = ["Dr. Nguyen paid $12.50 for the tickets in 1984.", "共有47人。", "Then she left."]
@@ -44,7 +44,7 @@ def test_text_is_never_taken_for_markup(tmp_path, name, expected):
 @quick
 @given(prose)
 def test_captions_add_up_to_the_written_text_wherever_chunks_are_cut(text):
-    reading = Reading("en", {"harbour": "har bur"})
+    reading = Normaliser("en", {"harbour": "har bur"})
     spoken = [line.text for line in plan_lines(text, PACE, Options(speed=0.25), reading, growing_chunks)]
     found = captions(text, spoken, reading, None)
     assert len(found) == len(spoken)
@@ -60,6 +60,6 @@ def test_captions_add_up_to_the_written_text_wherever_chunks_are_cut(text):
     ],
 )
 def test_a_sentence_is_cut_at_the_same_words_in_writing_as_in_speech(parts):
-    reading = Reading("auto", {"Nguyen": "Win", "New York": "the Big Apple", "重庆": "崇庆"})
+    reading = Normaliser("auto", {"Nguyen": "Win", "New York": "the Big Apple", "重庆": "崇庆"})
     joint, language = (" ", "en") if parts[0].isascii() else ("", "zh")
     assert captions(joint.join(parts), [reading.spoken(part, language) for part in parts], reading, language) == parts

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load_file
 
 from f5serve import demo
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import STOCK_SPECS, ModelSpec, VocosSpec
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec, VocosSpec
 from tests.support.disk import room_for
 
 SPEC = ModelSpec(dim=64, depth=2, heads=4, ff_dim=128, text_dim=32, text_layers=1)

@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 from f5serve import demo
-from f5serve.client.clip import read_clip
 from f5serve.client.grpc import GrpcClient
+from f5serve.core.clip import read_clip
 from f5serve.core.options import Options
 from tests.support.servers import PATIENCE, start_server, wait_for
 

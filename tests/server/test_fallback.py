@@ -11,9 +11,9 @@ import pytest
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.select import format_table
-from f5serve.server.ports import Ports
-from f5serve.server.replica import Replica
+from f5serve.engine.registry import format_table
+from f5serve.launcher.ports import Ports
+from f5serve.launcher.replica import Replica
 from tests.server.helpers import speak
 from tests.support.servers import start_server
 

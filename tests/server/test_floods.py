@@ -18,13 +18,13 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from f5serve.backend import capacity
 from f5serve.client import http, protocol
 from f5serve.client.balancer import Balancer
-from f5serve.client.clip import Clip
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, InputError, OutOfMemoryError
-from f5serve.server import capacity
 from tests.server.helpers import (
     BLOCKING,
     ENDLESS_PLAN,

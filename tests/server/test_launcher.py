@@ -15,7 +15,7 @@ from f5serve.client.grpc import GrpcClient
 from f5serve.client.http import direct
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import EngineDeadError, F5ServeError, UnavailableError
-from f5serve.server.ports import REPLICA_STRIDE
+from f5serve.launcher.ports import REPLICA_STRIDE
 from tests.server.helpers import (
     FATAL,
     HELD,

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from f5serve.server.liveness import until_stalled
+from f5serve.launcher.liveness import until_stalled
 from tests.support.scripted_triton import PATIENCE, ScriptedTriton
 
 

@@ -14,19 +14,19 @@ import numpy as np
 import pytest
 import torch
 
+from f5serve.backend import capacity, journal
+from f5serve.backend.allowance import Allowance
+from f5serve.backend.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
+from f5serve.backend.door import Door
+from f5serve.backend.watchdog import Watchdog
 from f5serve.client import protocol
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, InputError, SetupError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.server import capacity, gpus, launcher, workspace
-from f5serve.server.models import journal
-from f5serve.server.models.allowance import Allowance
-from f5serve.server.models.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
-from f5serve.server.models.door import Door
-from f5serve.server.models.watchdog import Watchdog
-from f5serve.server.output import MODEL_LOG_PREFIX, Output
-from f5serve.server.ports import Ports, check_free
+from f5serve.launcher import gpus, launcher, workspace
+from f5serve.launcher.output import MODEL_LOG_PREFIX, Output
+from f5serve.launcher.ports import Ports, check_free
 from tests.support.programs import started
 
 
@@ -44,7 +44,7 @@ def test_a_bls_reply_outside_host_memory_is_copied_through_dlpack(monkeypatch, d
         get_output_tensor_by_name=getattr,
     )
     monkeypatch.setitem(sys.modules, "triton_python_backend_utils", backend)
-    spec = importlib.util.find_spec("f5serve.server.models.wire")
+    spec = importlib.util.find_spec("f5serve.backend.wire")
     spec.loader.exec_module(wire := importlib.util.module_from_spec(spec))
 
     received = wire.call("vocoder", {"mel": np.zeros((1, 100, 4), np.float32)})
@@ -199,7 +199,7 @@ def test_a_port_out_of_range_is_named():
 
 def test_the_next_start_removes_what_a_killed_launcher_left_and_spares_a_living_one():
     script = (
-        "import os; from f5serve.server.workspace import *\n"
+        "import os; from f5serve.launcher.workspace import *\n"
         "with workspace() as folder:\n"
         "    Path(f'/dev/shm/{region_prefix(folder)}_1').touch(); print(folder, flush=True); input(); os._exit(9)"
     )

@@ -11,6 +11,7 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
+from f5serve.backend.parameters import read_parameters, read_settings
 from f5serve.client import protocol
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.bundled import bundled
@@ -19,12 +20,11 @@ from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.build import Result
 from f5serve.engine.parity import Report
-from f5serve.engine.select import VOCODERS, Selection
-from f5serve.server import repository
-from f5serve.server.binary import find_triton
-from f5serve.server.parameters import read_parameters, read_settings
-from f5serve.server.ports import Ports
-from f5serve.synthesis.pipeline import Pipeline
+from f5serve.engine.registry import VOCODERS, Selection
+from f5serve.launcher import repository
+from f5serve.launcher.binary import find_triton
+from f5serve.launcher.ports import Ports
+from f5serve.runtime.pipeline import Pipeline
 from tests.server.helpers import same_audio, speak, stream
 from tests.support.programs import started
 from tests.support.servers import HOST, PATIENCE, free_ports, wait_for

@@ -11,7 +11,7 @@ from benchmarks.soak import Soak
 from f5serve import Synthesizer
 from f5serve.audio.reference import prepare_reference
 from f5serve.client import http
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.limits import FRAME_RATE, HOP_LENGTH, MAX_FRAMES, SAMPLE_RATE
 from tests.server.helpers import (

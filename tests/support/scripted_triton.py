@@ -12,10 +12,10 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import deserialize_bytes_tensor
 
 from f5serve.client import protocol
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError
 from f5serve.core.options import Options
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 
 PATIENCE = 30  # seconds, for what should take milliseconds
 DEPLOYMENT = {"model": "scripted", "engine": "none", "precision": "fp32", "gpu": None, "versions": {"torch": "0"}}
@@ -72,7 +72,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         reply = service_pb2.ModelConfigResponse()
         reply.config.name = request.name
         reply.config.parameters[protocol.DEPLOYMENT_PARAMETER].string_value = json.dumps(
-            DEPLOYMENT | Reading().describe()
+            DEPLOYMENT | Normaliser().describe()
         )
         return reply
 

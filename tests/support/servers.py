@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from f5serve.client.http import direct
-from f5serve.server.ports import REPLICA_STRIDE
+from f5serve.launcher.ports import REPLICA_STRIDE
 
 HOST = "127.0.0.1"
 PATIENCE = 240  # seconds; only a hang on a loaded machine takes so long

@@ -3,7 +3,7 @@
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from f5serve.text.duration import Pace
+from f5serve.text.pace import Pace
 
 PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")  # 14 bytes a second
 

@@ -5,8 +5,8 @@ import pytest
 
 from f5serve import InputError
 from f5serve.core.settings import TOKENIZERS
-from f5serve.text.reading import Reading
-from f5serve.text.vocabulary import Vocabulary
+from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.text.normaliser import Normaliser
 
 VIETNAMESE = ascii_lowercase + "ôđàộ"
 
@@ -40,7 +40,7 @@ def test_an_unknown_letter_has_a_stand_in_and_counts_as_known(letters, text, exp
     assert set(expected) <= set(vocabulary.tokens)
     assert read(vocabulary, text) == read(vocabulary, expected)
     assert mode != "char" or read(vocabulary, text) == expected
-    Reading(alphabet=vocabulary.alphabet).check(text, "none")
+    Normaliser(alphabet=vocabulary.alphabet).check(text, "none")
 
 
 def test_known_letters_and_all_signs_stay_as_they_are():

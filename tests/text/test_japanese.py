@@ -1,13 +1,13 @@
 import pytest
 
 from f5serve import InputError
+from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.text.japanese import is_japanese
-from f5serve.text.reading import Reading
-from f5serve.text.vocabulary import Vocabulary
+from f5serve.text.normaliser import Normaliser
 
 SENTENCE = "今日は学校へ行きます。"
 KANA = [" ", "。", *map(chr, range(0x3041, 0x3097))]
-WITH_PINYIN = Reading(alphabet=Vocabulary([*KANA, "yi1"]).alphabet)
+WITH_PINYIN = Normaliser(alphabet=Vocabulary([*KANA, "yi1"]).alphabet)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_with_no_language_most_of_a_text_decides(text, expected):
 
 
 def test_the_lexicon_can_give_kanji_their_kana():
-    reading = Reading(lexicon={"今日": "きょう"}, alphabet=WITH_PINYIN.alphabet)
+    reading = Normaliser(lexicon={"今日": "きょう"}, alphabet=WITH_PINYIN.alphabet)
     reading.check("今日は。", "ja")
     with pytest.raises(InputError, match=r"kanji 学 校 行\."):
         reading.check(SENTENCE, "ja")
@@ -48,9 +48,9 @@ def test_the_lexicon_can_give_kanji_their_kana():
 
 def test_the_kanji_for_one_is_told_from_its_pinyin():
     for tokens in (["一"], ["一", "yi1"]):
-        Reading(alphabet=Vocabulary([*KANA, *tokens]).alphabet).check("一つ", "ja")
+        Normaliser(alphabet=Vocabulary([*KANA, *tokens]).alphabet).check("一つ", "ja")
     with pytest.raises(InputError, match="kanji 一"):
-        Reading(alphabet=Vocabulary([*KANA, "日", "yi1"]).alphabet).check("一つ", "ja")
+        Normaliser(alphabet=Vocabulary([*KANA, "日", "yi1"]).alphabet).check("一つ", "ja")
 
 
 @pytest.mark.parametrize(
@@ -63,5 +63,5 @@ def test_known_kanji_are_their_own_tokens(mode, expected):
 
 
 def test_no_number_in_a_japanese_text_is_read_in_mandarin():
-    heading, _ = Reading().read(f"第2章\n\n{SENTENCE}", "auto")
+    heading, _ = Normaliser().read(f"第2章\n\n{SENTENCE}", "auto")
     assert next(heading).spoken == "第2章"

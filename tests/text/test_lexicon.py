@@ -3,7 +3,7 @@ import pytest
 from f5serve import InputError
 from f5serve.core.settings import Settings
 from f5serve.text.lexicon import Lexicon, read_lexicon
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 
 VERSION_1 = "# lexicon version 1\n\n# Names\nNguyen = Win\nsql\tsequel\nNew  York \t= Noo York\nC++=see plus plus\n"
 ENTRIES = {"Nguyen": "Win", "sql": "sequel", "New York": "Noo York", "C++": "see plus plus"}
@@ -49,8 +49,8 @@ def test_whole_words_are_replaced_once(written, spoken):
 
 def test_the_lexicon_comes_before_numbers_and_travels_with_the_deployment(tmp_path):
     (tmp_path / "words.txt").write_text("401k = four oh one kay\n")
-    reading = Reading.from_settings(Settings(language="en", lexicon=str(tmp_path / "words.txt")), "abc")
-    assert Reading.described(reading.describe()) == reading
+    reading = Normaliser.from_settings(Settings(language="en", lexicon=str(tmp_path / "words.txt")), "abc")
+    assert Normaliser.described(reading.describe()) == reading
     [[sentence]] = reading.read("My 401k has 2.", "en")
     assert sentence == ("My 401k has 2.", "My four oh one kay has two.")
 

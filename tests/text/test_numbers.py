@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 from tests.support.texts import quick
 
 
 def spoken(text, language, reading=None):
-    reading = reading or Reading()
+    reading = reading or Normaliser()
     paragraphs = reading.read(text, reading.language_for(language))
     return "".join(sentence.spoken for paragraph in paragraphs for sentence in paragraph)
 
@@ -77,9 +77,9 @@ def test_other_languages_keep_their_digits(language):
 
 
 def test_a_request_overrides_its_deployment():
-    assert spoken("47", None, Reading("en")) == "forty-seven"
-    assert spoken("47", "zh", Reading("en")) == "四十七"
-    assert spoken("47", "none", Reading("en")) == "47"
+    assert spoken("47", None, Normaliser("en")) == "forty-seven"
+    assert spoken("47", "zh", Normaliser("en")) == "四十七"
+    assert spoken("47", "none", Normaliser("en")) == "47"
 
 
 def test_auto_follows_the_script_of_each_sentence():

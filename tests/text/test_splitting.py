@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from f5serve.text.breaks import Break
-from f5serve.text.duration import size
+from f5serve.text.pace import size
 from f5serve.text.sentences import WINDOW, sentences
 from f5serve.text.splitting import Budget, split
 from tests.support.texts import passage, prose, quick

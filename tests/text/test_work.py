@@ -13,17 +13,17 @@ from hypothesis import strategies as st
 from f5serve.core.options import Options
 from f5serve.gateway.voices.cut import cut_transcript
 from f5serve.jobs.captions import captions
-from f5serve.narrator.budgets import growing_chunks, sentence_chunks
-from f5serve.narrator.script import plan_lines
+from f5serve.streaming.budgets import growing_chunks, sentence_chunks
+from f5serve.streaming.chunker import plan_lines
 from f5serve.text import chinese, coverage, splitting
 from f5serve.text.alignment import find_place
 from f5serve.text.lexicon import Lexicon
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 from f5serve.text.sentences import WINDOW
 from f5serve.text.splitting import Budget, split
 from tests.support.texts import PACE, passage, prose, quick
 
-READING = Reading("en", {"harbour": "har bur"})
+READING = Normaliser("en", {"harbour": "har bur"})
 HOSTILE = [*"1$½x长*\n「。“\u0301🎉", "1:00 ", "Dr. ", "[a](", "> ", "the ", "\n\n"]
 few = settings(quick, max_examples=8)
 units = prose.map(lambda text: text[:80] + " ") | st.lists(st.sampled_from(HOSTILE), min_size=1, max_size=4).map(
@@ -116,7 +116,7 @@ def test_a_sentence_full_of_chinese_numbers_is_read_in_steps(monkeypatch):
     read = []
     monkeypatch.setattr(chinese, "normalizer", lambda: lambda clause: read.append(clause) or clause.replace("1", "一"))
     text, sentences = "共1人，" * 400, []
-    for sentence in next(Reading().read(text, "zh")):
+    for sentence in next(Normaliser().read(text, "zh")):
         assert len("".join(read)) < 450
         read.clear()
         sentences.append(sentence)

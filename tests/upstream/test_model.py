@@ -8,15 +8,16 @@ import torch
 
 from f5serve import demo
 from f5serve.bench.upstream import import_upstream, load_upstream
-from f5serve.checkpoint.config import read_config
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.spec import STOCK_SPECS, MelSpec
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import speech_mel
 from f5serve.engine.torch_engine import open_torch_engine
-from f5serve.model.layout import Layout
-from f5serve.synthesis.sampler import Sampler, Task
+from f5serve.families.f5.config import read_config
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.nn.layout import Layout
+from f5serve.nn.mel import MelSpec
+from f5serve.runtime.sampler import Sampler, Task
 from tests.upstream.oracle import TOLERANCE, packaged, random_cfm, relative_error, stock_config, stock_vocab
 
 NARROW = {"dim": 128, "depth": 2, "heads": 2, "text_dim": 48, "conv_layers": 2}

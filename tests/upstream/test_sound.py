@@ -7,12 +7,11 @@ import yaml
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.bench.upstream import import_upstream
-from f5serve.checkpoint.spec import MelSpec
-from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import speech_mel
-from f5serve.engine.torch_vocoder import TorchVocoder
-from f5serve.model.mel import log_mel
+from f5serve.nn.mel import MelSpec, log_mel
+from f5serve.vocoders.torch_vocoder import TorchVocoder
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
 from tests.upstream.oracle import TOLERANCE, randomised, relative_error
 
 DEMO_VOCOS = demo.CHECKPOINT_DIR / "vocos"

@@ -12,7 +12,7 @@ import soxr
 
 from f5serve.core import limits
 from f5serve.core.errors import InputError, SetupError
-from f5serve.core.options import check_range
+from f5serve.core.fields import check_range
 
 Block = tuple[np.ndarray, int]  # mono samples and their rate
 

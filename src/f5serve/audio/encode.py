@@ -13,8 +13,8 @@ import soxr
 
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
+from f5serve.core.fields import check_choice
 from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import check_choice
 
 
 @dataclass(frozen=True)

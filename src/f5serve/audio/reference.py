@@ -10,8 +10,8 @@ from f5serve.audio.decode import resample
 from f5serve.audio.silence import trim_silence
 from f5serve.core import limits
 from f5serve.core.errors import InputError
-from f5serve.core.options import check_range
-from f5serve.text.duration import Pace
+from f5serve.core.fields import check_range
+from f5serve.text.pace import Pace
 from f5serve.text.screening import screen
 
 TARGET_RMS = 0.1

@@ -13,16 +13,16 @@ from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
 from f5serve.bench.outcome import Outcome
 from f5serve.bench.settings import Target
-from f5serve.client.clip import Clip
 from f5serve.client.grpc import GrpcClient
 from f5serve.client.manifest import Entry
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
-from f5serve.narrator.narration import Narration
-from f5serve.narrator.script import write_script
-from f5serve.text.duration import Pace
-from f5serve.text.reading import Reading
+from f5serve.streaming.chunker import write_script
+from f5serve.streaming.stream import Narration
+from f5serve.text.normaliser import Normaliser
+from f5serve.text.pace import Pace
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Caller:
     def __init__(self, target: Target, options: Options, deployment: dict[str, Any]) -> None:
         self._target = target
         self._options = options
-        self._reading = Reading.described(deployment)
+        self._reading = Normaliser.described(deployment)
         self._decode = lru_cache(_CLIPS_KEPT)(decode)
         self._paces: dict[tuple[object, str], Pace] = {}
 

@@ -18,14 +18,14 @@ from torch import Tensor
 from f5serve.bench.engine_tasks import mixed_tasks, operations, task_of
 from f5serve.bench.standard import STANDARD_SECONDS
 from f5serve.bench.upstream import load_upstream
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine
-from f5serve.engine.parity import true_float32
-from f5serve.engine.seam import Engine, resolve_device
-from f5serve.synthesis.sampler import Sampler, Task
-from f5serve.synthesis.worker import Worker
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.device import resolve_device, true_float32
+from f5serve.runtime.sampler import Sampler, Task
+from f5serve.runtime.worker import Worker
 
 IN_FLIGHT = 32  # requests at once, when saturating
 UPSTREAM_BATCH = 8

@@ -14,16 +14,17 @@ from rich.table import Table
 
 from f5serve import __version__
 from f5serve.bench.engine import EngineBench, Figures, Plan
-from f5serve.checkpoint.load import Checkpoint, load_checkpoint
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import STOCK_SPECS
 from f5serve.core.errors import SetupError
-from f5serve.core.options import Options, check_choice
+from f5serve.core.fields import check_choice
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.core.writing import write_file
-from f5serve.engine.seam import device_name, resolve_device
-from f5serve.engine.select import engine_candidates, select_engine
-from f5serve.engine.variant import settle_variant
+from f5serve.engine.registry import engine_candidates, select_engine
+from f5serve.families.f5.load import Checkpoint, load_checkpoint
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.families.f5.variant import settle_variant
+from f5serve.nn.device import device_name, resolve_device
 
 VERSION = 1  # of the JSON report
 

@@ -3,12 +3,12 @@
 import random
 
 from f5serve.bench.standard import NEW_FRAMES, PROMPT_FRAMES
-from f5serve.checkpoint.load import Checkpoint
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.core.limits import FRAME_RATE
 from f5serve.core.options import Options
 from f5serve.engine.parity import Probe, speech_mel
-from f5serve.synthesis.sampler import Task
+from f5serve.families.f5.load import Checkpoint
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.runtime.sampler import Task
 
 MIXED_PROMPT_SECONDS = (3, 10)
 MIXED_NEW_SECONDS = (1, 15)

@@ -11,17 +11,17 @@ from f5serve.asr.transcriber import Transcriber
 from f5serve.audio.files import check_writable, save_audio
 from f5serve.audio.reference import prepare_reference
 from f5serve.bench.wer import BY_CHARACTER, error_rate, language_of
-from f5serve.checkpoint.stock import read_stock_model
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, SetupError, SynthesisError
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import DEFAULTED, Options
 from f5serve.core.settings import Settings
-from f5serve.engine.parity import true_float32
-from f5serve.narrator.script import write_script
-from f5serve.synthesis.pipeline import Pipeline
-from f5serve.synthesis.voice import Voice
-from f5serve.text.reading import Reading
+from f5serve.families.f5.stock import read_stock_model
+from f5serve.families.f5.voice import Voice
+from f5serve.nn.device import true_float32
+from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.chunker import write_script
+from f5serve.text.normaliser import Normaliser
 
 SENTENCES = {
     "en": (
@@ -79,7 +79,7 @@ class Listener:
     def check_model(self, settings: Settings) -> None:
         """Refuse a clip or a text that the model cannot be asked to speak, without loading it."""
         model = read_stock_model(settings)
-        reading = Reading.from_settings(settings, model.vocabulary.alphabet)
+        reading = Normaliser.from_settings(settings, model.vocabulary.alphabet)
         try:
             voice = Voice.of(self._prompt, model.spec.mel, model.vocabulary)
             for text in self._texts:

@@ -24,7 +24,7 @@ class Scorer:
 
     def __init__(self, scoring: Scoring) -> None:
         with needs_extra("bench", "Scoring"):
-            from f5serve.engine.seam import resolve_device
+            from f5serve.nn.device import resolve_device
 
         device = str(resolve_device(Settings(device=scoring.score_device)))
         self._scoring = scoring

@@ -6,8 +6,8 @@ from pathlib import Path
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, METRICS_PORT, join_address, split_address
 from f5serve.core.errors import InputError
+from f5serve.core.fields import check_choice, check_range
 from f5serve.core.languages import language_code
-from f5serve.core.options import check_choice, check_range
 
 BUNDLED = ("standard", "sentences", "paragraphs")
 MAX_IN_FLIGHT = 4_096  # each is a thread

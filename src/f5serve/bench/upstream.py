@@ -15,10 +15,10 @@ from unittest import mock
 
 import torch
 
-from f5serve.checkpoint.config import config_document
-from f5serve.checkpoint.stock import read_stock_model
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
+from f5serve.families.f5.config import config_document
+from f5serve.families.f5.stock import read_stock_model
 
 
 def import_upstream(name: str) -> ModuleType:

@@ -7,7 +7,7 @@ from functools import cache
 
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
-from f5serve.text.reading import guess_language
+from f5serve.text.normaliser import guess_language
 from f5serve.text.screening import screen
 
 BY_CHARACTER = ("zh", "ja", "yue", "th", "lo", "km", "my")

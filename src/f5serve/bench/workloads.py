@@ -7,8 +7,8 @@ from f5serve import demo
 from f5serve.bench.data_sets import read_data_set
 from f5serve.bench.settings import Source
 from f5serve.bench.standard import STANDARD_SECONDS, standard_entry
-from f5serve.client.clip import choose_clip
 from f5serve.client.manifest import Entry, read_manifest
+from f5serve.core.clip import choose_clip
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Find, read and check a model's weights, configuration and vocabulary."""
+"""Find and read files of weights."""

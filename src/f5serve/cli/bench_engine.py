@@ -9,7 +9,7 @@ from f5serve.cli.flags import flag, with_settings
 from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
-from f5serve.core.options import check_range
+from f5serve.core.fields import check_range
 from f5serve.core.settings import Settings
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def bench_engine(
     with needs_extra("server", "f5serve bench engine"):
         from f5serve.bench.engine import Plan
         from f5serve.bench.engine_report import report_engines
-        from f5serve.engine.seam import resolve_device, resolve_precision
+        from f5serve.nn.device import resolve_device, resolve_precision
 
     resolve_precision(settings)
     on_gpu = resolve_device(settings).type == "cuda"

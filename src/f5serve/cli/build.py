@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from f5serve.backend.capacity import STREAM_BUFFER_MB, TRITON_VARIABLES, triton_flags
 from f5serve.cli.flags import flag, with_deployment
 from f5serve.core.extras import needs_extra
 from f5serve.core.logs import Logs
 from f5serve.core.settings import Settings
-from f5serve.server.capacity import STREAM_BUFFER_MB, TRITON_VARIABLES, triton_flags
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ def build(
     if any(map(os.environ.get, logs.variables())):  # as under `serve`
         logs.install()
     with needs_extra("server", "f5serve build"):
-        from f5serve.server.repository import build_repository
+        from f5serve.launcher.repository import build_repository
 
     build_repository(settings, folder, allow_plan=vocoder_plan, stream_buffer_mb=stream_buffer_mb)
     variables = [f"{name}={value}" for name, value in TRITON_VARIABLES.items()]

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from f5serve.cli.flags import flag, refuse_flags, with_deployment
-from f5serve.client.clip import read_clip
+from f5serve.core.clip import read_clip
 from f5serve.core.extras import needs_extra
 from f5serve.core.options import DEFAULTED
 from f5serve.core.settings import Settings
@@ -56,11 +56,11 @@ def check(
         refuse_flags(context, LISTEN_FLAGS, "without --listen")
     with needs_extra("server", "f5serve check"):
         from f5serve.bench.listen import Listener
-        from f5serve.checkpoint.locate import locate
-        from f5serve.checkpoint.vocoder import load_vocoder
-        from f5serve.engine.seam import resolve_device, resolve_precision
-        from f5serve.engine.select import format_table, select_engine, select_vocoder
-        from f5serve.engine.variant import settle_variant
+        from f5serve.engine.registry import format_table, select_engine, select_vocoder
+        from f5serve.families.f5.locate import locate
+        from f5serve.families.f5.variant import settle_variant
+        from f5serve.nn.device import resolve_device, resolve_precision
+        from f5serve.vocoders.vocos_checkpoint import load_vocoder
 
     resolve_precision(settings)
     listener = None

@@ -31,8 +31,8 @@ def client_http(
 ) -> None:
     """Speak one text through Triton's HTTP port."""
     from f5serve.audio.files import audio_writer
-    from f5serve.client.clip import read_clip
     from f5serve.client.http import speak
+    from f5serve.core.clip import read_clip
 
     clip = read_clip(reference_audio, reference_text)
     with audio_writer(output_audio) as write:

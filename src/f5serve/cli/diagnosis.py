@@ -16,8 +16,8 @@ from f5serve.core.driver import query_gpus, why_no_cuda
 from f5serve.core.errors import SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings, cache_dir
-from f5serve.server.binary import find_triton
-from f5serve.server.exposure import deadline_warning
+from f5serve.launcher.binary import find_triton
+from f5serve.launcher.exposure import deadline_warning
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _cuda() -> str:
 
 def _triton() -> str:
     triton = find_triton()
-    from f5serve.server.workspace import workspace  # Linux only, as Triton is
+    from f5serve.launcher.workspace import workspace  # Linux only, as Triton is
 
     with workspace() as folder:
         triton.command(folder)
@@ -100,7 +100,7 @@ def _built_engine(name: str) -> str:
     if not _import_torch().cuda.is_available():
         raise SetupError(f"It needs a GPU, and the '{name}' extra or the server's Docker image")
     with needs_extra("server", "Running a model"):
-        from f5serve.engine.select import ENGINES
+        from f5serve.engine.registry import ENGINES
 
     versions = resolve_name(str(ENGINES[name].versions))()
     if name == "tensorrt":
@@ -117,8 +117,8 @@ def _vocoder_plan() -> str:
 def _torch_engine() -> str:
     cuda = _import_torch().cuda
     with needs_extra("server", "Running a model"):
-        from f5serve.engine.seam import FP8_CAPABILITY, check_gpu_in_use
         from f5serve.engine.torch_engine import kernel_families
+        from f5serve.nn.device import FP8_CAPABILITY, check_gpu_in_use
 
     if not cuda.is_available():
         check_gpu_in_use(Settings())

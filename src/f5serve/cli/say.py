@@ -14,7 +14,7 @@ import typer
 
 from f5serve.cli.flags import flag, refuse_flags, with_options, with_settings
 from f5serve.cli.stopping import stoppable
-from f5serve.client.clip import Clip, choose_clip, read_clip
+from f5serve.core.clip import Clip, choose_clip, read_clip
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.futures import first_done
@@ -175,7 +175,7 @@ def _local(settings: Settings, clip: Clip) -> Iterator[Speak]:
 
     prepare_reference(clip.samples, clip.rate, clip.transcript)  # refuses a bad clip before a model is downloaded
     with needs_extra("server", "Speaking without --server"):
-        from f5serve.synthesis.pipeline import Pipeline
+        from f5serve.runtime.pipeline import Pipeline
 
     with closing(Pipeline.load(settings)) as pipeline:
         voice = pipeline.voice(clip.samples, clip.rate, clip.transcript)

@@ -56,7 +56,7 @@ def say_job(
 @contextmanager
 def _local(settings: Settings) -> Iterator[Speaker]:
     with needs_extra("server", "Speaking without --server"):
-        from f5serve.synthesis.pipeline import Pipeline
+        from f5serve.runtime.pipeline import Pipeline
 
     with closing(Pipeline.load(settings)) as pipeline:
         yield Speaker.described(

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
+from f5serve.backend.capacity import STREAM_BUFFER_MB
 from f5serve.cli import gateway as gateway_flags
 from f5serve.cli.build import StreamBufferMb
 from f5serve.cli.flags import flag, with_deployment
 from f5serve.core.logs import Logs, is_json
 from f5serve.core.settings import Settings
 from f5serve.gateway.config import Config
-from f5serve.server.capacity import STREAM_BUFFER_MB
-from f5serve.server.ports import REPLICA_STRIDE, Ports
+from f5serve.launcher.ports import REPLICA_STRIDE, Ports
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,8 @@ def serve(
     log_format: gateway_flags.LogFormat = Logs.format,
 ) -> None:
     """Build or reuse the engines, check them, and run Triton and the gateway until Ctrl-C or SIGTERM."""
-    from f5serve.server import launcher
-    from f5serve.server.child import ChildFailed
+    from f5serve.launcher import launcher
+    from f5serve.launcher.child import ChildFailed
 
     logs = Logs(log_level, log_format)
     logs.install()

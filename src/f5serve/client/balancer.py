@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from f5serve.client.clip import Clip
 from f5serve.client.replicas import Replica, Replicas
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputError, UnavailableError
 from f5serve.core.futures import fail, link, resolve
 

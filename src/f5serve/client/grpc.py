@@ -13,9 +13,9 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, join_address, split_address
-from f5serve.client.clip import Clip
 from f5serve.client.description import Description
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
 from f5serve.core.futures import fail, resolve, when_done
 from f5serve.core.options import Options

@@ -11,7 +11,7 @@ import numpy as np
 from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import HTTP_PORT, join_address, split_address
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
 from f5serve.core.options import Options
 

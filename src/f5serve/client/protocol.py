@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from f5serve.client.clip import Clip
 from f5serve.core import errors, limits
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
-from f5serve.core.options import Options, check_range
+from f5serve.core.fields import check_range
+from f5serve.core.options import Options
 
 MODEL = "f5_tts"
 STREAM_MODEL = "f5_tts_stream"

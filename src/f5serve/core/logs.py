@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-from f5serve.core.options import check_choice
+from f5serve.core.fields import check_choice
 
 LEVELS = ("debug", "info", "warning", "error")
 FORMATS = ("text", "json")

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from f5serve.core import limits
+from f5serve.core.fields import check_choice, check_range
 from f5serve.core.languages import language_code
-from f5serve.core.options import Defaults, check_choice, check_range
+from f5serve.core.options import Defaults
 
 ENGINES = ("auto", "trtllm", "tensorrt", "torch")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")

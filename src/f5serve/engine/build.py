@@ -31,16 +31,17 @@ from typing import Any
 import torch
 
 from f5serve.checkpoint.digest import digest_of, file_digest
-from f5serve.checkpoint.load import Checkpoint, load_checkpoint
-from f5serve.checkpoint.spec import ModelSpec
-from f5serve.checkpoint.vocoder import VocoderCheckpoint, load_vocoder
 from f5serve.core import limits
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import F5ServeError, InputError, SetupError
 from f5serve.core.settings import Settings, cache_dir
+from f5serve.engine.base import CPU_FRAME_BUDGET, Engine
 from f5serve.engine.parity import USUAL, Report, check_engine, check_vocoder, speech_mel
-from f5serve.engine.seam import CPU_FRAME_BUDGET, DTYPES, Engine, device_name, resolve_device
-from f5serve.model.layout import Layout
+from f5serve.families.f5.load import Checkpoint, load_checkpoint
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.device import DTYPES, device_name, resolve_device
+from f5serve.nn.layout import Layout
+from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint, load_vocoder
 
 log = logging.getLogger(__name__)
 

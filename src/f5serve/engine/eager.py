@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from f5serve.checkpoint.load import Checkpoint
-from f5serve.engine.seam import DTYPES
-from f5serve.model.dit import Block, DiT
-from f5serve.model.layout import Layout
-from f5serve.model.weights import with_weights
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.device import DTYPES
+from f5serve.nn.dit import Block, DiT
+from f5serve.nn.layout import Layout
+from f5serve.nn.weights import with_weights
 
 
 class EagerEngine:

@@ -9,8 +9,7 @@ It asks three things of an engine, and docs/parity.md has the evidence for each 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -21,19 +20,19 @@ from torch import Tensor
 
 from f5serve import demo
 from f5serve.audio.decode import decode, resample
-from f5serve.checkpoint.load import Checkpoint
-from f5serve.checkpoint.spec import MelSpec
-from f5serve.checkpoint.vocoder import VocoderCheckpoint
 from f5serve.core import limits
-from f5serve.engine.conditioning import Conditioning
+from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine, RoundedEngine
-from f5serve.engine.seam import Engine
-from f5serve.model.conditioner import Conditioner, lay_out
-from f5serve.model.layout import Layout
-from f5serve.model.mel import log_mel
-from f5serve.model.vocos import Vocos
-from f5serve.model.weights import with_weights
-from f5serve.text.vocabulary import Vocabulary
+from f5serve.families.f5.conditioner import Conditioner, lay_out
+from f5serve.families.f5.conditioning import Conditioning
+from f5serve.families.f5.load import Checkpoint
+from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.nn.device import true_float32
+from f5serve.nn.layout import Layout
+from f5serve.nn.mel import MelSpec, log_mel
+from f5serve.nn.weights import with_weights
+from f5serve.vocoders.vocos import Vocos
+from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint
 
 STRETCH, MEDIAN, WORST = "worst stretch", "median frame", "worst frame"
 
@@ -264,15 +263,3 @@ class _Comparison:
         layout = Layout(tuple(probe.frames for probe in batch))
         velocity = engine.velocity(x, condition, torch.tensor([probe.time for probe in batch]), layout)
         return list(velocity.to("cpu", copy=True).split(list(layout.lengths)))
-
-
-@contextmanager
-def true_float32() -> Iterator[None]:
-    """A GPU may round the inputs of float32 products to TF32, which is as coarse as float16."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    matmul.allow_tf32 = cudnn.allow_tf32 = False
-    try:
-        yield
-    finally:
-        matmul.allow_tf32, cudnn.allow_tf32 = before

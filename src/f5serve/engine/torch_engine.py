@@ -6,12 +6,13 @@ from pkgutil import resolve_name
 
 import torch
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.errors import SetupError
-from f5serve.core.options import check_choice
+from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
+from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine
-from f5serve.engine.seam import Engine, resolve_device, resolve_precision
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.device import resolve_device, resolve_precision
 
 VARIABLE = "F5SERVE_KERNELS"
 FUSED = {

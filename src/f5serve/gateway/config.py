@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from f5serve.core.errors import InputError
-from f5serve.core.options import check_range
+from f5serve.core.fields import check_range
 from f5serve.gateway.keys import Keys
 
 DEFAULT_MODEL = "f5-tts"

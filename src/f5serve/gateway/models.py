@@ -11,7 +11,7 @@ from f5serve.client.balancer import Balancer
 from f5serve.core.errors import F5ServeError, UnavailableError
 from f5serve.core.options import Defaults
 from f5serve.gateway.config import DEFAULT_MODEL, Config
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 
 _REFRESH_SECONDS = 1.0
 
@@ -19,7 +19,7 @@ _REFRESH_SECONDS = 1.0
 class Deployment(NamedTuple):
     """What the gateway must know to plan a request."""
 
-    reading: Reading
+    reading: Normaliser
     defaults: Defaults
 
 
@@ -76,7 +76,7 @@ class Model:
             return self._known[1]
         # A fine-tune's language cannot be guessed.
         guessed = {"language": "auto"} if described.get("stock") and not described.get("language") else {}
-        deployment = Deployment(Reading.described(described | guessed), Defaults.among(described))
+        deployment = Deployment(Normaliser.described(described | guessed), Defaults.among(described))
         deployment.reading.warm_up()
         self._known = described, deployment
         return deployment

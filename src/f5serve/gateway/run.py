@@ -15,7 +15,7 @@ import uvicorn
 
 from f5serve.client.address import join_address
 from f5serve.core.errors import SetupError
-from f5serve.core.options import check_range
+from f5serve.core.fields import check_range
 from f5serve.gateway.app import create_app
 from f5serve.gateway.config import Config
 from f5serve.gateway.connections import Connection, Connections, room_for

@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 
 from f5serve.audio.encode import FORMATS, output_rate
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.lanes import Lane
@@ -19,7 +19,7 @@ from f5serve.gateway.speech_request import SpeechRequest
 from f5serve.gateway.turns import Planner
 from f5serve.gateway.voices.intake import read_upload
 from f5serve.gateway.voices.voice import Speaker, check_clip
-from f5serve.narrator.script import Script, write_script
+from f5serve.streaming.chunker import Script, write_script
 
 _OPENAI_MAX_CHARACTERS = 4_096
 _SMALL_BODY_BYTES = 8 << 10  # parsed sooner than a thread could be woken

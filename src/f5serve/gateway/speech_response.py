@@ -28,8 +28,8 @@ from f5serve.gateway.headers import escaped, ignored_fields
 from f5serve.gateway.recorder import Record
 from f5serve.gateway.services import Services
 from f5serve.gateway.speech_plan import SpeechPlan
-from f5serve.narrator.narration import Narration
-from f5serve.narrator.script import Line
+from f5serve.streaming.chunker import Line
+from f5serve.streaming.stream import Narration
 
 EVENT_STREAM = "text/event-stream"
 _SLICE = 4 * SAMPLE_RATE  # encoded at a time, so that a long chunk delays no other stream

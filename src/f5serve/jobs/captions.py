@@ -8,14 +8,14 @@ from itertools import accumulate, chain, pairwise
 
 from f5serve.text.alignment import find_place
 from f5serve.text.alphabets import UNSPACED
-from f5serve.text.reading import Reading, Sentence, guess_language
+from f5serve.text.normaliser import Normaliser, Sentence, guess_language
 
 # A number takes the word after it, which may change its reading, as in "$5 million" and "2024年".
 _WORD = re.compile(rf"[^ {UNSPACED}]{{1,30}}(?:(?<=\d) ?[^ \d]{{1,10}})? *|. *", re.DOTALL)
 _FOLLOWING = 30  # characters after a cut that help to place it
 
 
-def captions(text: str, spoken: Sequence[str], reading: Reading, language: str | None) -> list[str]:
+def captions(text: str, spoken: Sequence[str], reading: Normaliser, language: str | None) -> list[str]:
     """One caption for each of `spoken`, the texts of the chunks that `reading` made of `text`."""
     language = reading.language_for(language)
     sentences = list(chain.from_iterable(reading.read(text, language)))
@@ -38,7 +38,7 @@ def captions(text: str, spoken: Sequence[str], reading: Reading, language: str |
     return [all_written[start:end].strip() for start, end in pairwise([*starts, len(all_written)])]
 
 
-def _written_offsets(sentence: Sentence, offsets: list[int], reading: Reading, language: str) -> Iterator[int]:
+def _written_offsets(sentence: Sentence, offsets: list[int], reading: Normaliser, language: str) -> Iterator[int]:
     """Where each place in the spoken sentence is in the written one. One inside a respelt word moves to its start.
 
     Each written word is read by itself. That is close to the spoken sentence, and says which word a place is in.

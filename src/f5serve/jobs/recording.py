@@ -8,14 +8,14 @@ from pathlib import Path
 
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
-from f5serve.client.clip import Clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
 from f5serve.jobs.speaker import Speaker
-from f5serve.narrator.budgets import sentence_chunks
-from f5serve.narrator.script import Line, plan_lines
-from f5serve.text.duration import Pace
+from f5serve.streaming.budgets import sentence_chunks
+from f5serve.streaming.chunker import Line, plan_lines
+from f5serve.text.pace import Pace
 
 DEFAULT_SEED = 0  # a random one would match nothing that an earlier run had made
 MAX_WAV_SECONDS = 2**32 // (2 * SAMPLE_RATE)

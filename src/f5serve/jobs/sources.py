@@ -5,7 +5,7 @@ from pathlib import Path
 from f5serve.audio.files import FORMATS
 from f5serve.client.manifest import read_manifest
 from f5serve.core.errors import InputError
-from f5serve.core.options import check_choice
+from f5serve.core.fields import check_choice
 from f5serve.jobs import subtitles as subtitle_files
 from f5serve.jobs.recording import Recording, prepare_clip
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from f5serve.client.clip import Clip
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import SetupError
 from f5serve.core.options import Defaults
-from f5serve.text.reading import Reading
+from f5serve.text.normaliser import Normaliser
 
 Submit = Callable[[Clip, Chunk], Future[np.ndarray]]
 
@@ -19,7 +19,7 @@ Submit = Callable[[Clip, Chunk], Future[np.ndarray]]
 @dataclass(frozen=True)
 class Speaker:
     submit: Submit
-    reading: Reading
+    reading: Normaliser
     defaults: Defaults
     model: str  # differs whenever the sound could
     in_flight: int  # chunks at a time
@@ -31,4 +31,4 @@ class Speaker:
             raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
         model = f"{description['fingerprint']} {description['precision']}"
         in_flight = 2 if description["device"] == "cpu" else 32
-        return cls(submit, Reading.described(description), Defaults.among(description), model, in_flight * replicas)
+        return cls(submit, Normaliser.described(description), Defaults.among(description), model, in_flight * replicas)

@@ -1,1 +1,1 @@
-"""Write a model repository, and run Triton and the gateway on it."""
+"""Import paths that model repositories of format 1 may hold. Their code is in `f5serve.backend`."""

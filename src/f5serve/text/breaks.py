@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from f5serve.text.alphabets import UNSPACED
-from f5serve.text.duration import size
+from f5serve.text.pace import size
 from f5serve.text.sentences import ends_sentence
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from f5serve.text.breaks import Break, cut
-from f5serve.text.duration import size
+from f5serve.text.pace import size
 
 _SHORTEST_TAIL = 10  # bytes left by a cut, so that a sentence's last word is not spoken alone
 _LOOK_AHEAD = 200  # characters past the longest chunk; nothing further on bears on a cut

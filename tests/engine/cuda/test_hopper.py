@@ -12,7 +12,7 @@ from f5serve.engine.cuda.batch import SLAB, Batch, cut_to_fill
 from f5serve.engine.cuda.hopper import sources
 from f5serve.engine.cuda.hopper.tiling import COSTS, SHARED_BYTES, choose_tiling
 from f5serve.engine.cuda.layers import FP8, Epilogue
-from f5serve.model.layout import Layout
+from f5serve.nn.layout import Layout
 
 batches = st.lists(st.integers(1, limits.MAX_FRAMES), min_size=1, max_size=limits.MAX_SEQUENCES)
 

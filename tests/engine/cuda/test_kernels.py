@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.engine.cuda.hopper.tiling import COSTS
 from f5serve.engine.cuda.layers import FP8, Epilogue, fp8_linear, half_convolution, half_linear
-from f5serve.model import dit
-from f5serve.model.layout import Layout
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn import dit
+from f5serve.nn.layout import Layout
 
 SPEC = ModelSpec(dim=256, depth=1, heads=2, ff_dim=384)
 SLOTS = 4

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import ModelSpec, VocosSpec
 from f5serve.engine.cuda import modulation
 from f5serve.engine.cuda.layers import FP8_MAX, fp8_gains
 from f5serve.engine.parity import worst_frame
-from f5serve.model.dit import DiT, embed_time
-from f5serve.model.layout import Layout
-from f5serve.model.weights import with_weights
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import ModelSpec, VocosSpec
+from f5serve.nn.dit import DiT, embed_time
+from f5serve.nn.layout import Layout
+from f5serve.nn.weights import with_weights
 
 SPEC = ModelSpec(dim=256, depth=2, heads=2, ff_dim=256, text_dim=32, text_layers=0, vocab_size=95)
 

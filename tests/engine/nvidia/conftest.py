@@ -4,11 +4,11 @@ from functools import cache
 import pytest
 import torch
 
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import VocosSpec
 from f5serve.engine.tensorrt import build, library, runner
 from f5serve.engine.trtllm import build as trtllm_build
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import VocosSpec
 from tests.engine.nvidia.models import SPECS
 from tests.engine.nvidia.tensorrt_double import Gpu
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import torch
 
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import worst_frame
-from f5serve.model.layout import Layout
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.layout import Layout
 
 V1 = ModelSpec(dim=64, depth=2, heads=2, head_dim=32, ff_dim=128, text_dim=32, text_layers=1)
 SPECS = {"v1": V1, "v0 with options": replace(V1, head_dim=16, qk_norm=True, long_skip=True).as_variant("v0")}

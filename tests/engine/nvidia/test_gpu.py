@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from f5serve import Synthesizer
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import STOCK_SPECS
 from f5serve.core import limits
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import FP8_CAPABILITY
-from f5serve.engine.select import select_engine, select_vocoder
+from f5serve.engine.registry import select_engine, select_vocoder
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.nn.device import FP8_CAPABILITY
 
 
 def needs(package):

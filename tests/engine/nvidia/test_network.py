@@ -8,9 +8,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from f5serve.checkpoint.load import load_checkpoint
-from f5serve.checkpoint.seeded import write_seeded_model
-from f5serve.checkpoint.spec import STOCK_SPECS, VocosSpec
 from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
@@ -19,6 +16,9 @@ from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.trtllm import fp8
 from f5serve.engine.trtllm.build import build_flags
 from f5serve.engine.trtllm.convert import convert
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import STOCK_SPECS, VocosSpec
 from tests.engine.nvidia import trtllm_double
 from tests.engine.nvidia.models import BATCHES, SPECS, assert_neighbours_change_nothing, error_of
 

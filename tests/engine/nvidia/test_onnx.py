@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 import torch
 
-from f5serve.checkpoint.vocoder import load_vocoder
 from f5serve.cli.main import main
 from f5serve.cli.scripts import compile_vocoder, export_vocoder
 from f5serve.core import limits
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import check_vocoder, speech_mel
-from f5serve.engine.seam import DTYPES
 from f5serve.engine.tensorrt import build, library, load, vocoder
 from f5serve.engine.tensorrt.export import MASKED, export_dit
 from f5serve.engine.tensorrt.signature import Range
-from f5serve.engine.torch_vocoder import TorchVocoder
+from f5serve.nn.device import DTYPES
+from f5serve.vocoders.torch_vocoder import TorchVocoder
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
 from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
 from tests.engine.nvidia.tensorrt_double import Program
 

@@ -12,7 +12,7 @@ from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, axis_ranges, layout_inputs, unfused_sequences
-from f5serve.model.layout import Layout
+from f5serve.nn.layout import Layout
 from tests.engine.nvidia.models import V1, step_inputs
 from tests.engine.nvidia.tensorrt_double import Program
 

@@ -13,7 +13,7 @@ from pathlib import Path
 def plant(gate):
     import torch
 
-    from f5serve.synthesis.sampler import Sampler
+    from f5serve.runtime.sampler import Sampler
 
     real_step = Sampler.step
 
@@ -46,7 +46,7 @@ def plant(gate):
 
 def plant_in_intake(gate):
     from f5serve.client import protocol
-    from f5serve.narrator import script
+    from f5serve.streaming import chunker as script
 
     real_read, real_write = protocol.read_request, script.write_script
 
@@ -73,7 +73,7 @@ def plant_in_intake(gate):
 
 def plant_in_vocoder(gate):
     """A mel is held like a request, if its first value is that `sway`."""
-    from f5serve.engine.torch_vocoder import TorchVocoder
+    from f5serve.vocoders.torch_vocoder import TorchVocoder
 
     real_call = TorchVocoder.__call__
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 command = Path("/proc/self/cmdline").read_bytes()
 if b"/f5_tts/1/" in command or b"\0build\0" in command:
-    from f5serve.engine import select
+    from f5serve.engine import registry as select
     from tests.engine.doubles import candidate
 
     select.ENGINES["trtllm"] = candidate("trtllm", loader="outside_triton_only")

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from f5serve.checkpoint.spec import STOCK_SPECS, ModelSpec
 from f5serve.cli.flags import HELP
 from f5serve.cli.scripts.output import writing
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.extras import needs_extra
-from f5serve.core.options import check_choice, check_range
+from f5serve.core.fields import check_choice, check_range
 from f5serve.core.settings import Settings
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
 
 CUSTOM = "F5TTS_Custom"
 LAST_TRAINED = "ckpts/model_last.pt"
@@ -73,11 +73,11 @@ def convert_checkpoint(
     with needs_extra("server", "Converting a checkpoint"):
         from safetensors import SafetensorError
 
-        from f5serve.checkpoint.load import load_checkpoint, load_dit
-        from f5serve.engine.seam import resolve_device
         from f5serve.engine.trtllm.convert import DTYPES, convert
         from f5serve.engine.trtllm.fp8 import measure_peaks
-        from f5serve.engine.variant import settle_variant
+        from f5serve.families.f5.load import load_checkpoint, load_dit
+        from f5serve.families.f5.variant import settle_variant
+        from f5serve.nn.device import resolve_device
 
     check_choice("--dtype", dtype, tuple(DTYPES))
     if pe_attn_head in (None, 1):  # any other count is neither variant

@@ -24,8 +24,8 @@ def export(
     if vocoder == "bigvgan":
         raise InputError("BigVGAN is not supported. --vocoder must be vocos, or a Vocos folder or hf://org/repo")
     with needs_extra("server", "Exporting the vocoder"):
-        from f5serve.checkpoint.vocoder import load_vocoder
         from f5serve.engine.tensorrt.export import export_vocoder
+        from f5serve.vocoders.vocos_checkpoint import load_vocoder
 
     checkpoint = load_vocoder(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder))
     with writing(output_path) as draft:

@@ -9,7 +9,7 @@ from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
 
 if TYPE_CHECKING:
-    from f5serve.engine.select import Selection
+    from f5serve.engine.registry import Selection
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, help="Fill the caches that `f5serve serve` reads.")
 
@@ -18,7 +18,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, help="Fill the cac
 @with_settings
 def download(settings: Settings) -> None:
     """Find or download the model, its vocabulary and its vocoder."""
-    from f5serve.checkpoint.locate import locate
+    from f5serve.families.f5.locate import locate
 
     model, vocos = locate(settings)
     typer.echo(f"Model: {model.weights}\nVocabulary: {model.vocab}\nVocoder: {vocos.weights}")
@@ -29,8 +29,8 @@ def download(settings: Settings) -> None:
 def engine(settings: Settings) -> None:
     """Convert the model, then build and check its engine."""
     with needs_extra("server", "Building an engine"):
-        from f5serve.engine.select import select_engine
-        from f5serve.engine.variant import settle_variant
+        from f5serve.engine.registry import select_engine
+        from f5serve.families.f5.variant import settle_variant
 
     _announce(select_engine(settle_variant(settings)), settings)
 
@@ -40,14 +40,14 @@ def engine(settings: Settings) -> None:
 def vocoder(settings: Settings) -> None:
     """Build and check the vocoder."""
     with needs_extra("server", "Building the vocoder"):
-        from f5serve.engine.select import select_vocoder
+        from f5serve.engine.registry import select_vocoder
 
     _announce(select_vocoder(settings, allow_plan=True), settings)
 
 
 def _announce(selection: "Selection", settings: Settings) -> None:
-    from f5serve.engine.seam import device_name, resolve_device
-    from f5serve.engine.select import format_table
+    from f5serve.engine.registry import format_table
+    from f5serve.nn.device import device_name, resolve_device
 
     chosen = selection.chosen.candidate
     typer.echo(format_table(selection.rows()), err=True)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from f5serve.core import limits
-from f5serve.model.layout import Layout
+from f5serve.nn.layout import Layout
 
 FIELDS = 4  # every record is four int32, so that one load fetches it
 SLAB = 64  # attention takes queries in tiles, each a whole number of slabs

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
-from f5serve.engine.graphs import Graphs
-from f5serve.model.dit import DiT
-from f5serve.model.layout import Layout
-from f5serve.model.weights import with_weights
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.dit import DiT
+from f5serve.nn.graphs import Graphs
+from f5serve.nn.layout import Layout
+from f5serve.nn.weights import with_weights
 
 
 def frame_buckets(frame_budget: int) -> list[int]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.model.dit import Block
+from f5serve.nn.dit import Block
 
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0

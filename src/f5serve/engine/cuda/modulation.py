@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from f5serve.model.dit import Block, DiT, embed_time
+from f5serve.nn.dit import Block, DiT, embed_time
 
 SLOTS = 256  # the longest grid twice over; a step needs 32 at most
 

@@ -18,9 +18,9 @@ from f5serve.engine.cuda.layers import (
 )
 from f5serve.engine.cuda.modulation import Modulation
 from f5serve.engine.cuda.portable import PortableKernels
-from f5serve.engine.seam import DTYPES
-from f5serve.model.dit import Block, DiT
-from f5serve.model.layout import Layout
+from f5serve.nn.device import DTYPES
+from f5serve.nn.dit import Block, DiT
+from f5serve.nn.layout import Layout
 
 GAIN_TIMES = 65  # FP8 gains cover the modulation at this many times; between them, any excess saturates
 

@@ -7,12 +7,12 @@ import torch
 import triton
 from torch import Tensor
 
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.core import limits
 from f5serve.engine.cuda import triton_kernels
 from f5serve.engine.cuda.batch import SLAB, Batch
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
-from f5serve.model.dit import POSITION_GROUPS, position_angles
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.dit import POSITION_GROUPS, position_angles
 
 TILE_ROWS = 128  # queries in an attention tile
 

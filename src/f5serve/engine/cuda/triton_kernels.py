@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from f5serve.engine.cuda import batch, layers
-from f5serve.model import dit, layout
+from f5serve.nn import dit, layout
 
 FIELDS = tl.constexpr(batch.FIELDS)
 EPS = tl.constexpr(dit.EPS)

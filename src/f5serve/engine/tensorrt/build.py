@@ -6,13 +6,13 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import DTYPES, resolve_precision
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.export import DIT_INPUTS, export_dit
 from f5serve.engine.tensorrt.signature import AXES, Range, axis_ranges, unfused_sequences
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.device import DTYPES, resolve_precision
 
 PLAN_FILE = "dit.plan"
 PRECISIONS = ("fp32", "fp16")

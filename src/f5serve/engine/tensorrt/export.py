@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from f5serve.checkpoint.load import Checkpoint
-from f5serve.checkpoint.vocoder import VocoderCheckpoint
 from f5serve.core.extras import needs_extra
 from f5serve.engine.tensorrt.signature import AXES, OUTPUT, SHARED_INPUTS, layout_inputs
-from f5serve.model.dit import DiT
-from f5serve.model.layout import Indices, Layout
-from f5serve.model.vocos import Vocos
-from f5serve.model.weights import with_weights
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.dit import DiT
+from f5serve.nn.layout import Indices, Layout
+from f5serve.nn.weights import with_weights
+from f5serve.vocoders.vocos import Vocos
+from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint
 
 OPSET = 18
 # Far below any score, and trained models' reach millions. Unlike -inf, it cannot make a NaN.

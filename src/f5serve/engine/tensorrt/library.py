@@ -10,7 +10,7 @@ import torch
 from f5serve.core.errors import SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import resolve_device
+from f5serve.nn.device import resolve_device
 
 OLDEST = (10, 14)
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import Engine
+from f5serve.engine.base import Engine
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.build import PLAN_FILE
 from f5serve.engine.tensorrt.runner import PlanEngine
+from f5serve.families.f5.load import Checkpoint
 
 
 def versions() -> dict[str, str]:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import resolve_precision
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.plan import Plan
 from f5serve.engine.tensorrt.signature import OUTPUT, axis_ranges, layout_inputs
-from f5serve.model.layout import Layout
+from f5serve.nn.device import resolve_precision
+from f5serve.nn.layout import Layout
 
 
 class PlanEngine:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.model.layout import GAP, Indices, Layout
+from f5serve.nn.layout import GAP, Indices, Layout
 
 OUTPUT = "velocity"  # float32 [frames, channels]
 

@@ -7,15 +7,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import torch
 
-from f5serve.checkpoint.vocoder import VocoderCheckpoint
 from f5serve.core import limits
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import resolve_device
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.build import compile_plan
 from f5serve.engine.tensorrt.export import VOCODER_INPUT, VOCODER_OUTPUT, export_vocoder
 from f5serve.engine.tensorrt.plan import Plan
 from f5serve.engine.tensorrt.signature import Range
+from f5serve.nn.device import resolve_device
+from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint
 
 PLAN_FILE = "vocoder.plan"
 BATCH = Range(1, 1, 4)  # we send one mel at a time; upstream's config.pbtxt allows four

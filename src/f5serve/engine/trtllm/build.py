@@ -8,17 +8,17 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core import limits
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import DTYPES, resolve_precision
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.signature import axis_ranges, unfused_sequences
 from f5serve.engine.trtllm.convert import ARCHITECTURE, convert
 from f5serve.engine.trtllm.fp8 import measure_peaks
 from f5serve.engine.trtllm.load import versions
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.device import DTYPES, resolve_precision
 
 LOG_FILE = "trtllm-build.log"
 LOG_LINES = 8  # quoted in an error

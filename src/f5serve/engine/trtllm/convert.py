@@ -10,11 +10,11 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.core import limits
 from f5serve.core.errors import InputError
-from f5serve.core.options import check_choice
+from f5serve.core.fields import check_choice
 from f5serve.engine.trtllm import fp8
+from f5serve.families.f5.spec import ModelSpec
 
 ARCHITECTURE = "F5ServeDiT"
 FORMAT_VERSION = 1

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.errors import NonFiniteError
-from f5serve.model.conditioner import Conditioner, lay_out
-from f5serve.model.dit import DiT
-from f5serve.model.layout import Layout
-from f5serve.model.mel import log_mel
-from f5serve.model.weights import with_weights
+from f5serve.families.f5.conditioner import Conditioner, lay_out
+from f5serve.families.f5.load import Checkpoint
+from f5serve.nn.dit import DiT
+from f5serve.nn.layout import Layout
+from f5serve.nn.mel import log_mel
+from f5serve.nn.weights import with_weights
 
 LAYERS = ("qkv", "out", "ff_in", "ff_out")  # of each block; nearly all of the DiT's work
 LARGEST = torch.finfo(torch.float8_e4m3fn).max

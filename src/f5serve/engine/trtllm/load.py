@@ -3,13 +3,13 @@
 from importlib import import_module, metadata
 from pathlib import Path
 
-from f5serve.checkpoint.load import Checkpoint
 from f5serve.core.errors import SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
-from f5serve.engine.seam import Engine
+from f5serve.engine.base import Engine
 from f5serve.engine.tensorrt.load import versions as tensorrt_versions
 from f5serve.engine.tensorrt.runner import PlanEngine
+from f5serve.families.f5.load import Checkpoint
 
 PLAN_FILE = "rank0.engine"
 

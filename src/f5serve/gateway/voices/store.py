@@ -11,7 +11,7 @@ from f5serve import demo
 from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import reference_key
-from f5serve.core.options import check_choice
+from f5serve.core.fields import check_choice
 from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.voices.errors import NameTakenError, ReadOnlyVoiceError, UnknownVoiceError, VoiceLimitError
 from f5serve.gateway.voices.folder import Folder, check_format

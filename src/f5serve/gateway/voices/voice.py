@@ -17,10 +17,10 @@ import soundfile
 
 from f5serve.audio.decode import resample
 from f5serve.audio.reference import find_speech, prepare_reference
-from f5serve.client.clip import Clip
 from f5serve.core import limits
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, SetupError
-from f5serve.text.duration import Pace
+from f5serve.text.pace import Pace
 
 FORMAT = 1
 MAX_NAME_CHARACTERS = 100

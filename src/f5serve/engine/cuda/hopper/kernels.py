@@ -7,14 +7,14 @@ from math import ceil
 import torch
 from torch import Tensor
 
-from f5serve.checkpoint.spec import ModelSpec
 from f5serve.engine.cuda.batch import SLAB, cut_to_fill
 from f5serve.engine.cuda.hopper import sources
 from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
 from f5serve.engine.cuda.hopper.tiling import choose_tiling
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.portable import PortableKernels
-from f5serve.model.dit import POSITION_GROUPS
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.dit import POSITION_GROUPS
 
 
 @cache

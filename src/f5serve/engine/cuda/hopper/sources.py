@@ -9,8 +9,8 @@ import torch
 from f5serve.engine.cuda.batch import SLAB
 from f5serve.engine.cuda.hopper.tiling import ROW_BYTES, SHARED_OVERHEAD, Tiling
 from f5serve.engine.cuda.layers import FP8, Epilogue
-from f5serve.model.dit import EPS
-from f5serve.model.layout import GAP
+from f5serve.nn.dit import EPS
+from f5serve.nn.layout import GAP
 
 WARPGROUP = 128
 HEAD_DIM = GROUP_WIDTH = 64

@@ -1,0 +1,1 @@
+"""What runs inside Triton's Python backend, one process a model."""

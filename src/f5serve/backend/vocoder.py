@@ -1,0 +1,80 @@
+"""`vocoder` on the Python backend: a mel to samples, in PyTorch."""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+import triton_python_backend_utils as pb
+
+from f5serve.backend import journal, wire
+from f5serve.backend.capacity import VOCODER_CALLS
+from f5serve.backend.process import ModelProcess
+from f5serve.backend.threads import limit_threads
+from f5serve.core import limits
+from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputError, OutOfMemoryError
+from f5serve.core.settings import Settings
+from f5serve.nn.device import resolve_device
+from f5serve.vocoders.torch_vocoder import TorchVocoder
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
+
+
+class VocoderModel(ModelProcess):
+    """f5_tts is answered in `execute`. Clients wait for a thread of their own, so that they cannot hold it up."""
+
+    def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
+        limit_threads(settings)
+        checkpoint = load_vocoder(settings)
+        self._channels = checkpoint.spec.mel.channels
+        self._vocoder = TorchVocoder(checkpoint, resolve_device(settings))
+        self._clients = ThreadPoolExecutor(1, "f5serve-clients")
+        self._places = threading.Semaphore(VOCODER_CALLS)
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [self._take(request) for request in requests]
+
+    def finalize(self) -> None:
+        super().finalize()
+        self._clients.shutdown()
+
+    def _take(self, request: Any) -> Any:
+        """The response, or None if it will be sent later."""
+        try:
+            mel = self._checked(request.inputs()[0].as_numpy()[0])
+            if not wire.is_direct(wire.parameters(request)):
+                return self._answer(mel)
+            if not self._places.acquire(blocking=False):
+                raise BusyError(f"The vocoder is at its limit of {VOCODER_CALLS} calls from clients. Try again shortly")
+        except F5ServeError as error:
+            journal.note(error, request_id=journal.request_id(wire.request_id(request)), model=self.name)
+            return wire.error_response(error)
+        self._clients.submit(self._answer_later, mel, request.get_response_sender())
+        return None
+
+    def _answer_later(self, mel: np.ndarray, sender: Any) -> None:
+        response = self._answer(mel)
+        self._places.release()
+        sender.send(response, pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+    def _answer(self, mel: np.ndarray) -> Any:
+        try:
+            return wire.response({wire.WAVEFORM: self._vocoder(mel)[None]})
+        except torch.OutOfMemoryError:
+            return wire.error_response(OutOfMemoryError(f"out of GPU memory in the vocoder, for {mel.shape[1]} frames"))
+        except F5ServeError as error:
+            return wire.error_response(error)
+        except Exception as cause:  # the input was sound, so the device is not: a lost CUDA context never comes back
+            dead = EngineDeadError(f"the vocoder has stopped: {type(cause).__name__}: {cause}")
+            self.link.fail(dead)
+            return wire.error_response(dead)
+
+    def _checked(self, mel: np.ndarray) -> np.ndarray:
+        channels, frames = mel.shape
+        if channels != self._channels or not limits.MIN_SPEECH_FRAMES <= frames <= limits.MAX_FRAMES:
+            raise InputError(
+                f"mel must have {self._channels} channels and {limits.MIN_SPEECH_FRAMES} to {limits.MAX_FRAMES} "
+                f"frames, not {channels} and {frames}"
+            )
+        return mel

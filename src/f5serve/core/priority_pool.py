@@ -1,0 +1,60 @@
+"""A thread pool that runs the most urgent job first, so that first audio never queues behind a book."""
+
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import PriorityQueue
+from typing import Any
+
+from f5serve.core.futures import when_done
+
+
+class PriorityPool:
+    """Its threads are daemons, so it keeps working for other threads after the main one has ended."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self._lock = threading.Lock()
+        self._closed = False
+        self._arrivals = itertools.count()
+        self._queue: PriorityQueue[tuple[float, int, Callable[[], None] | None]] = PriorityQueue()
+        self._threads = [threading.Thread(target=self._work, name=name, daemon=True) for _ in range(threads)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, deadline: float, job: Callable[[], None]) -> None:
+        """`job` must handle its own errors. Once the pool is closed it runs on the caller's thread."""
+        with self._lock:
+            if not self._closed:
+                self._queue.put((deadline, next(self._arrivals), job))
+                return
+        job()
+
+    def submit_until(self, done: Future[Any], deadline: float, job: Callable[[], None]) -> None:
+        """Like `submit`, but the job, with all that it holds, is dropped as soon as the future is done."""
+        held = [job]
+
+        def run() -> None:
+            for wanted in held.copy():
+                held.clear()
+                wanted()
+
+        when_done(done, lambda _: held.clear())
+        self.submit(deadline, run)
+
+    def close(self, wait_seconds: float = 0) -> None:
+        """Let the threads end once the jobs already submitted have run, and wait up to this long for that."""
+        with self._lock:
+            self._closed = True
+        for _ in self._threads:
+            self._queue.put((math.inf, next(self._arrivals), None))
+        deadline = time.monotonic() + wait_seconds
+        for thread in set(self._threads) - {threading.current_thread()}:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _work(self) -> None:
+        while (job := self._queue.get()[-1]) is not None:
+            job()
+            del job  # or an idle thread would keep its last chunk alive

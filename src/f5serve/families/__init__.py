@@ -1,0 +1,1 @@
+"""Model families: how a clip and a text become the conditions of a flow network."""

@@ -1,0 +1,1 @@
+"""F5-TTS and its fine-tunes."""

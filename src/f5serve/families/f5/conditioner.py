@@ -1,0 +1,79 @@
+"""The text encoder, and the part of the DiT's input that stays the same at every flow step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.dit import EPS, position_angles
+
+
+class Conditions(NamedTuple):
+    """One chunk's inputs, a row for each frame. Rows past its end are padding, and change nothing."""
+
+    prompt: Tensor  # [rows, channels] the reference's mel, then zeros
+    tokens: Tensor  # [rows] token ids plus one, then 0, the filler
+    source: Tensor  # [rows] the row of encoded text that each frame reads
+    inside: Tensor  # [rows] false in the padding
+
+
+def lay_out(spec: ModelSpec, prompt: Tensor, tokens: Sequence[int], frames: int, rows: int | None = None) -> Conditions:
+    """Conditions on the CPU for `frames` frames, no fewer than the prompt's or the tokens, padded to `rows`."""
+    rows = rows or frames
+    ids = np.zeros(rows, np.int64)
+    ids[: len(tokens)] = np.asarray(tokens) + 1
+    source = np.arange(rows)
+    if spec.text_upsampling and len(tokens):
+        # Every token gets an even share of the frames, and the last ones take what is left over.
+        share, left_over = divmod(frames, len(tokens))
+        order = np.arange(len(tokens))
+        source[:frames] = np.repeat(order, share + (order >= len(tokens) - left_over))
+    padded = np.zeros((rows, prompt.shape[1]), np.float32)
+    padded[: len(prompt)] = prompt.numpy()
+    return Conditions(*map(torch.from_numpy, (padded, ids, source, np.arange(rows) < frames)))
+
+
+class TextBlock(nn.Module):
+    """ConvNeXt V2."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv1d(dim, dim, 7, padding=3, groups=dim)
+        self.norm = nn.LayerNorm(dim, EPS)
+        self.expand = nn.Linear(dim, 2 * dim)
+        self.grn_gamma = nn.Parameter(torch.zeros(2 * dim))
+        self.grn_beta = nn.Parameter(torch.zeros(2 * dim))
+        self.contract = nn.Linear(2 * dim, dim)
+
+    def forward(self, x: Tensor, inside: Tensor) -> Tensor:
+        hidden = F.gelu(self.expand(self.norm(self.depthwise(x.mT).mT)))
+        # The global response norm is taken over time, so padding must stay out of it.
+        energy = torch.linalg.vector_norm(torch.where(inside, hidden, 0), dim=1, keepdim=True, dtype=torch.float32)
+        gain = 1 + self.grn_gamma * energy / (energy.mean(dim=-1, keepdim=True) + EPS)
+        return x + self.contract(torch.addcmul(self.grn_beta, hidden, gain.to(hidden.dtype)))
+
+
+class Conditioner(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        # Left unfilled: its random start would import the compiler, which takes seconds, even on the meta device.
+        self.embedding = nn.Embedding.from_pretrained(torch.empty(spec.vocab_size + 1, spec.text_dim))
+        self.blocks = nn.ModuleList(TextBlock(spec.text_dim) for _ in range(spec.text_layers))
+        self.input = nn.Linear(spec.mel.channels + spec.text_dim, spec.dim)  # the prompt's columns, then the text's
+
+    def forward(self, prompt: Tensor, tokens: Tensor, source: Tensor, inside: Tensor) -> Tensor:
+        """`Conditions` to [2, rows, dim]: the branch that has the prompt and text, then the one that has neither."""
+        text = self.embedding(torch.stack([tokens, torch.zeros_like(tokens)]))
+        if self.blocks:
+            angles = position_angles(torch.arange(len(tokens), device=tokens.device), self.spec.text_dim)
+            kept = (tokens != 0 if self.spec.text_masking else inside)[:, None]
+            text = torch.where(kept, text + torch.cat([angles.cos(), angles.sin()], dim=-1).to(text.dtype), 0)
+            for block in self.blocks:
+                text = torch.where(kept, block(text, inside[:, None]), 0)
+        prompts = torch.stack([prompt, torch.zeros_like(prompt)]).to(text.dtype)
+        return self.input(torch.cat([prompts, text[:, source]], dim=-1))

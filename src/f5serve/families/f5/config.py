@@ -1,0 +1,172 @@
+"""Upstream's YAML configs, of the model and of Vocos."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.core.fields import check_choice, check_range
+from f5serve.core.settings import TOKENIZERS
+from f5serve.families.f5.spec import ModelSpec, VocosSpec
+from f5serve.nn.mel import MelSpec
+from f5serve.text.files import read_text
+
+with needs_extra("server", "Loading a model"):
+    import yaml
+
+# What upstream's DiT takes for a key that a config leaves out. A text_dim of None is the mel's width.
+_ARCH_DEFAULTS: dict[str, Any] = {
+    "dim": None,
+    "depth": 8,
+    "heads": 8,
+    "dim_head": 64,
+    "ff_mult": 4,
+    "text_dim": None,
+    "conv_layers": 0,
+    "pe_attn_head": None,
+    "text_mask_padding": True,
+    "text_embedding_average_upsampling": False,
+    "qk_norm": None,
+    "long_skip_connection": False,
+}
+_ARCH_WITHOUT_EFFECT = {"dropout", "attn_backend", "attn_mask_enabled", "checkpoint_activations"}
+_SWITCHES = ("text_mask_padding", "text_embedding_average_upsampling", "long_skip_connection")
+# Upstream prepares the data of a "custom" vocabulary as it does for "pinyin".
+_TOKENIZERS = {name: name for name in TOKENIZERS} | {"custom": "pinyin"}
+
+_MEL = MelSpec()
+_MEL_SECTION = {
+    "target_sample_rate": _MEL.sample_rate,
+    "n_mel_channels": _MEL.channels,
+    "hop_length": _MEL.hop_length,
+    "win_length": _MEL.win_length,
+    "n_fft": _MEL.n_fft,
+    "mel_spec_type": "vocos",
+}
+
+
+def read_config(path: Path) -> ModelSpec:
+    """A training config, or just its `arch` mapping, which is how community models are described."""
+    document = _read_yaml(path)
+    try:
+        model: dict[str, Any] = {"arch": document} if "dim" in document else _section(document, "model")
+        _require(model, {"backbone": "DiT"})
+        _require(_section(model, "mel_spec") if "mel_spec" in model else {}, _MEL_SECTION)
+        tokenizer = model.get("tokenizer", "pinyin")
+        check_choice("tokenizer", tokenizer, tuple(_TOKENIZERS))
+        return _spec(_section(model, "arch"), _TOKENIZERS[tokenizer])
+    except InputError as error:
+        raise InputError(f"In the config {path}, {error}") from None
+
+
+def config_document(spec: ModelSpec) -> dict[str, Any]:
+    """The inverse of `read_config`. Its `arch` holds the arguments of upstream's DiT."""
+    arch = {
+        "dim": spec.dim,
+        "depth": spec.depth,
+        "heads": spec.heads,
+        "dim_head": spec.head_dim,
+        "ff_mult": spec.ff_dim / spec.dim,
+        "text_dim": spec.text_dim,
+        "conv_layers": spec.text_layers,
+        "pe_attn_head": spec.rotated_heads,
+        "text_mask_padding": spec.text_masking,
+        "text_embedding_average_upsampling": spec.text_upsampling,
+        "qk_norm": "rms_norm" if spec.qk_norm else None,
+        "long_skip_connection": spec.long_skip,
+    }
+    return {"model": {"backbone": "DiT", "tokenizer": spec.tokenizer, "arch": arch, "mel_spec": dict(_MEL_SECTION)}}
+
+
+def vocos_config_document(spec: VocosSpec) -> dict[str, Any]:
+    mel = spec.mel
+    framing = {"n_fft": mel.n_fft, "hop_length": mel.hop_length, "padding": "center"}
+    sizes = {"input_channels": mel.channels, "dim": spec.dim, "intermediate_dim": spec.ff_dim, "num_layers": spec.depth}
+    return {
+        "feature_extractor": {
+            "class_path": "vocos.feature_extractors.MelSpectrogramFeatures",
+            "init_args": framing | {"sample_rate": mel.sample_rate, "n_mels": mel.channels},
+        },
+        "backbone": {"class_path": "vocos.models.VocosBackbone", "init_args": sizes},
+        "head": {"class_path": "vocos.heads.ISTFTHead", "init_args": framing | {"dim": spec.dim}},
+    }
+
+
+def check_vocos_config(path: Path, spec: VocosSpec) -> None:
+    """Refuse a Vocos whose weights load but whose sound would be wrong."""
+    document = _read_yaml(path)
+    try:
+        for name, expected in vocos_config_document(spec).items():
+            part = _section(document, name)
+            _require(part, {"class_path": expected["class_path"]})
+            defaults = {"padding": "same"} if name == "head" else {}
+            _require(defaults | _section(part, "init_args"), expected["init_args"])
+    except InputError as error:
+        raise InputError(f"In the vocoder's config {path}, {error}") from None
+
+
+def _spec(given: dict[str, Any], tokenizer: str) -> ModelSpec:
+    if unknown := given.keys() - _ARCH_DEFAULTS.keys() - _ARCH_WITHOUT_EFFECT:
+        raise InputError(f"arch has unknown keys: {', '.join(sorted(map(str, unknown)))}")
+    arch = _ARCH_DEFAULTS | given
+    arch["text_dim"] = arch["text_dim"] or _MEL.channels
+    for key in ("dim", "depth", "heads", "dim_head", "text_dim", "conv_layers"):
+        check_range(key, arch[key], (0 if key == "conv_layers" else 1, 65_536), whole=True)
+    check_range("ff_mult", arch["ff_mult"], (0, 64))
+    if arch["pe_attn_head"] is not None:
+        check_range("pe_attn_head", arch["pe_attn_head"], (1, arch["heads"]), whole=True)
+    if arch["qk_norm"] is not None:
+        check_choice("qk_norm", arch["qk_norm"], ("rms_norm",))
+    for key in _SWITCHES:
+        if not isinstance(arch[key], bool):
+            raise InputError(f"{key} must be true or false, not {arch[key]!r:.40}")
+    if arch["text_embedding_average_upsampling"] and not arch["text_mask_padding"]:
+        raise InputError("text_embedding_average_upsampling needs text_mask_padding")
+    return ModelSpec(
+        dim=arch["dim"],
+        depth=arch["depth"],
+        heads=arch["heads"],
+        head_dim=arch["dim_head"],
+        ff_dim=int(arch["dim"] * arch["ff_mult"]),
+        text_dim=arch["text_dim"],
+        text_layers=arch["conv_layers"],
+        rotated_heads=arch["pe_attn_head"],
+        text_masking=arch["text_mask_padding"],
+        text_upsampling=arch["text_embedding_average_upsampling"],
+        qk_norm=arch["qk_norm"] is not None,
+        long_skip=arch["long_skip_connection"],
+        tokenizer=tokenizer,
+    )
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        raise InputError(f"The config {path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"The config {path} holds no YAML mapping")
+    return document
+
+
+def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(parent.get(key), dict):
+        raise InputError(f"the {key} section is missing")
+    return {name: _unquoted(value) for name, value in parent[key].items()}
+
+
+def _unquoted(value: Any) -> Any:
+    """Templates and converters put quotes round numbers, booleans and null, and write 1024 as 1024.0."""
+    if isinstance(value, str):
+        word = value.strip().lower()
+        with suppress(ValueError):
+            value = None if word == "none" else json.loads(word)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _require(section: dict[str, Any], supported: dict[str, Any]) -> None:
+    for key, value in supported.items():
+        if section.get(key, value) != value:
+            raise InputError(f"{key} is {section[key]}, but must be {value}")

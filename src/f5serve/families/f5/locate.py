@@ -1,0 +1,198 @@
+"""From a model's name, path or hub address to its files on this host."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from f5serve import demo
+from f5serve.checkpoint import hub
+from f5serve.checkpoint.hub import HubFile, Source
+from f5serve.core.errors import InputError
+from f5serve.core.settings import Settings
+from f5serve.families.f5.config import read_config
+from f5serve.families.f5.contents import holds_dit, holds_vocoder, refuse_adapter
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
+
+PUBLISHED = {
+    "F5TTS_v1_Base": HubFile("SWivid/F5-TTS", "F5TTS_v1_Base/model_1250000.safetensors"),
+    "F5TTS_Base": HubFile("SWivid/F5-TTS", "F5TTS_Base/model_1200000.safetensors"),
+}
+STOCK_VOCAB = PUBLISHED["F5TTS_v1_Base"].beside("vocab.txt")
+STOCK_VOCODER = "hf://charactr/vocos-mel-24khz"
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
+_ADAPTER_BYTES = 200 * 2**20  # less than a Small model takes in float16
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    name: str
+    weights: Path
+    declared: ModelSpec | None  # what a stock name or a config says; the weights must agree with it
+    declared_by: str
+
+
+@dataclass(frozen=True)
+class ModelFiles(WeightsFile):
+    vocab: Path
+
+
+@dataclass(frozen=True)
+class VocoderFiles:
+    weights: Path
+    config: Path | None  # None where the weights are in the model's own file
+
+
+def is_stock_or_demo(model: str) -> bool:
+    return model == "demo" or model in STOCK_SPECS
+
+
+def locate(settings: Settings) -> tuple[ModelFiles, VocoderFiles]:
+    """Find or download everything that a deployment loads."""
+    weights = _whole_model(settings.model)
+    _declared(settings, weights)  # a faulty config shows before the long download
+    if not _may_carry_vocoder(settings):
+        hub.fetch([_vocab(settings, weights), *_vocoder(settings), weights])
+    elif isinstance(weights, HubFile):
+        hub.fetch([_vocab(settings, weights), weights], later=_vocoder(settings))
+    return locate_model(settings), locate_vocoder(settings)
+
+
+def locate_model(settings: Settings) -> ModelFiles:
+    source = _whole_model(settings.model)
+    _declared(settings, source)
+    vocab, _ = hub.fetch([_vocab(settings, source), source])
+    return ModelFiles(**vars(locate_weights(settings)), vocab=vocab)
+
+
+def locate_weights(settings: Settings) -> WeightsFile:
+    """For a converter, which needs no vocabulary."""
+    source = _whole_model(settings.model)
+    declared, declared_by = _declared(settings, source)
+    [weights] = hub.fetch([source])
+    refuse_adapter(weights)
+    name = settings.model if is_stock_or_demo(settings.model) else f"{weights.absolute().parent.name}/{weights.name}"
+    return WeightsFile(name, weights, declared, declared_by)
+
+
+def locate_vocoder(settings: Settings) -> VocoderFiles:
+    if _may_carry_vocoder(settings):
+        [model] = hub.fetch([_weights(settings.model)])
+        if holds_vocoder(model):
+            return VocoderFiles(model, None)
+    config, weights = hub.fetch(_vocoder(settings))
+    return VocoderFiles(weights, config)
+
+
+def _whole_model(model: str) -> Source:
+    """An adapter is named as one before its config or its lack of a vocabulary is."""
+    weights = _weights(model)
+    if path := weights if isinstance(weights, Path) else weights.local():
+        refuse_adapter(path)
+    return weights
+
+
+def _weights(model: str) -> Source:
+    if model == "demo":
+        return _weights_in(demo.CHECKPOINT_DIR)
+    if model in PUBLISHED:
+        return PUBLISHED[model]
+    if model in STOCK_SPECS:
+        folder = hub.models_dir() / model
+        if not folder.is_dir():
+            raise InputError(
+                f"Upstream publishes no weights for {model}. Load your own with --model PATH --config {model}, "
+                f"or put them and their vocab.txt in {folder}"
+            )
+        return _weights_in(folder)
+    if model.startswith(hub.SCHEME):
+        return HubFile.parse(model)
+    path = Path(model).expanduser()
+    if not (model and path.exists()):
+        raise InputError(
+            f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of {', '.join(STOCK_SPECS)}, demo"
+        )
+    return _weights_in(path) if path.is_dir() else path
+
+
+def _weights_in(folder: Path) -> Path:
+    found = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in WEIGHT_SUFFIXES)
+    if not any(map(holds_dit, found)):  # an adapter's folder may also hold its optimiser's state
+        for file in [*found, *folder.glob("adapter_model.bin")]:
+            refuse_adapter(file)
+    if not found:
+        raise InputError(f"{folder} holds no checkpoint ({', '.join(WEIGHT_SUFFIXES)})")
+    if len(found) > 1:
+        names = ", ".join(file.name for file in found)
+        raise InputError(f"{folder} holds several checkpoints ({names}). Give --model the one to load")
+    return found[0]
+
+
+def _named_file(flag: str, address: str) -> Source:
+    if address.startswith(hub.SCHEME):
+        return HubFile.parse(address)
+    path = Path(address).expanduser()
+    if not path.is_file():
+        raise InputError(f"{flag} names {address}, which is not a file")
+    return path
+
+
+def _beside(weights: Source, name: str) -> Source | None:
+    """A file that comes with the weights: in their folder or, on the hub, at the top of their repository."""
+    if isinstance(weights, HubFile):
+        return hub.first_present([weights.beside(name), HubFile(weights.repo, name)], weights)
+    return weights.parent / name if (weights.parent / name).is_file() else None
+
+
+def _vocab(settings: Settings, weights: Source) -> Source:
+    if settings.vocab:
+        return _named_file("--vocab", settings.vocab)
+    if isinstance(weights, HubFile) and weights in PUBLISHED.values():
+        return weights.beside("vocab.txt")
+    vocab = _beside(weights, "vocab.txt") or _beside(weights, "checkpoints/vocab.txt")  # the second is IndicF5's
+    if vocab is None:
+        if isinstance(weights, HubFile) and not weights.local() and weights.is_smaller_than(_ADAPTER_BYTES):
+            refuse_adapter(hub.fetch([weights])[0])
+        raise InputError(
+            f"There is no vocab.txt beside {weights}. Name the model's vocabulary with --vocab; "
+            f"a fine-tune that kept the stock one takes --vocab {STOCK_VOCAB}"
+        )
+    return vocab
+
+
+def _declared(settings: Settings, weights: Source) -> tuple[ModelSpec | None, str]:
+    """The spec that the user's config or stock name gives, and which of them gave it."""
+    stock = next((name for name, file in PUBLISHED.items() if file == weights), settings.model)
+    if stock in STOCK_SPECS and not settings.config:
+        spec = STOCK_SPECS[stock]
+        if settings.variant and spec.as_variant(settings.variant) != spec:
+            raise InputError(f"{stock} is not a {settings.variant} model. Leave out --variant")
+        return spec, stock
+    if settings.config in STOCK_SPECS:
+        return STOCK_SPECS[settings.config], settings.config
+    config = _named_file("--config", settings.config) if settings.config else _beside(weights, "config.yaml")
+    if config is not None:
+        return read_config(hub.fetch([config])[0]), str(config)
+    return None, "--variant"
+
+
+def _vocoder(settings: Settings) -> list[Source]:
+    """Vocos's config and weights: those named, else those in the model's `vocos` folder, else the stock ones."""
+    address = settings.vocoder or _vocos_folder(settings.model) or STOCK_VOCODER
+    if address.startswith(hub.SCHEME):
+        config = HubFile.parse(f"{address.rstrip('/')}/config.yaml")
+        return [config, config.beside("pytorch_model.bin")]
+    files = [Path(address).expanduser() / name for name in ("config.yaml", "pytorch_model.bin")]
+    if not all(file.is_file() for file in files):
+        raise InputError(f"The vocoder {address} must be a folder that holds config.yaml and pytorch_model.bin")
+    return list(files)
+
+
+def _may_carry_vocoder(settings: Settings) -> bool:
+    """Whether the model's own file must be seen before the vocoder is known."""
+    return not settings.vocoder and _weights(settings.model) not in PUBLISHED.values()
+
+
+def _vocos_folder(model: str) -> str | None:
+    weights = _weights(model)
+    if isinstance(weights, Path) and weights.with_name("vocos").is_dir():
+        return str(weights.with_name("vocos"))
+    return None

@@ -1,0 +1,125 @@
+"""The flow transformer, over sequences laid end to end. No sequence's result depends on its neighbours."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.layout import GAP, Indices, Layout
+
+EPS = 1e-6
+TIME_FEATURES = 256
+POSITION_GROUPS = 16
+
+# Queries, keys and values, each [frames, heads, head_dim], to the same shape, within each sequence.
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+def time_features(time: Tensor) -> Tensor:
+    """[sequences] to [sequences, TIME_FEATURES], in float32: the angles reach 1,000, too far for float16."""
+    half = TIME_FEATURES // 2
+    rates = torch.exp(torch.arange(half, device=time.device).float() * -(math.log(10_000) / (half - 1)))
+    angles = 1000 * time[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=-1)
+
+
+def embed_time(time: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
+    """Float32 [sequences] to [sequences, dim], the input of every modulation."""
+    return F.silu(second(F.silu(first(time_features(time).to(first.weight.dtype)))))
+
+
+def position_angles(position: Tensor, width: int) -> Tensor:
+    """[frames] to [frames, width // 2] in float32."""
+    rates = 1 / 10_000 ** (torch.arange(0, width, 2, device=position.device).float() / width)
+    return position.float()[:, None] * rates
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, heads: int) -> Tensor:
+    """Turn neighbouring channels as pairs, in the first `heads` heads of [frames, heads, head_dim]."""
+    even, odd = x[:, :heads].float().unflatten(-1, (-1, 2)).unbind(-1)
+    turned = torch.stack([even * cos - odd * sin, odd * cos + even * sin], dim=-1).flatten(-2).to(x.dtype)
+    return turned if heads == x.shape[1] else torch.cat([turned, x[:, heads:]], dim=1)
+
+
+def modulate(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], eps=EPS) * (1 + scale) + shift
+
+
+def attend_in_turn(lengths: Sequence[int], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    sequences = zip(*(x.transpose(0, 1)[None].split(list(lengths), dim=2) for x in (query, key, value)), strict=True)
+    return torch.cat([F.scaled_dot_product_attention(*sequence)[0].transpose(0, 1) for sequence in sequences])
+
+
+class PositionConvolutions(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.first = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=GAP, groups=POSITION_GROUPS)
+        self.second = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=GAP, groups=POSITION_GROUPS)
+
+    def forward(self, x: Tensor, indices: Indices) -> Tensor:
+        spaced = x[indices.spaced_frame].T[None]
+        for convolution in (self.first, self.second):
+            spaced = F.mish(convolution(torch.where(indices.spaced_filled, spaced, 0)))
+        return spaced[0].T[indices.spaced_row]
+
+
+class Block(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.modulation = nn.Linear(spec.dim, 6 * spec.dim)
+        self.qkv = nn.Linear(spec.dim, 3 * spec.attention_dim)
+        self.q_norm = nn.RMSNorm(spec.head_dim, EPS) if spec.qk_norm else nn.Identity()
+        self.k_norm = nn.RMSNorm(spec.head_dim, EPS) if spec.qk_norm else nn.Identity()
+        self.out = nn.Linear(spec.attention_dim, spec.dim)
+        self.ff_in = nn.Linear(spec.dim, spec.ff_dim)
+        self.ff_out = nn.Linear(spec.ff_dim, spec.dim)
+
+    def forward(self, x: Tensor, time: Tensor, sequence: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
+        shift, scale, gate, ff_shift, ff_scale, ff_gate = self.modulation(time)[sequence].chunk(6, dim=-1)
+        qkv = self.qkv(modulate(x, scale, shift))
+        query, key, value = qkv.unflatten(-1, (3, self.spec.heads, self.spec.head_dim)).unbind(1)
+        query = rotate(self.q_norm(query), cos, sin, self.spec.rotated)
+        key = rotate(self.k_norm(key), cos, sin, self.spec.rotated)
+        x = x + gate * self.out(attend(query, key, value).flatten(1))
+        return x + ff_gate * self.ff_out(F.gelu(self.ff_in(modulate(x, ff_scale, ff_shift)), approximate="tanh"))
+
+
+class DiT(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.time_in = nn.Linear(TIME_FEATURES, spec.dim)
+        self.time_out = nn.Linear(spec.dim, spec.dim)
+        # The noisy mel's columns of the input projection. The rest, and the bias, are the Conditioner's.
+        self.input = nn.Linear(spec.mel.channels, spec.dim, bias=False)
+        self.position = PositionConvolutions(spec.dim)
+        self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
+        self.long_skip = nn.Linear(2 * spec.dim, spec.dim, bias=False) if spec.long_skip else None
+        self.final_modulation = nn.Linear(spec.dim, 2 * spec.dim)
+        self.output = nn.Linear(spec.dim, spec.mel.channels)
+
+    def forward(self, x: Tensor, condition: Tensor, time: Tensor, indices: Indices, attend: Attend) -> Tensor:
+        """x [frames, channels], condition [frames, dim] and time [sequences] to a float32 velocity like x."""
+        dtype = self.input.weight.dtype
+        time = embed_time(time, self.time_in, self.time_out)
+        angles = position_angles(indices.position, self.spec.head_dim)[:, None]
+        cos, sin = angles.cos(), angles.sin()
+
+        x = self.input(x.to(dtype)) + condition.to(dtype)
+        x = first = x + self.position(x, indices)
+        for block in self.blocks:
+            x = block(x, time, indices.sequence, cos, sin, attend)
+        if self.long_skip is not None:
+            x = self.long_skip(torch.cat([x, first], dim=-1))
+        scale, shift = self.final_modulation(time)[indices.sequence].chunk(2, dim=-1)
+        return self.output(modulate(x, scale, shift)).float()
+
+    def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
+        """The engines' seam, in plain PyTorch."""
+        time = time.to(x.device, non_blocking=True)
+        return self(x, condition, time, layout.indices(x.device), partial(attend_in_turn, layout.lengths))

@@ -1,0 +1,129 @@
+"""The Python API: the server's pipeline, in this process."""
+
+import os
+import weakref
+from collections.abc import Generator
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from f5serve import demo
+from f5serve.audio.decode import as_mono, decode
+from f5serve.audio.speech import Speech
+from f5serve.core.errors import InputError
+from f5serve.core.fields import check_choice
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.families.f5.voice import Voice
+from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.stream import Narration
+
+Location = str | os.PathLike[str]
+
+_OPTION_NAMES = tuple(field.name for field in fields(Options))
+
+
+class Synthesizer:
+    """A loaded model. Any number of threads may share it, and their requests are batched together.
+
+    Bad input raises `f5serve.InputError`. The model's memory and threads are freed with the last reference to it.
+    """
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._bundled_voice: Voice | None = None
+        weakref.finalize(self, pipeline.close)
+
+    @classmethod
+    def load(
+        cls,
+        model: Location = Settings.model,
+        *,
+        variant: str | None = None,
+        config: Location | None = None,
+        vocab: Location | None = None,
+        vocoder: Location | None = None,
+        engine: str = Settings.engine,
+        precision: str = Settings.precision,
+        device: str = Settings.device,
+        weights: str = Settings.weights,
+        language: str | None = None,
+        lexicon: Location | None = None,
+        chunk_seconds: int | None = None,
+        tokenizer: str | None = None,
+    ) -> "Synthesizer":
+        """Load a stock model by name, "demo", a checkpoint's path, or hf://org/repo/file.
+
+        A checkpoint's `variant` ("v0" or "v1") is measured, unless it is given or upstream's YAML `config` says.
+        `language` says how numbers are read where a request does not.
+        """
+        settings = Settings(
+            model=str(model),
+            variant=variant,
+            config=_named(config),
+            vocab=_named(vocab),
+            vocoder=_named(vocoder),
+            engine=engine,
+            precision=precision,
+            device=str(device),
+            weights=weights,
+            language=language,
+            lexicon=_named(lexicon),
+            chunk_seconds=chunk_seconds,
+            tokenizer=tokenizer,
+        )
+        return cls(Pipeline.load(settings))
+
+    def voice(self, audio: Location | bytes | tuple[Any, int], transcript: str) -> Voice:
+        """Prepare a reference clip, given as a path, a file's bytes or (samples, rate), and the words it says."""
+        if isinstance(audio, str | os.PathLike | bytes):
+            samples, rate = decode(audio)
+        elif isinstance(audio, tuple) and len(audio) == 2:
+            samples, rate = as_mono(audio[0]), audio[1]
+        else:
+            raise InputError(f"audio must be a path, bytes or (samples, rate), not {type(audio).__name__}")
+        return self._pipeline.voice(samples, rate, transcript)
+
+    def speak(self, text: str, voice: Voice | None = None, **options: Any) -> Speech:
+        """All of `text` as one clip, in a bundled voice if none is given.
+
+        The options are `steps`, `cfg_strength`, `sway`, `speed`, `duration`, `seed`, `language` and `priority`.
+        """
+        narration = self._narrate(text, voice, options, streaming=False)
+        try:
+            return Speech(narration.whole().result(), narration.seed)
+        finally:
+            narration.cancel()  # after Ctrl-C
+
+    def stream(self, text: str, voice: Voice | None = None, **options: Any) -> Generator[np.ndarray, None, None]:
+        """Like `speak`, but in float32 pieces at 24 kHz as they are made, only a few ahead of the reader.
+
+        The request is checked and started by this call. Closing or dropping the generator cancels the rest.
+        """
+        narration = self._narrate(text, voice, options, streaming=True)
+        pieces = self._pieces(narration)
+        next(pieces)
+        return pieces
+
+    def _pieces(self, narration: Narration) -> Generator[np.ndarray, None, None]:
+        """A method, so that the model outlives its streams."""
+        try:
+            yield np.empty(0)  # taken by `stream`, since a generator that has not started never cleans up
+            yield from narration
+        finally:
+            narration.cancel()
+
+    def _narrate(self, text: str, voice: Voice | None, options: dict[str, Any], *, streaming: bool) -> Narration:
+        for name in options:
+            check_choice("An option's name", name, _OPTION_NAMES)
+        chosen = Options(**options)
+        if voice is None:
+            voice = self._bundled_voice = self._bundled_voice or self.voice(*demo.clip())
+        if not isinstance(voice, Voice):
+            raise InputError(f"voice must come from voice(audio, transcript), and this is a {type(voice).__name__}")
+        return self._pipeline.narrate(text, voice, chosen, streaming=streaming)
+
+
+def _named(location: Location | None) -> str | None:
+    return None if location is None else str(location)

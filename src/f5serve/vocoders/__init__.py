@@ -1,0 +1,1 @@
+"""Vocoders, which turn a mel into samples."""

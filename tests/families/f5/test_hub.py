@@ -1,0 +1,183 @@
+"""Downloads through the real hub client, from a hub of our own on the loopback interface."""
+
+import hashlib
+import logging
+import re
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import constants, file_download, hf_hub_url
+from safetensors.torch import save
+
+from f5serve.checkpoint import progress
+from f5serve.checkpoint.hub import HubFile
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.settings import Settings
+from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.locate import locate
+from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.vocoders.vocos_checkpoint import load_vocoder
+
+TUNED = "hf://someone/tuned/run/model.safetensors"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.server.asked.append(self.path)
+        body = self.server.files.get(self.path.replace("/resolve/main", "")[1:])
+        self.send_response(self.server.refusal or (404 if body is None else 200))
+        self.send_header("X-Repo-Commit", "1" * 40)
+        if body is None and not self.server.refusal:
+            self.send_header("X-Error-Code", "EntryNotFound")
+        self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
+        self.send_header("Content-Length", str(len(body or b"")))
+        self.end_headers()
+        return body or b""
+
+    def do_GET(self):
+        body = self.do_HEAD()
+        self.wfile.write(body[:-1])
+        self.server.may_finish.wait(60)
+        self.wfile.write(body[-1:])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.asked, server.refusal, server.may_finish = {}, [], None, threading.Event()
+        server.may_finish.set()
+        url = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        for module in (constants, file_download):  # before 1.0, the second has a copy
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path / "cache"))
+        assert hf_hub_url("a/b", "c").startswith(url)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def published(hub, folder):
+    """A fine-tune with its vocabulary at the top of its repository, and a Vocos under the stock name."""
+    names = {
+        "someone/tuned/run/model.safetensors": "model.safetensors",
+        "someone/tuned/vocab.txt": "vocab.txt",
+        "charactr/vocos-mel-24khz/config.yaml": "vocos/config.yaml",
+        "charactr/vocos-mel-24khz/pytorch_model.bin": "vocos/pytorch_model.bin",
+    }
+    hub.files |= {remote: (folder / local).read_bytes() for remote, local in names.items()}
+    return hub
+
+
+def test_a_fine_tune_is_downloaded_once_and_then_needs_no_network(published, micro_model):
+    settings = Settings(TUNED, variant="v1")
+    first = locate(settings)
+    published.asked.clear()
+    assert locate(settings) == first
+    assert load_checkpoint(settings).fingerprint == load_checkpoint(micro_model).fingerprint
+    assert published.asked == []
+
+
+def test_a_config_in_the_repository_gives_the_variant(published, folder):
+    published.files["someone/tuned/run/config.yaml"] = (folder / "config.yaml").read_bytes()
+    assert load_checkpoint(Settings(TUNED)).spec.dim == 64
+
+
+@pytest.mark.parametrize(
+    ("model", "file"),
+    [
+        ("F5TTS_v1_Base", "F5TTS_v1_Base/model_1250000.safetensors"),
+        ("F5TTS_Base", "F5TTS_Base/model_1200000.safetensors"),
+        ("hf://SWivid/F5-TTS/F5TTS_Base/model_1200000.safetensors", "F5TTS_Base/model_1200000.safetensors"),
+    ],
+)
+def test_stock_models_come_from_upstreams_repository(published, model, file):
+    name = Path(file).parent.name
+    published.files |= {f"SWivid/F5-TTS/{file}": b"weights", f"SWivid/F5-TTS/{name}/vocab.txt": b"tokens"}
+    files, _ = locate(Settings(model))
+    assert (files.weights.read_bytes(), files.vocab.read_bytes()) == (b"weights", b"tokens")
+    assert files.declared == STOCK_SPECS[name]
+
+
+def test_a_failure_lists_every_file_and_putting_them_there_works(hub, folder):
+    hub.refusal = 403
+    with pytest.raises(SetupError, match="403") as failure:
+        locate(Settings("F5TTS_v1_Base"))
+    steps = re.findall(r"\n  (http\S+)\n    to (.+)", str(failure.value))
+    names = [Path(url).name for url, _ in steps]
+    assert names == ["vocab.txt", "config.yaml", "pytorch_model.bin", "model_1250000.safetensors"]
+    for url, place in steps:
+        Path(place).parent.mkdir(parents=True, exist_ok=True)
+        Path(place).write_text(url)
+    hub.asked.clear()
+    files, vocoder = locate(Settings("F5TTS_v1_Base"))
+    assert {files.weights, files.vocab, vocoder.weights, vocoder.config} == {Path(place) for _, place in steps}
+    assert hub.asked == []
+
+
+def test_a_private_fine_tune_can_be_placed_by_hand(hub, folder):
+    hub.refusal = 401
+    with pytest.raises(SetupError, match=r"(?s)HF_TOKEN.*run/model\.safetensors.*Put the repository's vocab\.txt"):
+        load_checkpoint(Settings(TUNED))
+    shutil.copytree(folder, HubFile.parse(TUNED).placed.parent)
+    assert load_checkpoint(Settings(TUNED)).spec.dim == 64
+
+
+def test_a_model_with_its_own_vocoder_never_asks_for_the_stock_one(hub, bundle):
+    names = ("model.safetensors", "checkpoints/vocab.txt")
+    hub.files |= {f"someone/indic/{name}": (bundle / name).read_bytes() for name in names}
+    settings = Settings("hf://someone/indic/model.safetensors", variant="v1")
+    model, vocoder = locate(settings)
+    assert vocoder.weights == model.weights
+    assert not [path for path in hub.asked if "vocos" in path]
+    hub.asked.clear()
+    for load in (load_checkpoint, load_vocoder):
+        assert load(settings).fingerprint == load(Settings(str(bundle))).fingerprint
+    assert hub.asked == []
+
+
+def test_an_adapter_with_no_vocabulary_is_named_as_one(hub):
+    hub.files["someone/tuned/run/model.safetensors"] = save({"attn.to_q.lora_A.weight": torch.ones(4, 64)})
+    with pytest.raises(InputError, match="LoRA adapter"):
+        locate(Settings(TUNED))
+
+
+def test_a_large_model_with_no_vocabulary_is_refused_before_its_download(published, monkeypatch):
+    monkeypatch.setattr("f5serve.families.f5.locate._ADAPTER_BYTES", 1000)
+    del published.files["someone/tuned/vocab.txt"]
+    with pytest.raises(InputError, match=r"no vocab\.txt"):
+        locate(Settings(TUNED))
+    assert HubFile.parse(TUNED).local() is None
+
+
+def test_a_mistyped_file_is_named(published):
+    with pytest.raises(SetupError, match=r"404.*\n.*\n.*/run/modle\.pt\n"):
+        locate(Settings("hf://someone/tuned/run/modle.pt", variant="v0"))
+
+
+def test_progress_is_logged_where_there_is_no_terminal(hub, caplog, monkeypatch):
+    def finish_once_reported(record):
+        if re.search(r"model\.pt: [1-9]\d* MB so far", record.getMessage()):
+            hub.may_finish.set()
+        return True
+
+    monkeypatch.setattr(progress, "INTERVAL_SECONDS", 0.02)
+    monkeypatch.setattr(progress.log, "filters", [finish_once_reported])
+    monkeypatch.setattr("sys.stderr.isatty", lambda: False)
+    caplog.set_level(logging.INFO, "f5serve")
+    hub.files["someone/tuned/model.pt"] = bytes(12_000_000)
+    hub.may_finish.clear()
+    assert HubFile("someone/tuned", "model.pt").download().stat().st_size == 12_000_000
+    assert hub.may_finish.is_set()

@@ -1,0 +1,164 @@
+import gc
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from f5serve import InputError, Synthesizer, demo
+from f5serve.audio.decode import decode
+from f5serve.runtime.pipeline import Pipeline
+from f5serve.runtime.sampler import Sampler
+from f5serve.streaming.stream import STREAM_AHEAD
+
+CLIP, TRANSCRIPT = demo.clip()
+FIFTY_LINES = "\n\n".join(["One more line."] * 50)
+
+
+@pytest.fixture(scope="module")
+def tts(micro_model):
+    return Synthesizer.load(micro_model.model, device="cpu")
+
+
+@pytest.fixture
+def submitted(monkeypatch):
+    """The future of each chunk that reaches the pipeline."""
+    futures, submit = [], Pipeline.submit
+    monkeypatch.setattr(
+        Pipeline, "submit", lambda *given, **named: futures.append(submit(*given, **named)) or futures[-1]
+    )
+    return futures
+
+
+def test_speech_states_the_seed_that_makes_it_again(tts, tmp_path):
+    speech = tts.speak("Hello.", steps=2)
+    assert (speech.samples.dtype, speech.samples.ndim, speech.sample_rate) == (np.float32, 1, 24_000)
+    np.testing.assert_array_equal(tts.speak("Hello.", steps=2, seed=speech.seed).samples, speech.samples)
+    assert not np.allclose(tts.speak("Hello.", steps=2).samples, speech.samples)
+    speech.save(tmp_path / "hello.wav")
+    np.testing.assert_allclose(decode(tmp_path / "hello.wav")[0], speech.samples.clip(-1, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "audio", [CLIP, str(CLIP), CLIP.read_bytes(), decode(CLIP)], ids=["path", "str", "bytes", "samples"]
+)
+def test_every_form_of_the_bundled_clip_gives_the_default_voice(tts, audio):
+    given = tts.speak("Hi.", tts.voice(audio, TRANSCRIPT), steps=1, seed=1)
+    np.testing.assert_array_equal(given.samples, tts.speak("Hi.", steps=1, seed=1).samples)
+
+
+@pytest.mark.parametrize(
+    ("audio", "cause"),
+    [
+        (decode(CLIP)[0], r"or \(samples, rate\), not ndarray"),
+        (decode(CLIP)[::-1], "The samples must be"),
+        ((decode(CLIP)[0], "fast"), "sample_rate must be a whole number"),
+        ((decode(CLIP)[0], None), "sample_rate must be a whole number"),
+        ("missing.wav", "No such file"),
+    ],
+)
+def test_a_bad_clip_is_an_input_error(tts, audio, cause):
+    with pytest.raises(InputError, match=cause):
+        tts.voice(audio, TRANSCRIPT)
+
+
+@pytest.mark.parametrize("method", ["speak", "stream"])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"text": " "}, "text is empty"),
+        ({"text": b"Hi."}, "must be a string"),
+        ({"text": "a " * 100_001}, "the limit is"),
+        ({"voice": "me.wav"}, "voice must come from"),
+        ({"steps": 0}, "steps must be a whole number from 1 to 128"),
+        ({"nfe_step": 8}, "one of steps, cfg_strength.* not 'nfe_step'"),
+    ],
+)
+def test_a_bad_request_is_refused_by_the_call_itself(tts, method, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        getattr(tts, method)(**{"text": "Hi.", **arguments})
+
+
+def test_load_sets_how_numbers_and_listed_words_are_read(micro_model, tts, tmp_path):
+    (tmp_path / "words.txt").write_text("SQL = sequel\n")
+    reader = Synthesizer.load(micro_model.model, device="cpu", language="en", lexicon=tmp_path / "words.txt")
+    spelt = tts.speak("Learn sequel in twelve days.", steps=1, seed=1).samples
+    np.testing.assert_array_equal(reader.speak("Learn SQL in 12 days.", steps=1, seed=1).samples, spelt)
+
+
+def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, monkeypatch):
+    requests = [{"text": "Hello " * count, "seed": count, "steps": 3 + count} for count in (1, 2, 3)]
+    alone = [tts.speak(**request).samples for request in requests]
+    together, batches, step, submit = threading.Barrier(4), [], Sampler.step, Pipeline.submit
+
+    def submit_and_wait(*given, **named):
+        result = submit(*given, **named)
+        together.wait(60)
+        return result
+
+    def step_once_all_have_come(sampler, flows):
+        if not batches:
+            together.wait(60)
+        batches.append(len(flows))
+        step(sampler, flows)
+
+    monkeypatch.setattr(Pipeline, "submit", submit_and_wait)
+    monkeypatch.setattr(Sampler, "step", step_once_all_have_come)
+    with ThreadPoolExecutor(3) as pool:
+        for speech, expected in zip(pool.map(lambda request: tts.speak(**request), requests), alone, strict=True):
+            assert np.linalg.norm(speech.samples - expected) < 1e-3 * np.linalg.norm(expected)
+    assert max(batches) == 3
+
+
+def test_a_bulk_stream_joins_to_the_whole_clip(tts):
+    request = {"text": "The first.\n\nThe second.\n\nThe third.", "steps": 1, "seed": 1, "priority": "bulk"}
+    pieces = list(tts.stream(**request))
+    assert [piece.dtype for piece in pieces] == [np.float32] * 3
+    np.testing.assert_allclose(np.concatenate(pieces), tts.speak(**request).samples, atol=1e-4)
+
+
+def test_a_stream_works_only_a_few_chunks_ahead_of_its_reader(tts, submitted):
+    stream = tts.stream("\n\n".join(["One more line."] * 12), steps=1)
+    for read in range(1, 4):
+        assert len(next(stream)) >= 0.8 * 24_000
+        tts.speak("Time passes.", steps=4)
+        assert len(submitted) - read <= read + STREAM_AHEAD
+    assert len(list(stream)) == 9
+
+
+@pytest.mark.parametrize("leave", ["close", "drop"])
+def test_leaving_a_stream_cancels_its_work_even_before_the_first_piece(tts, submitted, leave):
+    stream = tts.stream(FIFTY_LINES, steps=128)
+    if leave == "close":
+        stream.close()
+    del stream
+    assert [future.cancelled() for future in submitted] == [True]
+
+
+def test_the_threads_last_as_long_as_the_model_or_one_of_its_streams(micro_model):
+    before = set(threading.enumerate())
+    stream = Synthesizer.load(micro_model.model, device="cpu").stream("One.\n\nTwo.", steps=1)
+    threads = set(threading.enumerate()) - before
+    gc.collect()
+    assert len(list(stream)) == 2
+    for thread in threads:
+        thread.join(30)
+    assert threads
+    assert not any(thread.is_alive() for thread in threads)
+
+
+def test_a_thread_may_speak_after_the_main_one_has_ended_and_an_open_stream_does_not_hold_the_exit(micro_model):
+    program = f"""
+import threading
+from f5serve import Synthesizer
+tts = Synthesizer.load({micro_model.model!r}, device="cpu")
+unread = tts.stream({FIFTY_LINES!r}, steps=2)
+def late():
+    threading.main_thread().join()
+    print(len(tts.speak("Hi.", steps=1, duration=1.024).samples))
+threading.Thread(target=late).start()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=180)
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{95 * 256}\n", "")
