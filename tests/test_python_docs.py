@@ -1,43 +1,58 @@
-"""The examples and tables of docs/python.md hold for the code as it is."""
+"""The manual holds for the code as it is: its Python examples, its options and its links."""
 
 import inspect
 import re
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+import soundfile
 
 from f5serve import Synthesizer, demo
-from f5serve.audio.decode import decode
-from f5serve.core.options import Options
 
-PAGE = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "recipe/README.md"])
 
 
-def defaults_under(header):
-    table = PAGE[PAGE.index(f"| {header} | Default |") :].partition("\n\n")[0]
-    return {name: eval(default) for name, default in re.findall(r"^\| `(\w+)` \| `(.+?)` \|", table, re.M)}
+def read(path):
+    return (ROOT / path).read_text(encoding="utf-8")
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", read(page), flags=re.S)
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_examples_run_in_order(micro_model, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(demo.clip()[0], "me.wav")
-    program = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.S))
+    program = "".join(re.findall(r"```python\n(.*?)```", read("README.md") + read("docs/python.md"), re.S))
     names = {}
     # The same code as for the demo voice, in a small part of the time.
     exec(program.replace('"demo"', repr(micro_model.model)), names)
-    assert all(len(decode(name)[0]) > 12_000 for name in ("hello.wav", "morning.mp3", "story.wav"))
+    assert all(soundfile.info(name).duration > 0.5 for name in ("hello.wav", "price.mp3", "story.wav"))
     assert len(names["clips"]) == 2
     assert f"print(error)  # {capsys.readouterr().out.splitlines()[-1]}\n" in program
 
 
-@pytest.mark.parametrize(
-    ("header", "actual"),
-    [
-        ("Argument", {name: each.default for name, each in inspect.signature(Synthesizer.load).parameters.items()}),
-        ("Option", asdict(Options())),
-    ],
-)
-def test_a_table_lists_every_name_with_its_default(header, actual):
-    assert defaults_under(header) == actual
+def test_every_keyword_of_load_is_listed():
+    listed = re.search(r"^- `load` takes(.*?)^- ", read("docs/python.md"), re.S | re.M)[1]
+    assert {"model", *re.findall(r"`(\w+)`", listed)} == set(inspect.signature(Synthesizer.load).parameters)
+
+
+def test_the_table_of_options_has_every_public_one_with_its_default():
+    table = re.findall(r"^\| `(\w+)` \| `(.+?)` \|", read("docs/options.md").replace('"', "'"), re.M)
+    assert dict(table) == dict(re.findall(r"^python option (\w+)=(.+)", read("tests/surface.txt"), re.M))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

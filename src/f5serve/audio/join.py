@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.chunk import Chunk
 
-FADE_SAMPLES = SAMPLE_RATE // 100
+FADE_SECONDS = 0.01
 
 
-def joinable(samples: np.ndarray, *, fade_in: bool, fade_out: bool, pause: float) -> np.ndarray:
-    """A copy of `samples` that falls to zero where it meets a neighbour, followed by `pause` seconds of silence.
+def join_piece(samples: np.ndarray, chunk: Chunk, rate: int) -> np.ndarray:
+    """A chunk's part of the whole: its pause, then its samples, falling to zero where they meet a neighbour.
 
     A cross-fade would hold back the end of each piece until the next is ready, and overlap their words.
     """
-    piece = np.zeros(len(samples) + round(pause * SAMPLE_RATE), np.float32)
-    speech = piece[: len(samples)]
+    start = round(chunk.pause * rate)
+    piece = np.zeros(start + len(samples) + round(chunk.padding * rate), np.float32)
+    speech = piece[start : start + len(samples)]
     speech[:] = samples
-    length = min(FADE_SAMPLES, len(samples) // 2)
+    length = min(round(FADE_SECONDS * rate), len(samples) // 2)
     ramp = np.sin(np.linspace(0, np.pi / 2, length, dtype=np.float32)) ** 2
-    if fade_in:
+    if chunk.index:
         speech[:length] *= ramp
-    if fade_out:
+    if not chunk.last:
         speech[::-1][:length] *= ramp
     return piece

@@ -2,52 +2,41 @@
 
 import hashlib
 import unicodedata
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from f5serve.audio.decode import resample
 from f5serve.audio.silence import trim_silence
 from f5serve.core import limits
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_range
-from f5serve.text.pace import Pace
 from f5serve.text.screening import screen
 
 TARGET_RMS = 0.1
-_CLOSING_SILENCE = limits.SAMPLE_RATE // 20  # upstream's 50 ms
+_CLOSING_SECONDS = 0.05  # of silence, as upstream adds
 _MAX_PEAK = 8.0  # float files overshoot 1 a little; PCM integers sent as floats reach thousands
 _LETTERS_A_SECOND = (1.5, 35.0)  # ordinary speech has about 12
 
 
-@dataclass(frozen=True, eq=False)
-class Reference:
-    samples: np.ndarray = field(repr=False)  # 24 kHz, trimmed, and raised to TARGET_RMS if quieter
-    transcript: str
-    gain: float  # takes the model's output back to the clip's own level
-    pace: Pace
+def prepare_reference(clip: Clip, rate: int) -> tuple[Clip, float]:
+    """The clip checked, at `rate`, trimmed and raised to TARGET_RMS if quieter, and the gain that undoes the raising.
 
-    @property
-    def nbytes(self) -> int:
-        return self.samples.nbytes + len(self.transcript.encode())
-
-
-def prepare_reference(samples: np.ndarray, rate: int, transcript: str) -> Reference:
-    """Check, resample, trim and level mono float samples. A long clip is refused and never cut, since its
-    transcript would then hold words that the model does not hear, and would speak first."""
-    transcript = _clean_transcript(transcript)
-    speech = find_speech(samples, rate)
-    _check_match(len(speech) / limits.SAMPLE_RATE, transcript)
-    speech = np.pad(speech, (0, _CLOSING_SILENCE))
+    A long clip is refused and never cut: its transcript would hold words that the model does not hear, and would speak.
+    """
+    transcript = _clean_transcript(clip.transcript)
+    speech = find_speech(clip.samples, clip.rate, rate)
+    _check_match(len(speech) / rate, transcript)
+    speech = np.pad(speech, (0, round(_CLOSING_SECONDS * rate)))
     gain = min(1.0, float(np.sqrt(np.mean(np.square(speech)))) / TARGET_RMS)
-    return Reference(speech / gain, transcript, gain, Pace(len(speech) // limits.HOP_LENGTH, transcript))
+    return Clip(speech / gain, rate, transcript), gain
 
 
-def find_speech(samples: np.ndarray, rate: int) -> np.ndarray:
-    """A clip at 24 kHz without its silence, after every check that needs no transcript."""
+def find_speech(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
+    """The samples at `to_rate` without their silence, after every check that needs no transcript."""
     _check_samples(samples, rate)
-    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, limits.SAMPLE_RATE))
-    if (seconds := len(speech) / limits.SAMPLE_RATE) < limits.MIN_REFERENCE_SECONDS:
+    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, to_rate), to_rate)
+    if (seconds := len(speech) / to_rate) < limits.MIN_REFERENCE_SECONDS:
         raise InputError(
             f"The reference audio is nearly all silence or noise: it has {seconds:.2f} s of speech, "
             f"and needs {limits.MIN_REFERENCE_SECONDS:g} s"
@@ -55,11 +44,11 @@ def find_speech(samples: np.ndarray, rate: int) -> np.ndarray:
     return speech
 
 
-def reference_key(samples: np.ndarray, rate: int, transcript: str) -> str:
+def reference_key(clip: Clip) -> str:
     """Equal only for equal clips. The hash is cryptographic, so that no caller can aim at another's voice."""
-    check_range("sample_rate", rate, limits.SAMPLE_RATES, whole=True)
-    digest = hashlib.sha256(ascii((int(rate), transcript)).encode())
-    digest.update(np.ascontiguousarray(samples, dtype=np.float32).data)
+    check_range("sample_rate", clip.rate, limits.SAMPLE_RATES, whole=True)
+    digest = hashlib.sha256(ascii((int(clip.rate), clip.transcript)).encode())
+    digest.update(np.ascontiguousarray(clip.samples, dtype=np.float32).data)
     return digest.hexdigest()
 
 

@@ -3,9 +3,8 @@
 import numpy as np
 
 from f5serve.core.errors import InputError
-from f5serve.core.limits import SAMPLE_RATE
 
-WINDOW = SAMPLE_RATE // 100
+WINDOWS_A_SECOND = 100
 _SILENCE_DBFS = -42.0  # upstream's threshold
 _FAINTEST_SPEECH_DBFS = -65.0
 _SPEECH_RANGE_DB = 30.0  # how far upstream's threshold lies below the loud parts of a clip at upstream's level
@@ -15,15 +14,16 @@ _LOUD_WINDOWS = 10  # so that one click does not set a clip's level
 _PAUSE_WINDOWS = 100  # kept on each side of a longer pause, as upstream does
 
 
-def window_levels(samples: np.ndarray) -> np.ndarray:
-    """The level of each WINDOW in dBFS, leaving out any DC offset."""
-    windows = np.pad(samples, (0, -len(samples) % WINDOW), mode="edge").reshape(-1, WINDOW)
+def window_levels(samples: np.ndarray, rate: int) -> np.ndarray:
+    """The level of each window in dBFS, leaving out any DC offset."""
+    window = rate // WINDOWS_A_SECOND
+    windows = np.pad(samples, (0, -len(samples) % window), mode="edge").reshape(-1, window)
     return 20 * np.log10(np.maximum(windows.std(axis=1), 1e-10))
 
 
-def trim_silence(samples: np.ndarray) -> np.ndarray:
-    """24 kHz samples without the silence at their ends, and with no pause longer than 2 s. May be empty."""
-    levels = window_levels(samples)
+def trim_silence(samples: np.ndarray, rate: int) -> np.ndarray:
+    """The samples without the silence at their ends, and with no pause longer than 2 s. May be empty."""
+    levels = window_levels(samples, rate)
     sounding = np.flatnonzero(levels >= _threshold(levels))
     if not len(sounding):
         return samples[:0]
@@ -31,7 +31,7 @@ def trim_silence(samples: np.ndarray) -> np.ndarray:
     keep[sounding[0] : sounding[-1] + 1] = True
     for gap in np.flatnonzero(np.diff(sounding) > 2 * _PAUSE_WINDOWS):
         keep[sounding[gap] + 1 + _PAUSE_WINDOWS : sounding[gap + 1] - _PAUSE_WINDOWS] = False
-    return samples[np.repeat(keep, WINDOW)[: len(samples)]]
+    return samples[np.repeat(keep, rate // WINDOWS_A_SECOND)[: len(samples)]]
 
 
 def _threshold(levels: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""The unit of work that passes from the narrator to a model, in this process or over the wire."""
+"""The unit of work that passes from the chunker to a model, in this process or over the wire."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,10 +10,21 @@ from f5serve.core.options import Options
 class Chunk:
     """Text that is spoken in one sequence, as it stands: nothing splits or rewrites it again."""
 
-    text: str
-    options: Options  # with this chunk's own seed, and its `duration` where the narrator has fixed one
-    stream: str  # shared by the chunks of one request, and by no other request
-    index: int  # a request is admitted with chunk 0, and its later chunks are never refused
-    due_in: float  # seconds from submission until its audio is needed
-    opening: bool = False  # a listener is waiting in silence for this chunk
+    # The chunker fills these.
+    text: str  # if it is empty, no model is asked, and the chunk is only its silences
+    options: Options  # with this chunk's own seed, and its `duration` where the chunker has fixed one
+    index: int = 0  # a request is admitted with chunk 0
+    seconds: float = 0.0  # of speech, as estimated
+    pause: float = 0.0  # seconds of silence before it
+    padding: float = 0.0  # and after it, where the audio so far would be too short for a player to start
+    last: bool = True  # known to have no chunk after it
+
+    # The stream fills these, as it hands the chunk to a model.
+    stream: str = ""  # shared by the chunks of one request, and by no other request
+    due_in: float = 0.0  # seconds from now until its audio is needed
+    first: bool = False  # it begins a live stream, so a listener is waiting for it in silence
     trace: Mapping[str, str] = field(default_factory=dict, compare=False)  # the carrier of the span that waits for it
+
+    @property
+    def total_seconds(self) -> float:
+        return self.pause + self.seconds + self.padding

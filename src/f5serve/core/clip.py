@@ -1,11 +1,7 @@
-"""A reference clip as it travels to a server, which trims and checks it."""
+"""A reference clip and its words, as a user gives them and as they travel to a model."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
-
-from f5serve import demo
-from f5serve.core.errors import InputError
 
 if TYPE_CHECKING:  # `--help` would spend a tenth of a second on it
     import numpy as np
@@ -17,18 +13,6 @@ class Clip:
     rate: int
     transcript: str
 
-
-def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
-    """What --reference-audio and --reference-text name, or the bundled clip if both are left out."""
-    if audio is None and transcript is None:
-        return demo.clip()
-    if audio is None or transcript is None:
-        raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
-    return audio, transcript
-
-
-def read_clip(audio: Path | None, transcript: str | None) -> Clip:
-    from f5serve.audio.decode import decode
-
-    audio, transcript = choose_clip(audio, transcript)
-    return Clip(*decode(audio), transcript)
+    @property
+    def nbytes(self) -> int:
+        return self.samples.nbytes + len(self.transcript)

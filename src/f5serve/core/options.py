@@ -1,85 +1,67 @@
-"""What one request may choose, and what a deployment chooses for a request that does not."""
+"""What one request may choose. To add an option, declare it here and read it where it takes effect."""
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from f5serve.core import limits
-from f5serve.core.fields import check_choice, check_range
+from f5serve.core.fields import declarations, declared
 from f5serve.core.languages import language_code
 
-PRIORITIES = ("live", "bulk")
+MAX_SEED = 2**63 - 1
+MIN_DURATION = 0.1
 
-
-@dataclass(frozen=True)
-class Defaults:
-    """A deployment's values for the options that a request leaves out. Checked when built."""
-
-    steps: int = 16
-    cfg_strength: float = 2.0
-    sway: float = -1.0
-    speed: float = 1.0
-
-    def __post_init__(self) -> None:
-        Options(**vars(self))
-
-    @classmethod
-    def among(cls, values: Mapping[str, Any]) -> "Defaults":
-        """Those that a deployment's settings or description name. The rest are the built-in ones."""
-        return cls(**{name: values[name] for name in DEFAULTED if name in values})
-
-    def fill(self, options: "Options") -> "Options":
-        """`options` with these in place of what was not given. All then count as given, so no server changes them."""
-        return Options(**vars(self) | options.given())
-
-
-DEFAULTED = tuple(field.name for field in fields(Defaults))
-
-
-class _UnsetInt(int):
-    """A built-in default that nobody asked for. Its type tells it from the same number given, also after `replace`."""
-
-
-class _UnsetFloat(float):
-    """Likewise."""
+# The tags: who may set an option's default, and whether a stored chunk's key must hold it beside its text and length.
+DEPLOYMENT, VOICE, SOUND = "deployment", "voice", "sound"
 
 
 @dataclass(frozen=True)
 class Options:
-    """A request's settings, checked when built. One that is left out reads as its built-in default."""
+    """Checked when built. None means not given: it is not sent, and the voice, deployment or model supplies it."""
 
-    steps: int = _UnsetInt(Defaults.steps)
-    cfg_strength: float = _UnsetFloat(Defaults.cfg_strength)
-    sway: float = _UnsetFloat(Defaults.sway)
-    speed: float = _UnsetFloat(Defaults.speed)
-    duration: float | None = None  # seconds of new speech in all; overrides `speed`
-    seed: int | None = None
-    language: str | None = None  # how numbers are read; None takes the deployment's
-    priority: str = "live"
+    steps: int | None = declared(
+        None, "Flow steps. Fewer are faster and rougher.", DEPLOYMENT, VOICE, SOUND, within=(1, 128)
+    )
+    cfg_strength: float | None = declared(
+        None, "Classifier-free guidance. 0 turns it off.", DEPLOYMENT, VOICE, SOUND, within=(0.0, 10.0)
+    )
+    sway: float | None = declared(
+        None, "Where the steps crowd, from -1 (early) to 1 (late).", DEPLOYMENT, VOICE, SOUND, within=(-1.0, 1.0)
+    )
+    speed: float | None = declared(
+        None, "Pace, as a multiple of the reference clip's.", DEPLOYMENT, VOICE, within=(0.25, 4.0)
+    )
+    duration: float | None = declared(
+        None, "Seconds of speech in all. Overrides speed.", within=(MIN_DURATION, 36_000.0)
+    )
+    seed: int | None = declared(None, "Repeats a result. Random if left out.", SOUND, within=(0, MAX_SEED))
+    language: str | None = declared(
+        None, "How numbers are read: en, zh, auto (either, by script) or none. A language's name works too.", VOICE
+    )
+    priority: str = declared("live", "Bulk work yields to live work.", among=("live", "bulk"))
 
     def __post_init__(self) -> None:
-        check_range("steps", self.steps, limits.STEPS, whole=True)
-        check_range("cfg_strength", self.cfg_strength, limits.CFG_STRENGTH)
-        check_range("sway", self.sway, limits.SWAY)
-        check_range("speed", self.speed, limits.SPEED)
-        check_choice("priority", self.priority, PRIORITIES)
-        if self.duration is not None:
-            # Rounded, since the float32 nearest to a limit may lie just outside it.
-            seconds = round(self.duration, 6) if isinstance(self.duration, float) else self.duration
-            check_range("duration", seconds, limits.DURATION_SECONDS)
-        if self.seed is not None:
-            check_range("seed", self.seed, limits.SEED, whole=True)
+        # Rounded, since the float32 nearest to the shortest duration lies just outside it.
+        rounded = {"duration": round(self.duration, 6)} if isinstance(self.duration, float) else {}
+        for name, value in (vars(self) | rounded).items():
+            OPTIONS[name].check(value)
         object.__setattr__(self, "language", language_code(self.language))
 
+    @classmethod
+    def defaults_in(cls, values: Mapping[str, Any]) -> "Options":
+        """The defaults among a deployment's settings or in its description."""
+        return cls(**{name: values[name] for name in declarations(cls, DEPLOYMENT) if name in values})
+
     def given(self) -> dict[str, Any]:
-        """The options that a server must be told. No deployment has another default for `priority`."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(value, _UnsetInt | _UnsetFloat | None) and (name, value) != ("priority", Options.priority)
-        }
+        return {name: value for name, value in vars(self).items() if value != OPTIONS[name].default}
+
+    def over(self, defaults: "Options") -> "Options":
+        """These options, with `defaults` in place of those that were not given."""
+        return Options(**defaults.given() | self.given())
 
     def seeded(self) -> "Options":
         """These options, with a random seed if they have none. It is short enough to survive JSON."""
         return self if self.seed is not None else replace(self, seed=secrets.randbits(31))
+
+
+OPTIONS = declarations(Options)

@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import PriorityQueue
-from typing import Any
+from typing import Any, TypeVar
 
-from f5serve.core.futures import when_done
+from f5serve.core.futures import fail, resolve, when_done
+
+T = TypeVar("T")
 
 
 class PriorityPool:
@@ -24,28 +26,20 @@ class PriorityPool:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, deadline: float, job: Callable[[], None]) -> None:
-        """`job` must handle its own errors. Once the pool is closed it runs on the caller's thread."""
+    def run(self, deadline: float, job: Callable[[], T]) -> Future[T]:
+        """Cancelling the future drops a job that waits, with all that it holds. Once closed, the caller runs it."""
+        future: Future[T] = Future()
+        held = [job]
+        when_done(future, lambda _: held.clear())
         with self._lock:
             if not self._closed:
-                self._queue.put((deadline, next(self._arrivals), job))
-                return
-        job()
-
-    def submit_until(self, done: Future[Any], deadline: float, job: Callable[[], None]) -> None:
-        """Like `submit`, but the job, with all that it holds, is dropped as soon as the future is done."""
-        held = [job]
-
-        def run() -> None:
-            for wanted in held.copy():
-                held.clear()
-                wanted()
-
-        when_done(done, lambda _: held.clear())
-        self.submit(deadline, run)
+                self._queue.put((deadline, next(self._arrivals), lambda: _run(held, future)))
+                return future
+        _run(held, future)
+        return future
 
     def close(self, wait_seconds: float = 0) -> None:
-        """Let the threads end once the jobs already submitted have run, and wait up to this long for that."""
+        """Let the threads end once the jobs already given have run, and wait up to this long for that."""
         with self._lock:
             self._closed = True
         for _ in self._threads:
@@ -57,4 +51,12 @@ class PriorityPool:
     def _work(self) -> None:
         while (job := self._queue.get()[-1]) is not None:
             job()
-            del job  # or an idle thread would keep its last chunk alive
+            del job  # or an idle thread would keep its last result alive
+
+
+def _run(held: list[Callable[[], Any]], future: Future[Any]) -> None:
+    for job in held.copy():
+        try:
+            resolve(future, job())
+        except BaseException as error:
+            fail(future, error)

@@ -1,63 +1,72 @@
 """What one deployment chooses: the model, how it runs, how much work it holds and its requests' defaults."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from f5serve.core import limits
-from f5serve.core.fields import check_choice, check_range
+from f5serve.core.fields import check_fields, declarations, declared
 from f5serve.core.languages import language_code
-from f5serve.core.options import Defaults
+from f5serve.core.options import DEPLOYMENT, OPTIONS, Options
 
-ENGINES = ("auto", "trtllm", "tensorrt", "torch")
-PRECISIONS = ("auto", "fp32", "fp16", "bf16", "fp8")
 TOKENIZERS = ("pinyin", "legacy-pinyin", "char")
+PATH = "path"  # the tag of a setting that may name a file
 
 
 @dataclass(frozen=True)
 class Settings:
     """Checked when built."""
 
-    model: str = "F5TTS_v1_Base"  # a stock name, "demo", a path or hf://org/repo/file
-    variant: str | None = None  # "v0" or "v1"
-    config: str | None = None  # an upstream YAML config
-    vocab: str | None = None
-    tokenizer: str | None = None  # None takes the config's
-    vocoder: str | None = None  # a Vocos folder or hf://org/repo; None takes the model's own
-    weights: str = "ema"
-    engine: str = "torch"
-    precision: str = "auto"  # fp16 on a GPU, fp32 on a CPU
-    device: str = "auto"  # "cuda" where there is one, else "cpu"
-    language: str | None = None  # how numbers are read when a request does not say
-    lexicon: str | None = None
-    chunk_seconds: int | None = None  # of speech to aim for, where a model loses its way in long chunks
-    frame_budget: int = 18_432  # frames in one step, over all its sequences
-    max_queue: int = 512  # requests accepted and not yet finished
-    voice_cache_mb: int = 256
-    # For a server's requests that leave them out.
-    steps: int = Defaults.steps
-    cfg_strength: float = Defaults.cfg_strength
-    sway: float = Defaults.sway
-    speed: float = Defaults.speed
+    model: str = declared(
+        "F5TTS_v1_Base", "A stock name, demo, a checkpoint's file or folder, or hf://org/repo/file.", PATH
+    )
+    variant: str | None = declared(None, "For a checkpoint that has no config.", among=("v0", "v1"))
+    config: str | None = declared(None, "The checkpoint's YAML config, in upstream's format.", PATH)
+    vocab: str | None = declared(None, "The checkpoint's vocab.txt.", PATH)
+    tokenizer: str | None = declared(None, "How text becomes tokens, in place of the config's way.", among=TOKENIZERS)
+    vocoder: str | None = declared(None, "A Vocos folder or hf://org/repo, in place of the model's own.", PATH)
+    weights: str = declared("ema", "Which weights of a training checkpoint to use.", among=("ema", "raw"))
+    engine: str = declared("torch", "What runs the flow network.", among=("auto", "trtllm", "tensorrt", "torch"))
+    precision: str = declared(
+        "auto",
+        "auto is fp16 on a GPU, or wider if that fails its check.",
+        among=("auto", "fp32", "fp16", "bf16", "fp8"),
+    )
+    device: str = declared("auto", "auto, cpu, cuda or cuda:N.")
+    language: str | None = declared(None, OPTIONS["language"].help)
+    lexicon: str | None = declared(None, "A file of words and their spoken spellings.", PATH)
+    chunk_seconds: int | None = declared(
+        None, "Keep chunks to about this much speech, for a model that was trained on short clips.", within=(3, 22)
+    )
+    frame_budget: int = declared(
+        18_432, "Mel frames in one step, over all its sequences.", within=(limits.MIN_FRAME_BUDGET, 65_536)
+    )
+    max_queue: int = declared(
+        512, "Requests accepted and not yet finished, beyond which new ones are refused.", within=(1, 100_000)
+    )
+    voice_cache_mb: int = declared(256, "Memory for prepared reference clips.", within=(0, 1_000_000))
+    defaults: Options = field(default_factory=Options)  # for requests that leave them out, over the model's own
 
     def __post_init__(self) -> None:
-        if self.variant is not None:
-            check_choice("variant", self.variant, ("v0", "v1"))
-        if self.tokenizer is not None:
-            check_choice("tokenizer", self.tokenizer, TOKENIZERS)
+        check_fields(self)
         object.__setattr__(self, "language", language_code(self.language))
-        if self.chunk_seconds is not None:
-            check_range("chunk_seconds", self.chunk_seconds, limits.CHUNK_SECONDS, whole=True)
-        check_choice("weights", self.weights, ("ema", "raw"))
-        check_choice("engine", self.engine, ENGINES)
-        check_choice("precision", self.precision, PRECISIONS)
-        check_range("frame_budget", self.frame_budget, (limits.MIN_FRAME_BUDGET, 65_536), whole=True)
-        check_range("max_queue", self.max_queue, (1, 100_000), whole=True)
-        check_range("voice_cache_mb", self.voice_cache_mb, (0, 1_000_000), whole=True)
-        self.defaults()
 
-    def defaults(self) -> Defaults:
-        return Defaults.among(vars(self))
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
+        """Names that are not in `SETTINGS` are ignored."""
+        own = {name: values[name] for name in declarations(cls) if name in values}
+        return cls(**own, defaults=Options.defaults_in(values))
+
+    def flat(self) -> dict[str, Any]:
+        """A value for each name in `SETTINGS`."""
+        values = vars(self.defaults) | vars(self)
+        return {name: values[name] for name in SETTINGS}
+
+
+# As flags, variables and Triton's parameters hold them: the defaults stand beside the rest.
+SETTINGS = declarations(Settings) | declarations(Options, DEPLOYMENT)
 
 
 def cache_dir() -> Path:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Iterable, Mapping, Sequenc
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from f5serve.launcher.orphans import if_killed
+from f5serve.core.process import if_killed
 
 # Asks the kernel for SIGKILL when the parent dies (PR_SET_PDEATHSIG), then becomes the command if it still lives.
 _TIED = (

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from f5serve.backend.capacity import SHARED_MEMORY_BYTES
 from f5serve.core.errors import SetupError
-from f5serve.launcher.orphans import if_killed
+from f5serve.core.process import if_killed
 
 _SHARED_MEMORY = Path("/dev/shm")
 _REGION_PREFIX = "triton_python_backend_shm_region_"

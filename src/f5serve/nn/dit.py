@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.families.f5.spec import ModelSpec
 from f5serve.nn.layout import GAP, Indices, Layout
 
 EPS = 1e-6
@@ -17,6 +17,31 @@ POSITION_GROUPS = 16
 
 # Queries, keys and values, each [frames, heads, head_dim], to the same shape, within each sequence.
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class DiTSpec:
+    channels: int  # of the mel
+    dim: int
+    depth: int
+    heads: int
+    head_dim: int
+    ff_dim: int
+    rotated: int  # how many heads get the rotary embedding
+    qk_norm: bool = False
+    long_skip: bool = False
+
+    @property
+    def attention_dim(self) -> int:
+        return self.heads * self.head_dim
+
+
+@dataclass(frozen=True)
+class Network:
+    """All that an engine is built from."""
+
+    spec: DiTSpec
+    weights: dict[str, Tensor] = field(repr=False)  # float32 on the CPU, under the names of `DiT`
 
 
 def time_features(time: Tensor) -> Tensor:
@@ -68,7 +93,7 @@ class PositionConvolutions(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: DiTSpec) -> None:
         super().__init__()
         self.spec = spec
         self.modulation = nn.Linear(spec.dim, 6 * spec.dim)
@@ -90,18 +115,18 @@ class Block(nn.Module):
 
 
 class DiT(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: DiTSpec) -> None:
         super().__init__()
         self.spec = spec
         self.time_in = nn.Linear(TIME_FEATURES, spec.dim)
         self.time_out = nn.Linear(spec.dim, spec.dim)
-        # The noisy mel's columns of the input projection. The rest, and the bias, are the Conditioner's.
-        self.input = nn.Linear(spec.mel.channels, spec.dim, bias=False)
+        # The noisy mel's columns of the input projection. The rest, and the bias, belong to the family's conditioning.
+        self.input = nn.Linear(spec.channels, spec.dim, bias=False)
         self.position = PositionConvolutions(spec.dim)
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         self.long_skip = nn.Linear(2 * spec.dim, spec.dim, bias=False) if spec.long_skip else None
         self.final_modulation = nn.Linear(spec.dim, 2 * spec.dim)
-        self.output = nn.Linear(spec.dim, spec.mel.channels)
+        self.output = nn.Linear(spec.dim, spec.channels)
 
     def forward(self, x: Tensor, condition: Tensor, time: Tensor, indices: Indices, attend: Attend) -> Tensor:
         """x [frames, channels], condition [frames, dim] and time [sequences] to a float32 velocity like x."""
@@ -120,6 +145,6 @@ class DiT(nn.Module):
         return self.output(modulate(x, scale, shift)).float()
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
-        """The engines' seam, in plain PyTorch."""
+        """The engines' interface, in plain PyTorch."""
         time = time.to(x.device, non_blocking=True)
         return self(x, condition, time, layout.indices(x.device), partial(attend_in_turn, layout.lengths))

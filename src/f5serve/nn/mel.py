@@ -1,4 +1,4 @@
-"""The log-mel spectrogram that F5-TTS reads and Vocos inverts."""
+"""A log-mel spectrogram, as torchaudio computes it by default."""
 
 import math
 from dataclasses import dataclass
@@ -7,18 +7,16 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from f5serve.core import limits
-
 FLOOR = 1e-5
 
 
 @dataclass(frozen=True)
 class MelSpec:
-    sample_rate: int = limits.SAMPLE_RATE
-    channels: int = 100
-    n_fft: int = 1024
-    win_length: int = 1024
-    hop_length: int = limits.HOP_LENGTH
+    sample_rate: int
+    channels: int
+    n_fft: int
+    win_length: int
+    hop_length: int
 
 
 @cache

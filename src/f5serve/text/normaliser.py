@@ -6,14 +6,12 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from f5serve import demo
 from f5serve.core.errors import InputError
-from f5serve.core.settings import Settings
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA
 from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin
 from f5serve.text.japanese import KANJI, is_japanese
-from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.lexicon import Lexicon
 from f5serve.text.paragraphs import paragraphs, paragraphs_in_steps
 from f5serve.text.screening import screen
 from f5serve.text.sentences import sentences
@@ -45,12 +43,6 @@ class Normaliser:
     lexicon: Mapping[str, str] = field(default_factory=dict)
     alphabet: str | None = None  # the model's; with None, no text is refused for its characters
     chunk_seconds: int | None = None  # of speech to aim for, where that is less than upstream allows
-
-    @classmethod
-    def from_settings(cls, settings: Settings, alphabet: str | None = None) -> "Normaliser":
-        lexicon = read_lexicon(settings.lexicon) if settings.lexicon else {}
-        seconds = settings.chunk_seconds or (demo.CHUNK_SECONDS if settings.model == "demo" else None)
-        return cls(settings.language, lexicon, alphabet, seconds)
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "Normaliser":

@@ -1,9 +1,10 @@
-"""How long a text takes to say. The model fills whatever time it is given, so this sets the pace of speech."""
+"""How long a text takes to say in a voice: an estimate for splitting and deadlines, which a family may also use."""
 
 import math
 from dataclasses import dataclass
 
-from f5serve.core.limits import FRAME_RATE, MIN_SPEECH_FRAMES
+from f5serve.core.clip import Clip
+from f5serve.core.limits import MIN_SPEECH_FRAMES
 from f5serve.core.options import Options
 from f5serve.text.prompt import join_prompt
 
@@ -20,27 +21,31 @@ def size(text: str) -> int:
 
 @dataclass(frozen=True)
 class Pace:
-    """How fast a reference speaks."""
+    """How fast a reference speaks. Every time is a whole number of the model's frames, since its audio is too."""
 
-    frames: int  # its samples, divided by the hop and rounded down
+    seconds: float  # of the reference
     transcript: str
+    frame_rate: float
 
-    @property
-    def frames_per_byte(self) -> float:
-        return self.frames / size(join_prompt(self.transcript, ""))
+    @classmethod
+    def of(cls, speech: Clip, hop_length: int) -> "Pace":
+        """From a clip that `prepare_reference` has trimmed."""
+        frame_rate = speech.rate / hop_length
+        return cls(len(speech.samples) // hop_length / frame_rate, speech.transcript, frame_rate)
 
-    def frames_for(self, text: str) -> float:
-        """The frames that `text` takes at speed 1."""
-        frames = self.frames_per_byte * size(text)
-        return max(frames, math.sqrt(frames * SHORT_SECONDS * FRAME_RATE), SHORTEST_SECONDS * FRAME_RATE)
+    def seconds_for(self, text: str, options: Options) -> float:
+        if options.duration is not None:
+            frames = round(options.duration * self.frame_rate)
+        else:
+            plain, rate = self._frames_per_byte * size(text), self.frame_rate
+            eased = max(plain, math.sqrt(plain * SHORT_SECONDS * rate), SHORTEST_SECONDS * rate)
+            frames = int(eased / (options.speed or 1.0))
+        return max(MIN_SPEECH_FRAMES, frames) / self.frame_rate
 
     def size_for(self, seconds: float) -> float:
-        """The size of a text that takes `seconds` at speed 1: the inverse of `frames_for`, above its floor."""
-        return min(seconds, seconds**2 / SHORT_SECONDS) * FRAME_RATE / self.frames_per_byte
+        """The size of a text that takes `seconds` at speed 1: the inverse of `seconds_for`, above its floor."""
+        return min(seconds, seconds**2 / SHORT_SECONDS) * self.frame_rate / self._frames_per_byte
 
-
-def speech_frames(pace: Pace, text: str, options: Options) -> int:
-    """The frames to generate for one chunk, not counting the reference's."""
-    if options.duration is not None:
-        return max(MIN_SPEECH_FRAMES, round(options.duration * FRAME_RATE))
-    return max(MIN_SPEECH_FRAMES, int(pace.frames_for(text) / options.speed))
+    @property
+    def _frames_per_byte(self) -> float:
+        return round(self.seconds * self.frame_rate) / size(join_prompt(self.transcript, ""))

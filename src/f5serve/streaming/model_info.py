@@ -1,0 +1,65 @@
+"""What the chunker, the gateway and clients must know of a model. They get it from the server's description."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from f5serve import demo
+from f5serve.audio.reference import prepare_reference
+from f5serve.core.clip import Clip
+from f5serve.core.limits import MAX_FRAMES
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.text.lexicon import read_lexicon
+from f5serve.text.normaliser import Normaliser
+from f5serve.text.pace import Pace
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    family: str
+    sample_rate: int
+    hop_length: int  # samples in a mel frame
+    defaults: Options  # every option that a deployment may set a default for
+    max_frames: int = MAX_FRAMES  # of the reference and one chunk together
+    window_seconds: float = 22.0  # likewise, to aim for
+    lost_frames: int = 0  # by which the vocoder's audio is shorter than its mel
+    normaliser: Normaliser = field(default_factory=Normaliser)
+
+    @property
+    def frame_rate(self) -> float:
+        return self.sample_rate / self.hop_length
+
+    @classmethod
+    def described(cls, description: Mapping[str, Any]) -> "ModelInfo":
+        """From the keys of `describe`. A server or model repository that lacks one holds F5."""
+        return replace(
+            F5_TTS,
+            **{name: description[name] for name in _PLAIN if name in description},
+            defaults=Options.defaults_in(description).over(F5_TTS.defaults),
+            normaliser=Normaliser.described(description),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _PLAIN} | self.defaults.given() | self.normaliser.describe()
+
+    def deployed(self, settings: Settings) -> "ModelInfo":
+        """With a deployment's defaults, language, lexicon and chunk length over the model's own."""
+        own = self.normaliser
+        normaliser = replace(
+            own,
+            language=settings.language or own.language,
+            lexicon=read_lexicon(settings.lexicon) if settings.lexicon else own.lexicon,
+            chunk_seconds=settings.chunk_seconds
+            or (demo.CHUNK_SECONDS if settings.model == "demo" else own.chunk_seconds),
+        )
+        return replace(self, defaults=settings.defaults.over(self.defaults), normaliser=normaliser)
+
+    def pace(self, clip: Clip) -> Pace:
+        """Check a clip as the model will, and measure it. This takes milliseconds, so keep the result."""
+        return Pace.of(prepare_reference(clip, self.sample_rate)[0], self.hop_length)
+
+
+_PLAIN = [each.name for each in fields(ModelInfo) if each.name not in ("defaults", "normaliser")]
+
+F5_TTS = ModelInfo("f5", 24_000, 256, Options(steps=16, cfg_strength=2.0, sway=-1.0, speed=1.0), lost_frames=1)
