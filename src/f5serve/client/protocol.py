@@ -15,14 +15,18 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.fields import check_range
-from f5serve.core.options import Options
+from f5serve.core.options import OPTIONS, Options
 
 MODEL = "f5_tts"
 STREAM_MODEL = "f5_tts_stream"
 DEPLOYMENT_PARAMETER = "deployment"  # in MODEL's config: a JSON object that says what is served
 DEPLOYMENT_DIGEST = "deployment_digest"  # of that object, in STREAM_MODEL's config, which is small whatever the lexicon
-CALL_ID, CANCEL_CALL, CANCEL_STREAM = "call_id", "cancel_call", "cancel_stream"  # request parameters
-REQUEST_ID = "request_id"  # a request parameter too: the gateway's id, for the log
+
+# Request parameters.
+CALL_ID = "call_id"  # by which a cancellation names this call
+CANCEL_CALL = "cancel_call"  # makes the message a cancellation, of the call with this id
+STREAM_ID = "stream_id"  # makes the request one chunk, of the stream with this id
+REQUEST_ID = "request_id"  # the gateway's id, for the log
 # Triton's own parameter. Under `serve`, these calls have queues of their own, which go ahead of new requests.
 PRIORITY, LATER_PRIORITY, CANCEL_PRIORITY = "priority", 2, 3
 
@@ -37,19 +41,17 @@ REQUIRED_INPUTS = {
     "reference_text": "BYTES",
     "target_text": "BYTES",
 }
+_OPTION_TYPES = {int: "INT32", float: "FP32", str: "BYTES"}
 OPTION_INPUTS = {
-    "steps": "INT32",
-    "cfg_strength": "FP32",
-    "sway": "FP32",
-    "speed": "FP32",
-    "duration": "FP32",
-    "seed": "INT64",
-    "language": "BYTES",
-    "priority": "BYTES",
+    name: "INT64" if option.type is int and max(option.within or [0]) >= 2**31 else _OPTION_TYPES[option.type]
+    for name, option in OPTIONS.items()
 }
 INPUTS = {**REQUIRED_INPUTS, "sample_rate": "INT32", **OPTION_INPUTS}
-WAVEFORM = "waveform"
-OUTPUTS = {WAVEFORM: "FP32", "seed": "INT64", "steps": "INT32"}  # upstream's HTTP client reads the first
+DEFAULT_REFERENCE_RATE = 24_000  # of a clip that comes without `sample_rate`, as upstream's do, whatever the model
+
+WAVEFORM, OUTPUT_RATE = "waveform", "output_sample_rate"
+# Upstream's HTTP client reads the first. The first release's model repositories lack the last.
+OUTPUTS = {WAVEFORM: "FP32", "seed": "INT64", "steps": "INT32", OUTPUT_RATE: "INT32"}
 DTYPES = {"FP32": np.float32, "INT32": np.int32, "INT64": np.int64, "BYTES": np.object_}
 
 Tensors = dict[str, np.ndarray]
@@ -90,7 +92,7 @@ def request_tensors(text: str, clip: Clip, options: Options) -> Tensors:
 
 
 def read_request(
-    tensors: Mapping[str, np.ndarray], default_rate: int = limits.SAMPLE_RATE
+    tensors: Mapping[str, np.ndarray], default_rate: int = DEFAULT_REFERENCE_RATE
 ) -> tuple[str, Clip, Options]:
     """The text, clip and options in a request's inputs. The clip's samples are a view of `reference_wav`."""
     if missing := [name for name in REQUIRED_INPUTS if name not in tensors]:
@@ -119,7 +121,7 @@ def read_parameters(text: str) -> dict[str, Any]:
             f"The request's parameters have {len(text):,} characters, and the limit is {MAX_PARAMETERS_CHARACTERS:,}"
         )
     parameters: dict[str, Any] = json.loads(text or "{}")
-    for name in parameters.keys() & {CALL_ID, CANCEL_CALL, CANCEL_STREAM, "stream_id"}:
+    for name in parameters.keys() & {CALL_ID, CANCEL_CALL, STREAM_ID}:
         parameters[name] = str(parameters[name])
         if (length := len(parameters[name])) > MAX_ID_CHARACTERS:
             raise InputError(f"{name} has {length:,} characters, and the limit is {MAX_ID_CHARACTERS}")
@@ -129,10 +131,10 @@ def read_parameters(text: str) -> dict[str, Any]:
 def chunk_parameters(chunk: Chunk) -> Parameters:
     """The request parameters that mark a request as one chunk of a stream. Its text and options go as tensors."""
     return {
-        "stream_id": chunk.stream,
+        STREAM_ID: chunk.stream,
         "chunk_index": chunk.index,
         "due_in_ms": round(chunk.due_in * 1000),  # BLS carries no fractions
-        "opening": chunk.opening,
+        "opening": chunk.first,
         **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
         **chunk.trace,
     }
@@ -140,26 +142,25 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
 
 def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Chunk | None:
     """The chunk that a request stands for, or None if it is a whole request."""
-    if "stream_id" not in parameters:
+    if STREAM_ID not in parameters:
         return None
     if len(text) > MAX_CHUNK_CHARACTERS:
         raise InputError(f"A chunk's text has {len(text):,} characters, and the limit is {MAX_CHUNK_CHARACTERS:,}")
     index, due_in_ms = parameters.get("chunk_index", 0), parameters.get("due_in_ms", 0)
     check_range("chunk_index", index, (0, limits.MAX_STREAMED_CHARACTERS), whole=True)
     check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)
-    return Chunk(
-        text, options, str(parameters["stream_id"]), index, due_in_ms / 1000, parameters.get("opening") is True
-    )
+    stream, first = str(parameters[STREAM_ID]), parameters.get("opening") is True
+    return Chunk(text, options, index, stream=stream, due_in=due_in_ms / 1000, first=first)
 
 
-def cancel_request(parameter: str, target: str) -> tuple[Tensors, Parameters]:
-    """A call to MODEL that drops the chunks of a stream (CANCEL_STREAM), or the call with a CALL_ID (CANCEL_CALL).
+def cancel_request(call_id: str) -> tuple[Tensors, Parameters]:
+    """The message that cancels the call to MODEL with this CALL_ID, even if it arrives before that call does.
 
-    BLS cannot cancel a call in flight, and gRPC's own cancellation can crash Triton 2.51; see `GrpcClient`.
-    The tensors are there only because Triton requires them, and the reply carries no audio.
+    It is a call of its own, since BLS cannot cancel and gRPC's own cancellation can crash Triton 2.51. Its two empty
+    tensors are those that Triton demands, and its reply carries no audio.
     """
-    placeholder = Clip(np.zeros(1, np.float32), limits.SAMPLE_RATE, "-")
-    return request_tensors("-", placeholder, Options()), {parameter: target, PRIORITY: CANCEL_PRIORITY}
+    tensors = {name: _scalar_tensor(name, "") for name in ("reference_text", "target_text")}
+    return tensors, {CANCEL_CALL: call_id, PRIORITY: CANCEL_PRIORITY}
 
 
 def encode_error(error: BaseException) -> tuple[str, str]:
