@@ -1,77 +1,97 @@
 """`f5serve gateway`: the OpenAI speech API in front of Tritons that run elsewhere."""
 
+import functools
+import inspect
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from f5serve.cli.flags import flag
+from f5serve.cli.flags import Command, flag, with_flags
 from f5serve.core.extras import needs_extra
+from f5serve.core.fields import declarations
 from f5serve.core.logs import FORMATS, LEVELS, Logs
-from f5serve.gateway.config import Config, default_voices_dir, parse_origins, parse_routes
+from f5serve.gateway.config import Config, parse_origins, parse_routes
 from f5serve.gateway.keys import Keys
 
 app = typer.Typer()
 
-VoicesDir = Annotated[Path | None, flag("voices_dir", "The voice store.", show_default="~/.local/share/f5serve/voices")]
-AsrModel = Annotated[str, flag("asr_model", "The Whisper model for missing transcripts: a hub name or a folder.")]
-Routes = Annotated[
-    list[str] | None,
-    typer.Option("--route", envvar="F5SERVE_ROUTES", help="NAME=HOST:PORT[,HOST:PORT] of another model. Repeatable."),
-]
-ApiKeys = Annotated[str | None, flag("api_keys", "SECRET or NAME:SECRET, with commas between keys.")]
-ApiKeysFile = Annotated[Path | None, flag("api_keys_file", "A file with one API key on each line.")]
-MetricsKey = Annotated[str | None, flag("metrics_key", "A secret that may read every key's usage in /metrics.")]
-AllowOrigin = Annotated[
-    list[str] | None, flag("allow_origin", "A site whose pages may call, such as https://app.example.com. Repeatable.")
-]
-LogLevel = Annotated[str, flag("log_level", f"One of {', '.join(LEVELS)}.")]
-LogFormat = Annotated[str, flag("log_format", f"{' or '.join(FORMATS)}.")]
-MaxConnections = Annotated[int, flag("max_connections", "Connections that the gateway keeps open.")]
-MaxBufferedMb = Annotated[int, flag("max_buffered_mb", "Memory for large uploads and replies that are not streamed.")]
-MaxConcurrent = Annotated[int, flag("max_concurrent", "Requests that one key may have open in this gateway.")]
-MaxVoices = Annotated[int, flag("max_voices", "Voices that one key may store.")]
-MaxUploadMb = Annotated[int, flag("max_upload_mb", "The largest request body.")]
+_PANEL = "Gateway"
+_flag = functools.partial(flag, rich_help_panel=_PANEL)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class GatewayFlags:
+    """What `serve` and `gateway` share: the declared fields of `Config`, and the flags that must first be parsed."""
+
+    declared: Config
+    routes: Annotated[
+        list[str] | None,
+        _flag("route", "NAME=HOST:PORT[,HOST:PORT] of another model. Repeatable.", envvar="F5SERVE_ROUTES"),
+    ] = None
+    api_keys: Annotated[str | None, _flag("api_keys", "SECRET or NAME:SECRET, with commas between keys.")] = None
+    api_keys_file: Annotated[Path | None, _flag("api_keys_file", "A file with one API key on each line.")] = None
+    allow_origin: Annotated[
+        list[str] | None,
+        _flag("allow_origin", "A site whose pages may call, such as https://app.example.com. Repeatable."),
+    ] = None
+    log_level: Annotated[str, flag("log_level", f"One of {', '.join(LEVELS)}.")] = Logs.level
+    log_format: Annotated[str, flag("log_format", f"{' or '.join(FORMATS)}.")] = Logs.format
+
+    @property
+    def grace(self) -> float:
+        return self.declared.grace
+
+    @property
+    def logs(self) -> Logs:
+        return Logs(self.log_level, self.log_format)
+
+    def config(self, triton: str) -> Config:
+        return replace(
+            self.declared,
+            triton=triton,
+            routes=parse_routes(self.routes or []),
+            keys=Keys.gather(self.api_keys, self.api_keys_file),
+            origins=parse_origins(self.allow_origin or []),
+        )
+
+    def variables(self) -> dict[str, str]:
+        """For a child gateway. Any user of the host can read a command line, and it would hold the keys."""
+        values = vars(self) | {name: getattr(self.declared, name) for name in declarations(Config)}
+        values["routes"] = [route.replace(" ", "") for route in self.routes or []]
+        return {
+            f"F5SERVE_{name.upper()}": " ".join(value) if isinstance(value, list) else str(value)
+            for name, value in values.items()
+            if value is not None and name != "declared"
+        }
+
+
+def with_gateway(command: Command) -> Command:
+    """Replace the command's parameter `gateway_flags` by the flags that it holds. Put it below `@app.command()`."""
+    own, shared = dict(inspect.signature(command).parameters), inspect.signature(GatewayFlags).parameters
+    del own["gateway_flags"]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        flags = GatewayFlags(**{name: given.pop(name) for name in shared})
+        command(**given, gateway_flags=flags)
+
+    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
+    return with_flags("declared", Config, _PANEL)(run)
 
 
 @app.command()
+@with_gateway
 def gateway(
+    gateway_flags: GatewayFlags,
     triton: Annotated[str, flag("triton", "Triton's gRPC address, or several with commas between.")] = Config.triton,
     host: Annotated[str, flag("host", "The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(envvar="F5SERVE_GATEWAY_PORT", help="The port to listen on.")] = 8080,
-    routes: Routes = None,
-    voices_dir: VoicesDir = None,
-    api_keys: ApiKeys = None,
-    api_keys_file: ApiKeysFile = None,
-    max_concurrent: MaxConcurrent = Config.max_concurrent,
-    max_voices: MaxVoices = Config.max_voices,
-    max_upload_mb: MaxUploadMb = Config.max_upload_mb,
-    asr_model: AsrModel = Config.asr_model,
-    grace: Annotated[float, flag("grace", "Seconds for accepted requests to finish after SIGTERM.")] = Config.grace,
-    metrics_key: MetricsKey = None,
-    allow_origin: AllowOrigin = None,
-    max_connections: MaxConnections = Config.max_connections,
-    max_buffered_mb: MaxBufferedMb = Config.max_buffered_mb,
-    log_level: LogLevel = Logs.level,
-    log_format: LogFormat = Logs.format,
+    port: Annotated[int, flag("port", "The port to listen on.", envvar="F5SERVE_GATEWAY_PORT")] = 8080,
 ) -> None:
     """Run the OpenAI speech API, the voice store and the web page in front of Triton."""
-    Logs(log_level, log_format).install()
-    config = Config(
-        triton=triton,
-        routes=parse_routes(routes or []),
-        voices_dir=voices_dir or default_voices_dir(),
-        keys=Keys.gather(api_keys, api_keys_file),
-        metrics_key=metrics_key and metrics_key.strip(),
-        origins=parse_origins(allow_origin or []),
-        max_connections=max_connections,
-        max_buffered_mb=max_buffered_mb,
-        max_concurrent=max_concurrent,
-        max_voices=max_voices,
-        max_upload_mb=max_upload_mb,
-        asr_model=asr_model,
-        grace=grace,
-    )
+    gateway_flags.logs.install()
+    config = gateway_flags.config(triton)
     with needs_extra("gateway", "The gateway"):
         from f5serve.gateway.run import run
 

@@ -1,47 +1,42 @@
 """What the operator of one gateway chooses."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from f5serve.core.errors import InputError
-from f5serve.core.fields import check_range
+from f5serve.core.fields import check_fields, declared
 from f5serve.gateway.keys import Keys
 
 DEFAULT_MODEL = "f5-tts"
+_MANY = 1_000_000
 
 
-def default_voices_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "f5serve" / "voices"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)  # it holds a secret
 class Config:
-    """Checked when built."""
+    """Checked when built. Each declared field is a flag of `serve` and `gateway`."""
 
     triton: str = "localhost:8001"  # the default model's gRPC addresses, with commas between them
     routes: dict[str, str] = field(default_factory=dict)  # the addresses of other models, by name
-    voices_dir: Path = field(default_factory=default_voices_dir)
     keys: Keys = field(default_factory=Keys)
-    metrics_key: str | None = field(default=None, repr=False)  # a secret that may read all of /metrics
     origins: tuple[str, ...] = ()  # of other sites whose pages may call
-    max_connections: int = 4_096
-    max_buffered_mb: int = 1_024
-    max_concurrent: int = 32  # for each key
-    max_voices: int = 100  # likewise
-    max_upload_mb: int = 25
-    asr_model: str = "openai/whisper-small"
-    grace: float = 60.0  # seconds for accepted requests to finish, once told to stop
+    metrics_key: str | None = declared(None, "A secret that may read every key's usage in /metrics.")
+    voices_dir: Path | None = declared(None, "The voice store, in place of ~/.local/share/f5serve/voices.")
+    asr_model: str = declared(
+        "openai/whisper-small", "The Whisper model for missing transcripts: a hub name or a folder."
+    )
+    max_connections: int = declared(4_096, "Connections that the gateway keeps open.", within=(1, _MANY))
+    max_buffered_mb: int = declared(
+        1_024, "Memory for large uploads and replies that are not streamed.", within=(1, _MANY)
+    )
+    max_concurrent: int = declared(32, "Requests that one key may have open in this gateway.", within=(1, _MANY))
+    max_voices: int = declared(100, "Voices that one key may store.", within=(0, _MANY))
+    max_upload_mb: int = declared(25, "The largest request body.", within=(1, 1_000))
+    grace: float = declared(60.0, "Seconds for accepted requests to finish after SIGTERM.", within=(0, 86_400))
 
     def __post_init__(self) -> None:
-        check_range("max_connections", self.max_connections, (1, 1_000_000), whole=True)
-        check_range("max_buffered_mb", self.max_buffered_mb, (1, 1_000_000), whole=True)
-        check_range("max_concurrent", self.max_concurrent, (1, 1_000_000), whole=True)
-        check_range("max_voices", self.max_voices, (0, 1_000_000), whole=True)
-        check_range("max_upload_mb", self.max_upload_mb, (1, 1_000), whole=True)
-        check_range("grace", self.grace, (0, 86_400))
+        check_fields(self)
 
 
 def parse_routes(entries: Iterable[str]) -> dict[str, str]:
