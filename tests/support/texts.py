@@ -1,11 +1,17 @@
-"""Texts, and a Hypothesis strategy for more, shared by the tests of splitting, narration and jobs."""
+"""Texts, and a Hypothesis strategy for more, shared by the tests of splitting, streams and jobs."""
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
+from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.pace import Pace
 
-PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")  # 14 bytes a second
+
+def pace_of(frames, transcript):
+    return Pace(frames / F5_TTS.frame_rate, transcript, F5_TTS.frame_rate)
+
+
+PACE = pace_of(500, "Some call me nature, and others call me mother nature, as you well know")  # 14 bytes a second
 
 SENTENCES = [
     "The ferry left the harbour a little after seven.",

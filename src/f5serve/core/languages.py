@@ -40,3 +40,8 @@ def language_code(language: object) -> str | None:
     raise InputError(
         f"language must be a code such as en or zh-CN, a name such as English, or auto or none, not {shown!r:.40}"
     )
+
+
+def bare_language(code: str) -> str:
+    """A code without its script or region, in lower case: zh for zh-CN."""
+    return re.split("[-_]", code)[0].lower()

@@ -2,37 +2,38 @@
 
 from collections.abc import Callable
 
-from f5serve.core.limits import FRAME_RATE
+from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace
 from f5serve.text.splitting import Budget
 
-WINDOW_SECONDS = 22.0  # of reference and speech together, as upstream has it
-MIN_ROOM_SECONDS = 10.0  # for speech, however long the reference
-OPENING_SECONDS = (0.85, 2.0)  # players hold back the start of a stream until they have about 0.8 s
+MIN_ROOM_SECONDS = 10.0  # for speech, however much of the model's window the reference takes
+FIRST_CHUNK_SECONDS = (0.85, 2.0)  # players hold back the start of a stream until they have about 0.8 s
 GROWTH = 6.0  # a live chunk's length, over that of all the audio before it
 SENTENCE_SECONDS = 2.5  # in a batch job, a shorter sentence shares its chunk with the next
 
-# From the reference's pace, the speed, and the seconds of audio that come before the chunk.
-Budgeting = Callable[[Pace, float, float], Budget]
+# From the model, the reference's pace, the speed, and the seconds of audio that come before the chunk.
+Budgeting = Callable[[ModelInfo, Pace, float, float], Budget]
 
 
-def fewest_chunks(pace: Pace, speed: float, before: float) -> Budget:
+def fewest_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
     """Every chunk pays for the reference again, so fill each one."""
-    most = pace.size_for(max(WINDOW_SECONDS - pace.frames / FRAME_RATE, MIN_ROOM_SECONDS) * speed)
+    wanted = max(info.window_seconds - pace.seconds, MIN_ROOM_SECONDS)
+    possible = max(info.max_frames / info.frame_rate - pace.seconds, 0.0)
+    most = pace.size_for(min(wanted, possible) * speed)
     return Budget(least=0, enough=most, aim=most, most=most)
 
 
-def growing_chunks(pace: Pace, speed: float, before: float) -> Budget:
+def growing_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
     """A short chunk to start with, and then each as long as can be made while those before it play."""
-    most = fewest_chunks(pace, speed, before).most
-    shortest, longest = OPENING_SECONDS
+    most = fewest_chunks(info, pace, speed, before).most
+    shortest, longest = FIRST_CHUNK_SECONDS
     least = pace.size_for(shortest * speed)
-    # Slow speech has hardly a word in the opening's time, and it starts no sooner for being cut finer.
+    # Slow speech has hardly a word in the first chunk's time, and it starts no sooner for being cut finer.
     aim = min(most, pace.size_for(max(longest * max(speed, 1.0), GROWTH * before * speed)))
     return Budget(least=least, enough=aim if before else least, aim=aim, most=most)
 
 
-def sentence_chunks(pace: Pace, speed: float, before: float) -> Budget:
+def sentence_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
     """A sentence a chunk, so that an edit moves no boundary beyond its neighbours."""
-    most = fewest_chunks(pace, speed, before).most
+    most = fewest_chunks(info, pace, speed, before).most
     return Budget(least=0, enough=pace.size_for(SENTENCE_SECONDS), aim=most, most=most)

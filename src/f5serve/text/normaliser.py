@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from f5serve.core.errors import InputError
+from f5serve.core.languages import bare_language
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA
 from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin
@@ -73,7 +74,7 @@ class Normaliser:
 
     def language_for(self, requested: str | None) -> str:
         """A bare language code, "auto" or "none"."""
-        return re.split("[-_]", requested or self.language or "none")[0].lower()
+        return bare_language(requested or self.language or "none")
 
     def chunk_language(self, text: str, requested: str | None) -> str | None:
         """The language to send with each chunk of `text`, since a chunk that is all kanji would pass for Chinese."""
