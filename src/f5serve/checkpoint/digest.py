@@ -4,7 +4,9 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from f5serve.core.errors import InputError
 from f5serve.core.settings import cache_dir
+from f5serve.core.writing import write_file
 
 REMEMBER_FROM_BYTES = 64 * 2**20
 
@@ -23,12 +25,11 @@ def file_digest(path: Path) -> str:
     identity = digest_of(str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = cache_dir() / "digests-v1" / identity
     with suppress(OSError, UnicodeDecodeError):
-        if len(digest := note.read_text(encoding="ascii")) == 64:  # a note that is half written is not believed
+        if len(digest := note.read_text(encoding="ascii")) == 64:  # a damaged note is not believed
             return digest
     digest = _sha256(path)
-    with suppress(OSError):  # a read-only cache costs time and nothing else
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(digest, encoding="ascii")
+    with suppress(InputError):  # a read-only cache costs time and nothing else
+        write_file(note, digest)
     return digest
 
 

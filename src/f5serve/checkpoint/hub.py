@@ -2,11 +2,13 @@
 
 import logging
 import re
+import sys
+import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from f5serve.checkpoint.progress import logging_progress
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import cache_dir
@@ -17,6 +19,7 @@ with needs_extra("server", "Loading a model"):
 log = logging.getLogger(__name__)
 
 SCHEME = "hf://"
+PROGRESS_SECONDS = 5.0
 
 
 def models_dir() -> Path:
@@ -64,8 +67,20 @@ class HubFile:
 
     def download(self) -> Path:
         log.info("Downloading %s", self)
-        with logging_progress(self.name, Path(constants.HF_HUB_CACHE, f"models--{self.repo.replace('/', '--')}")):
+        done = threading.Event()
+        threading.Thread(target=self._log_progress, args=(done,), daemon=True).start()
+        try:
             return Path(hf_hub_download(self.repo, self.name))
+        finally:
+            done.set()
+
+    def _log_progress(self, done: threading.Event) -> None:
+        """For a log such as a container's. The hub client draws its bar only on a terminal."""
+        folder = Path(constants.HF_HUB_CACHE, f"models--{self.repo.replace('/', '--')}")
+        while not (done.wait(PROGRESS_SECONDS) or sys.stderr.isatty()):
+            with suppress(OSError, ValueError):  # it has not begun, or has just ended
+                newest = max((file.stat() for file in folder.rglob("*.incomplete")), key=lambda file: file.st_mtime)
+                log.info("Downloading %s: %.0f MB so far", self.name, newest.st_size / 1e6)
 
 
 Source = Path | HubFile

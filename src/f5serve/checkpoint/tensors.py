@@ -17,6 +17,8 @@ with needs_extra("server", "Loading a model"):
 Weights = dict[str, torch.Tensor]
 Shapes = dict[str, tuple[int, ...]]
 
+CONVNEXT_NAMES = {"dwconv": "depthwise", "pwconv1": "expand", "pwconv2": "contract"}  # as published, and ours
+
 
 def read_file(path: Path) -> dict[str, Any]:
     """Mapped into memory, so that tensors which nobody uses, such as an optimiser's, are never read."""
@@ -105,10 +107,6 @@ def check_finite(weights: Weights, owner: str) -> None:
 def owned(tensor: torch.Tensor) -> torch.Tensor:
     """A float32 copy, which outlives the file being overwritten, as a run in training does to its last checkpoint."""
     return tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-
-
-def joined(tensors: list[torch.Tensor]) -> torch.Tensor:
-    return torch.cat(tensors).float()
 
 
 def renamed(weights: Weights, names: dict[str, str]) -> Weights:

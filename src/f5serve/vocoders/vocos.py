@@ -1,16 +1,113 @@
 """The Vocos vocoder. Its inverse STFT is a matrix product, which exports to ONNX and needs no FFT plan."""
 
 import math
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.families.f5.spec import VocosSpec
+from f5serve.checkpoint import tensors
+from f5serve.checkpoint.config import read_yaml, require, section
+from f5serve.checkpoint.digest import file_digest
+from f5serve.checkpoint.tensors import Shapes, layer
+from f5serve.core import limits
+from f5serve.core.errors import InputError
+from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 from f5serve.nn.mel import MelSpec
+from f5serve.nn.weights import with_weights
+from f5serve.vocoders.base import Vocode, Vocoder
 
+MEL = MelSpec(sample_rate=24_000, channels=100, n_fft=1024, win_length=1024, hop_length=256)
 EPS = 1e-6
 MAX_MAGNITUDE = 100.0
+
+_NAMES = tensors.CONVNEXT_NAMES | {
+    "backbone.embed": "embed",
+    "backbone.norm": "norm",
+    "backbone.convnext": "blocks",
+    "backbone.final_layer_norm": "final_norm",
+    "head.out": "head",
+}
+_CONSTANTS = ("feature_extractor.", "head.istft.")
+
+
+@dataclass(frozen=True)
+class VocosSpec:
+    """The defaults are charactr/vocos-mel-24khz."""
+
+    dim: int = 512
+    ff_dim: int = 1536
+    depth: int = 8
+    mel: MelSpec = MEL
+
+    def stock_shapes(self) -> Shapes:
+        shapes = layer("backbone.embed", self.dim, self.mel.channels, 7) | layer("backbone.norm", self.dim)
+        for index in range(self.depth):
+            block = f"backbone.convnext.{index}"
+            shapes |= tensors.convnext_block(block, self.dim, self.ff_dim) | {f"{block}.gamma": (self.dim,)}
+        return shapes | layer("backbone.final_layer_norm", self.dim) | layer("head.out", self.mel.n_fft + 2, self.dim)
+
+    def stock_config(self) -> dict[str, Any]:
+        mel = self.mel
+        framing = {"n_fft": mel.n_fft, "hop_length": mel.hop_length, "padding": "center"}
+        sizes = {"dim": self.dim, "intermediate_dim": self.ff_dim, "num_layers": self.depth}
+        return {
+            "feature_extractor": {
+                "class_path": "vocos.feature_extractors.MelSpectrogramFeatures",
+                "init_args": framing | {"sample_rate": mel.sample_rate, "n_mels": mel.channels},
+            },
+            "backbone": {
+                "class_path": "vocos.models.VocosBackbone",
+                "init_args": {"input_channels": mel.channels} | sizes,
+            },
+            "head": {"class_path": "vocos.heads.ISTFTHead", "init_args": framing | {"dim": self.dim}},
+        }
+
+
+class Vocos(Vocoder):
+    lost_frames = 1
+
+    def __init__(self, state: dict[str, Any], path: Path, config: Path | None) -> None:
+        """`state` is from the file at `path`, under the published names. One that a model carries has no `config`."""
+        weights = {name: w for name, w in tensors.only_tensors(state, path).items() if not name.startswith(_CONSTANTS)}
+        try:
+            self.spec = VocosSpec(
+                dim=tensors.dimension(weights, "backbone.embed.weight"),
+                ff_dim=tensors.dimension(weights, "backbone.convnext.0.pwconv1.weight"),
+                depth=tensors.count_blocks(weights, "backbone.convnext"),
+            )
+            tensors.check_layout(weights, self.spec.stock_shapes())
+        except InputError as error:
+            where = path if config else f"the vocoder of {path}, which must be a Vocos"
+            raise InputError(f"In {where}, {error}") from None
+        if config:
+            self._check_config(config)
+        tensors.check_finite(weights, str(path))
+        self._weights = tensors.renamed(weights, _NAMES)
+        self.mel, self.fingerprint = self.spec.mel, file_digest(path)
+
+    def reference(self) -> "VocosNetwork":
+        return with_weights(lambda: VocosNetwork(self.spec), self._weights)
+
+    def open(self, device: torch.device) -> Vocode:
+        return _VocosRunner(self.reference().to(device), device)
+
+    def _check_config(self, path: Path) -> None:
+        """Refuse a Vocos whose weights load but whose sound would be wrong."""
+        document = read_yaml(path)
+        try:
+            for name, expected in self.spec.stock_config().items():
+                part = section(document, name)
+                require(part, {"class_path": expected["class_path"]})
+                defaults = {"padding": "same"} if name == "head" else {}
+                require(defaults | section(part, "init_args"), expected["init_args"])
+        except InputError as error:
+            raise InputError(f"In the vocoder's config {path}, {error}") from None
 
 
 class InverseStft(nn.Module):
@@ -57,7 +154,7 @@ class VocosBlock(nn.Module):
         return x + self.gamma * self.contract(F.gelu(self.expand(self.norm(self.depthwise(x.mT).mT))))
 
 
-class Vocos(nn.Module):
+class VocosNetwork(nn.Module):
     def __init__(self, spec: VocosSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -81,3 +178,35 @@ class Vocos(nn.Module):
         log_magnitude, phase = self.head(self.final_norm(x)).chunk(2, dim=-1)
         magnitude = log_magnitude.exp().clamp(max=MAX_MAGNITUDE)
         return self.inverse_stft(torch.cat([magnitude * phase.cos(), magnitude * phase.sin()], dim=-1), inside)
+
+
+class _VocosRunner:
+    """Runs the network as it is on a CPU, and in CUDA graphs on a GPU. Safe to call from several threads."""
+
+    def __init__(self, vocos: VocosNetwork, device: torch.device) -> None:
+        self._vocos, self._mel_spec, self._device = vocos, vocos.spec.mel, device
+        if self._device.type == "cuda":
+            self._lock = threading.Lock()
+            self._stream = torch.cuda.Stream(self._device, priority=-1)  # short work, so it goes ahead of the DiT's
+            # A row for each frame: its mel, then 1 unless it is padding.
+            self._rows = torch.zeros(limits.MAX_FRAMES, self._mel_spec.channels + 1, device=self._device)
+            self._graphs = Graphs(self._run, LENGTH_BUCKETS, self._device)
+
+    def __call__(self, mel: np.ndarray) -> np.ndarray:
+        """[channels, frames] to (frames - 1) * hop samples."""
+        channels, frames = mel.shape
+        if not 1 <= frames <= limits.MAX_FRAMES:
+            raise InputError(f"the vocoder takes 1 to {limits.MAX_FRAMES} frames, not {frames}")
+        if self._device.type == "cpu":
+            return self._vocos(torch.tensor(mel)[None])[0].numpy()
+        rows = np.zeros((bucket_for(frames, LENGTH_BUCKETS), channels + 1), np.float32)
+        rows[:frames, :-1], rows[:frames, -1] = mel.T, 1
+        with self._lock, torch.cuda.stream(self._stream):
+            self._rows[: len(rows)].copy_(torch.from_numpy(rows), non_blocking=True)
+            return self._graphs.replay(frames)[0, : (frames - 1) * self._mel_spec.hop_length].cpu().numpy()
+
+    def _run(self, bucket: int) -> Tensor:
+        rows = self._rows[None, :bucket]
+        # cuDNN would round float32 to TF32, and the phases that Vocos predicts are sensitive to that.
+        with torch.backends.cudnn.flags(enabled=False):
+            return self._vocos(rows[..., :-1].mT, rows[..., -1:])

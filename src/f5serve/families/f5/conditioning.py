@@ -1,48 +1,116 @@
-"""Run the text encoder beside any engine: as it is on a CPU, and in CUDA graphs on a GPU."""
+"""The text encoder, which makes the part of the DiT's input that stays the same at every flow step."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from f5serve.core import limits
-from f5serve.families.f5.conditioner import Conditioner, lay_out
-from f5serve.families.f5.load import Checkpoint
-from f5serve.nn.device import DTYPES
+from f5serve.families.base import FlowTask
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.dit import EPS, position_angles
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
-from f5serve.nn.weights import with_weights
 
 _INDEX_COLUMNS = 3  # the fields of `Conditions` after the prompt; float32 holds them exactly
 
 
-class Conditioning:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: str) -> None:
-        self._spec, self._on_gpu = checkpoint.spec, device.type == "cuda"
-        self._width = self._spec.mel.channels + _INDEX_COLUMNS
-        dtype = DTYPES[precision]
-        self._conditioner = with_weights(lambda: Conditioner(self._spec), checkpoint.conditioner).to(device, dtype)
-        if self._on_gpu:
+class Conditions(NamedTuple):
+    """One chunk's inputs, a row for each frame. Rows past its end are padding, and change nothing."""
+
+    prompt: Tensor  # [rows, channels] the reference's mel, then zeros
+    tokens: Tensor  # [rows] token ids plus one, then 0, the filler
+    source: Tensor  # [rows] the row of encoded text that each frame reads
+    inside: Tensor  # [rows] false in the padding
+
+
+def lay_out(spec: ModelSpec, prompt: Tensor, tokens: Sequence[int], frames: int, rows: int | None = None) -> Conditions:
+    """Conditions on the CPU for `frames` frames, no fewer than the prompt's or the tokens, padded to `rows`."""
+    rows = rows or frames
+    ids = np.zeros(rows, np.int64)
+    ids[: len(tokens)] = np.asarray(tokens) + 1
+    source = np.arange(rows)
+    if spec.text_upsampling and len(tokens):
+        # Every token gets an even share of the frames, and the last ones take what is left over.
+        share, left_over = divmod(frames, len(tokens))
+        order = np.arange(len(tokens))
+        source[:frames] = np.repeat(order, share + (order >= len(tokens) - left_over))
+    padded = np.zeros((rows, prompt.shape[1]), np.float32)
+    padded[: len(prompt)] = prompt.numpy()
+    return Conditions(*map(torch.from_numpy, (padded, ids, source, np.arange(rows) < frames)))
+
+
+class TextBlock(nn.Module):
+    """ConvNeXt V2."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv1d(dim, dim, 7, padding=3, groups=dim)
+        self.norm = nn.LayerNorm(dim, EPS)
+        self.expand = nn.Linear(dim, 2 * dim)
+        self.grn_gamma = nn.Parameter(torch.zeros(2 * dim))
+        self.grn_beta = nn.Parameter(torch.zeros(2 * dim))
+        self.contract = nn.Linear(2 * dim, dim)
+
+    def forward(self, x: Tensor, inside: Tensor) -> Tensor:
+        hidden = F.gelu(self.expand(self.norm(self.depthwise(x.mT).mT)))
+        # The global response norm is taken over time, so padding must stay out of it.
+        energy = torch.linalg.vector_norm(torch.where(inside, hidden, 0), dim=1, keepdim=True, dtype=torch.float32)
+        gain = 1 + self.grn_gamma * energy / (energy.mean(dim=-1, keepdim=True) + EPS)
+        return x + self.contract(torch.addcmul(self.grn_beta, hidden, gain.to(hidden.dtype)))
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        # Left unfilled: its random start would import the compiler, which takes seconds, even on the meta device.
+        self.embedding = nn.Embedding.from_pretrained(torch.empty(spec.vocab_size + 1, spec.text_dim))
+        self.blocks = nn.ModuleList(TextBlock(spec.text_dim) for _ in range(spec.text_layers))
+        self.input = nn.Linear(spec.mel.channels + spec.text_dim, spec.dim)  # the prompt's columns, then the text's
+
+    def forward(self, prompt: Tensor, tokens: Tensor, source: Tensor, inside: Tensor) -> Tensor:
+        """`Conditions` to [2, rows, dim]: the branch that has the prompt and text, then the one that has neither."""
+        text = self.embedding(torch.stack([tokens, torch.zeros_like(tokens)]))
+        if self.blocks:
+            angles = position_angles(torch.arange(len(tokens), device=tokens.device), self.spec.text_dim)
+            kept = (tokens != 0 if self.spec.text_masking else inside)[:, None]
+            text = torch.where(kept, text + torch.cat([angles.cos(), angles.sin()], dim=-1).to(text.dtype), 0)
+            for block in self.blocks:
+                text = torch.where(kept, block(text, inside[:, None]), 0)
+        prompts = torch.stack([prompt, torch.zeros_like(prompt)]).to(text.dtype)
+        return self.input(torch.cat([prompts, text[:, source]], dim=-1))
+
+
+class TextConditioning:
+    """Runs the text encoder beside any engine: as it is, or in CUDA graphs. A task's `conditions` are its token ids."""
+
+    def __init__(self, encoder: TextEncoder, device: torch.device, *, graphs: bool) -> None:
+        self._encoder, self._device, self._graphed = encoder, device, graphs
+        self._width = encoder.spec.mel.channels + _INDEX_COLUMNS
+        if graphs:
             self._rows = torch.zeros(limits.MAX_FRAMES, self._width, device=device)
             self._graphs = Graphs(lambda bucket: self._run(self._rows[:bucket]), LENGTH_BUCKETS, device)
 
-    def prepare(self, prompt: Tensor, tokens: Sequence[int], frames: int) -> Tensor:
-        """The host's share of the work, for any thread: `Conditions` side by side, to cross in one copy."""
-        count = bucket_for(frames, LENGTH_BUCKETS) if self._on_gpu else frames
-        rows = torch.empty(count, self._width, pin_memory=self._on_gpu)
-        parts = [part.numpy().reshape(count, -1) for part in lay_out(self._spec, prompt, tokens, frames, count)]
+    def prepare(self, task: FlowTask) -> Tensor:
+        """`Conditions` side by side, to cross in one copy."""
+        count = bucket_for(task.frames, LENGTH_BUCKETS) if self._graphed else task.frames
+        rows = torch.empty(count, self._width, pin_memory=self._graphed)
+        conditions = lay_out(self._encoder.spec, task.prompt, task.conditions, task.frames, count)
+        parts = [part.numpy().reshape(count, -1) for part in conditions]
         np.concatenate(parts, axis=1, out=rows.numpy())  # PyTorch would wake a pool of threads for it
         return rows
 
-    def encode(self, rows: Tensor, frames: int, branches: int) -> Tensor:
-        """[branches * frames, dim] on the device, without waiting for it."""
-        if self._on_gpu:
-            self._rows[: len(rows)].copy_(rows, non_blocking=True)
-            both = self._graphs.replay(frames)
+    def encode(self, prepared: Tensor, task: FlowTask) -> Tensor:
+        if self._graphed:
+            self._rows[: len(prepared)].copy_(prepared, non_blocking=True)
+            both = self._graphs.replay(task.frames)
         else:
-            both = self._run(rows)
-        return torch.cat(both[:branches, :frames].unbind())
+            both = self._run(prepared.to(self._device))
+        return torch.cat(both[: task.branches, : task.frames].unbind())
 
     def _run(self, rows: Tensor) -> Tensor:
         tokens, source, inside = rows[:, -_INDEX_COLUMNS:].long().unbind(1)
-        return self._conditioner(rows[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)
+        return self._encoder(rows[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)

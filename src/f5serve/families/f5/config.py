@@ -1,20 +1,14 @@
-"""Upstream's YAML configs, of the model and of Vocos."""
+"""Upstream's YAML config of a model."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from f5serve.checkpoint.config import read_yaml, require, section
 from f5serve.core.errors import InputError
-from f5serve.core.extras import needs_extra
 from f5serve.core.fields import check_choice, check_range
 from f5serve.core.settings import TOKENIZERS
-from f5serve.families.f5.spec import ModelSpec, VocosSpec
-from f5serve.nn.mel import MelSpec
-from f5serve.text.files import read_text
-
-with needs_extra("server", "Loading a model"):
-    import yaml
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.vocoders.vocos import MEL
 
 # What upstream's DiT takes for a key that a config leaves out. A text_dim of None is the mel's width.
 _ARCH_DEFAULTS: dict[str, Any] = {
@@ -36,27 +30,26 @@ _SWITCHES = ("text_mask_padding", "text_embedding_average_upsampling", "long_ski
 # Upstream prepares the data of a "custom" vocabulary as it does for "pinyin".
 _TOKENIZERS = {name: name for name in TOKENIZERS} | {"custom": "pinyin"}
 
-_MEL = MelSpec()
 _MEL_SECTION = {
-    "target_sample_rate": _MEL.sample_rate,
-    "n_mel_channels": _MEL.channels,
-    "hop_length": _MEL.hop_length,
-    "win_length": _MEL.win_length,
-    "n_fft": _MEL.n_fft,
+    "target_sample_rate": MEL.sample_rate,
+    "n_mel_channels": MEL.channels,
+    "hop_length": MEL.hop_length,
+    "win_length": MEL.win_length,
+    "n_fft": MEL.n_fft,
     "mel_spec_type": "vocos",
 }
 
 
 def read_config(path: Path) -> ModelSpec:
     """A training config, or just its `arch` mapping, which is how community models are described."""
-    document = _read_yaml(path)
+    document = read_yaml(path)
     try:
-        model: dict[str, Any] = {"arch": document} if "dim" in document else _section(document, "model")
-        _require(model, {"backbone": "DiT"})
-        _require(_section(model, "mel_spec") if "mel_spec" in model else {}, _MEL_SECTION)
+        model: dict[str, Any] = {"arch": document} if "dim" in document else section(document, "model")
+        require(model, {"backbone": "DiT"})
+        require(section(model, "mel_spec") if "mel_spec" in model else {}, _MEL_SECTION)
         tokenizer = model.get("tokenizer", "pinyin")
         check_choice("tokenizer", tokenizer, tuple(_TOKENIZERS))
-        return _spec(_section(model, "arch"), _TOKENIZERS[tokenizer])
+        return _spec(section(model, "arch"), _TOKENIZERS[tokenizer])
     except InputError as error:
         raise InputError(f"In the config {path}, {error}") from None
 
@@ -80,38 +73,11 @@ def config_document(spec: ModelSpec) -> dict[str, Any]:
     return {"model": {"backbone": "DiT", "tokenizer": spec.tokenizer, "arch": arch, "mel_spec": dict(_MEL_SECTION)}}
 
 
-def vocos_config_document(spec: VocosSpec) -> dict[str, Any]:
-    mel = spec.mel
-    framing = {"n_fft": mel.n_fft, "hop_length": mel.hop_length, "padding": "center"}
-    sizes = {"input_channels": mel.channels, "dim": spec.dim, "intermediate_dim": spec.ff_dim, "num_layers": spec.depth}
-    return {
-        "feature_extractor": {
-            "class_path": "vocos.feature_extractors.MelSpectrogramFeatures",
-            "init_args": framing | {"sample_rate": mel.sample_rate, "n_mels": mel.channels},
-        },
-        "backbone": {"class_path": "vocos.models.VocosBackbone", "init_args": sizes},
-        "head": {"class_path": "vocos.heads.ISTFTHead", "init_args": framing | {"dim": spec.dim}},
-    }
-
-
-def check_vocos_config(path: Path, spec: VocosSpec) -> None:
-    """Refuse a Vocos whose weights load but whose sound would be wrong."""
-    document = _read_yaml(path)
-    try:
-        for name, expected in vocos_config_document(spec).items():
-            part = _section(document, name)
-            _require(part, {"class_path": expected["class_path"]})
-            defaults = {"padding": "same"} if name == "head" else {}
-            _require(defaults | _section(part, "init_args"), expected["init_args"])
-    except InputError as error:
-        raise InputError(f"In the vocoder's config {path}, {error}") from None
-
-
 def _spec(given: dict[str, Any], tokenizer: str) -> ModelSpec:
     if unknown := given.keys() - _ARCH_DEFAULTS.keys() - _ARCH_WITHOUT_EFFECT:
         raise InputError(f"arch has unknown keys: {', '.join(sorted(map(str, unknown)))}")
     arch = _ARCH_DEFAULTS | given
-    arch["text_dim"] = arch["text_dim"] or _MEL.channels
+    arch["text_dim"] = arch["text_dim"] or MEL.channels
     for key in ("dim", "depth", "heads", "dim_head", "text_dim", "conv_layers"):
         check_range(key, arch[key], (0 if key == "conv_layers" else 1, 65_536), whole=True)
     check_range("ff_mult", arch["ff_mult"], (0, 64))
@@ -139,34 +105,3 @@ def _spec(given: dict[str, Any], tokenizer: str) -> ModelSpec:
         long_skip=arch["long_skip_connection"],
         tokenizer=tokenizer,
     )
-
-
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        document = yaml.safe_load(read_text(path))
-    except yaml.YAMLError as error:
-        raise InputError(f"The config {path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict):
-        raise InputError(f"The config {path} holds no YAML mapping")
-    return document
-
-
-def _section(parent: dict[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(parent.get(key), dict):
-        raise InputError(f"the {key} section is missing")
-    return {name: _unquoted(value) for name, value in parent[key].items()}
-
-
-def _unquoted(value: Any) -> Any:
-    """Templates and converters put quotes round numbers, booleans and null, and write 1024 as 1024.0."""
-    if isinstance(value, str):
-        word = value.strip().lower()
-        with suppress(ValueError):
-            value = None if word == "none" else json.loads(word)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _require(section: dict[str, Any], supported: dict[str, Any]) -> None:
-    for key, value in supported.items():
-        if section.get(key, value) != value:
-            raise InputError(f"{key} is {section[key]}, but must be {value}")

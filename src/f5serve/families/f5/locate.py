@@ -31,11 +31,6 @@ class WeightsFile:
 
 
 @dataclass(frozen=True)
-class ModelFiles(WeightsFile):
-    vocab: Path
-
-
-@dataclass(frozen=True)
 class VocoderFiles:
     weights: Path
     config: Path | None  # None where the weights are in the model's own file
@@ -45,26 +40,23 @@ def is_stock_or_demo(model: str) -> bool:
     return model == "demo" or model in STOCK_SPECS
 
 
-def locate(settings: Settings) -> tuple[ModelFiles, VocoderFiles]:
-    """Find or download everything that a deployment loads."""
+def locate(settings: Settings) -> tuple[WeightsFile, Path, VocoderFiles]:
+    """Find or download the weights, the vocabulary and the vocoder. A failure lists every file that is missing."""
     weights = _whole_model(settings.model)
     _declared(settings, weights)  # a faulty config shows before the long download
     if not _may_carry_vocoder(settings):
         hub.fetch([_vocab(settings, weights), *_vocoder(settings), weights])
     elif isinstance(weights, HubFile):
         hub.fetch([_vocab(settings, weights), weights], later=_vocoder(settings))
-    return locate_model(settings), locate_vocoder(settings)
+    vocab = locate_vocab(settings)
+    return locate_weights(settings), vocab, locate_vocoder(settings)
 
 
-def locate_model(settings: Settings) -> ModelFiles:
-    source = _whole_model(settings.model)
-    _declared(settings, source)
-    vocab, _ = hub.fetch([_vocab(settings, source), source])
-    return ModelFiles(**vars(locate_weights(settings)), vocab=vocab)
+def locate_vocab(settings: Settings) -> Path:
+    return hub.fetch([_vocab(settings, _weights(settings.model))])[0]
 
 
 def locate_weights(settings: Settings) -> WeightsFile:
-    """For a converter, which needs no vocabulary."""
     source = _whole_model(settings.model)
     declared, declared_by = _declared(settings, source)
     [weights] = hub.fetch([source])

@@ -1,10 +1,17 @@
 """Spell text in the tokens that upstream's models were trained on."""
 
-import rjieba
-from pypinyin import Style, lazy_pinyin
+import re
+from collections.abc import Iterator
+from typing import Any
 
-PLAIN_PUNCTUATION = str.maketrans(";“”‘’", ",\"\"''")
+import rjieba
+
+_PLAIN_PUNCTUATION = str.maketrans(";“”‘’", ",\"\"''")
 _NO_SPACE_AFTER = frozenset(" :'\"")
+_UNSPACED_PUNCTUATION = frozenset("。，、；：？！《》【】—…")
+_RUN = re.compile(r"([\u4e00-\u9fd5a-zA-Z0-9+#&._%-]+)|\r\n|.", re.DOTALL)
+_COMPOUND = re.compile(r"[a-zA-Z0-9]+(?:[._-][a-zA-Z0-9]+)+%?")
+_PART = re.compile(r"[a-zA-Z0-9]+(?:\.[0-9]+)?%?|.")
 
 
 def spell(text: str, pinyin: bool = True) -> list[str]:
@@ -14,9 +21,9 @@ def spell(text: str, pinyin: bool = True) -> list[str]:
     "Füße und Müller" gains a space after "Mü". Fine-tunes learnt these spaces, so they must stay.
     """
     tokens: list[str] = []
-    for word in rjieba.cut(text.translate(PLAIN_PUNCTUATION)):
+    for word in rjieba.cut(text.translate(_PLAIN_PUNCTUATION)):
         if word.isascii():
-            tokens += ascii_tokens(word, tokens)
+            tokens += _ascii_tokens(word, tokens)
         elif pinyin:
             for character, sound in zip(word, _sounds(word), strict=True):
                 tokens += [" ", sound] if takes_pinyin(character) else [sound]
@@ -25,7 +32,27 @@ def spell(text: str, pinyin: bool = True) -> list[str]:
     return tokens
 
 
-def ascii_tokens(word: str, before: list[str]) -> list[str]:
+def spell_legacy(text: str, pinyin: bool = True) -> list[str]:
+    """As upstream spelt until 6 December 2024.
+
+    It differs from `spell` in that a space goes before every character above U+00FF that is not Chinese punctuation.
+    """
+    tokens: list[str] = []
+    for word in _legacy_words(text.translate(_PLAIN_PUNCTUATION)):
+        if word.isascii():
+            tokens += _ascii_tokens(word, tokens)
+            continue
+        # Only a word wholly of three-byte characters is read with its context.
+        for part in [word] if len(word.encode()) == 3 * len(word) else word:
+            if part <= "\xff" or part in _UNSPACED_PUNCTUATION:
+                tokens.append(part)
+                continue
+            for sound in _pinyin(part, errors="default") if pinyin else part:
+                tokens += [" ", sound]
+    return tokens
+
+
+def _ascii_tokens(word: str, before: list[str]) -> list[str]:
     spaced = len(word) > 1 and before and before[-1] not in _NO_SPACE_AFTER
     return [" ", *word] if spaced else list(word)
 
@@ -41,5 +68,14 @@ def _sounds(word: str) -> list[str]:
     return [_pinyin(character)[0] if takes_pinyin(character) else character for character in word]
 
 
-def _pinyin(word: str) -> list[str]:
-    return lazy_pinyin(word, style=Style.TONE3, tone_sandhi=True, errors=list)  # type: ignore[arg-type]
+def _pinyin(word: str, errors: Any = list) -> list[str]:
+    from pypinyin import Style, lazy_pinyin  # its dictionaries are large, and the vocoder's process needs none
+
+    return lazy_pinyin(word, style=Style.TONE3, tone_sandhi=True, errors=errors)
+
+
+def _legacy_words(text: str) -> Iterator[str]:
+    """The words of Python's jieba. Unlike rjieba, it parts "well-known", and never joins rare Chinese characters."""
+    for run in _RUN.finditer(text):
+        for word in rjieba.cut(run[0]) if run[1] else [run[0]]:
+            yield from _PART.findall(word) if _COMPOUND.fullmatch(word) else [word]

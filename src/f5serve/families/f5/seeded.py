@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 
 from f5serve.checkpoint.tensors import Shapes, Weights
 from f5serve.core.settings import Settings
-from f5serve.families.f5.config import config_document, vocos_config_document
-from f5serve.families.f5.layout import EMBEDDING, stock_shapes
-from f5serve.families.f5.spec import ModelSpec, VocosSpec
-from f5serve.vocoders.vocos_checkpoint import vocos_shapes
+from f5serve.families.f5.checkpoint import EMBEDDING, ROTARY_FREQUENCIES, stock_shapes
+from f5serve.families.f5.config import config_document
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.vocoders.vocos import VocosSpec
 
 
 def write_seeded_model(
@@ -30,15 +30,15 @@ def write_seeded_model(
     (folder / "vocos").mkdir(parents=True, exist_ok=True)
 
     weights = _draw(stock_shapes(spec), generator)
-    weights["rotary_embed.inv_freq"] = 1 / 10_000 ** (torch.arange(0, spec.head_dim, 2) / spec.head_dim)
+    weights[ROTARY_FREQUENCIES] = 1 / 10_000 ** (torch.arange(0, spec.head_dim, 2) / spec.head_dim)
     save_file({f"ema_model.transformer.{name}": value for name, value in weights.items()}, folder / "model.safetensors")
     (folder / "config.yaml").write_text(yaml.safe_dump(config_document(spec)), encoding="utf-8")
     # No text ever yields the tokens that follow printable ASCII.
     tokens = [chr(32 + index) if index < 95 else f"<{index}>" for index in range(spec.vocab_size)]
     (folder / "vocab.txt").write_text("\n".join(tokens) + "\n", encoding="utf-8")
 
-    torch.save(_draw(vocos_shapes(vocos_spec), generator), folder / "vocos/pytorch_model.bin")
-    (folder / "vocos/config.yaml").write_text(yaml.safe_dump(vocos_config_document(vocos_spec)), encoding="utf-8")
+    torch.save(_draw(vocos_spec.stock_shapes(), generator), folder / "vocos/pytorch_model.bin")
+    (folder / "vocos/config.yaml").write_text(yaml.safe_dump(vocos_spec.stock_config()), encoding="utf-8")
     return Settings(model=str(folder))
 
 

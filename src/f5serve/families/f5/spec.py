@@ -2,9 +2,24 @@
 
 from dataclasses import dataclass, replace
 
+from f5serve.nn.dit import DiTSpec
 from f5serve.nn.mel import MelSpec
+from f5serve.vocoders.vocos import MEL
 
-MEL = MelSpec()
+# Stored chunks are found by a digest of this text, so it must never change. A later field is written after it, and
+# only where it differs from its default.
+_FORMAT_1 = (
+    "ModelSpec(dim={dim}, depth={depth}, heads={heads}, head_dim={head_dim}, ff_dim={ff_dim}, text_dim={text_dim}, "
+    "text_layers={text_layers}, vocab_size={vocab_size}, rotated_heads={rotated_heads}, text_masking={text_masking}, "
+    "text_upsampling={text_upsampling}, qk_norm={qk_norm}, long_skip={long_skip}, tokenizer={tokenizer!r}, "
+    "mel=MelSpec(sample_rate={mel.sample_rate}, channels={mel.channels}, n_fft={mel.n_fft}, "
+    "win_length={mel.win_length}, hop_length={mel.hop_length}))"
+)
+
+
+class _Unquoted(str):
+    def __repr__(self) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True)
@@ -28,12 +43,15 @@ class ModelSpec:
     mel: MelSpec = MEL
 
     @property
-    def attention_dim(self) -> int:
-        return self.heads * self.head_dim
+    def dit(self) -> DiTSpec:
+        rotated = self.heads if self.rotated_heads is None else min(self.rotated_heads, self.heads)
+        sizes = self.mel.channels, self.dim, self.depth, self.heads, self.head_dim, self.ff_dim
+        return DiTSpec(*sizes, rotated, self.qk_norm, self.long_skip)
 
     @property
-    def rotated(self) -> int:
-        return self.heads if self.rotated_heads is None else min(self.rotated_heads, self.heads)
+    def identity(self) -> str:
+        """What stands for this spec in `digest_of`."""
+        return _Unquoted(_FORMAT_1.format_map(vars(self)))
 
     @property
     def variant(self) -> str:
@@ -43,16 +61,6 @@ class ModelSpec:
         """v0 and v1 have the same weights' names and shapes, and differ only in these two switches."""
         masking = variant != "v0" or self.text_upsampling  # upsampling is defined only over masked text
         return replace(self, rotated_heads=1 if variant == "v0" else None, text_masking=masking)
-
-
-@dataclass(frozen=True)
-class VocosSpec:
-    """The defaults are charactr/vocos-mel-24khz."""
-
-    dim: int = 512
-    ff_dim: int = 1536
-    depth: int = 8
-    mel: MelSpec = MEL
 
 
 _SMALL = ModelSpec(dim=768, depth=18, heads=12, ff_dim=1536)

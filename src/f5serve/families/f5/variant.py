@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,12 +11,13 @@ from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
 from f5serve.checkpoint.digest import digest_of, file_digest
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings, cache_dir
-from f5serve.families.f5 import stock
-from f5serve.families.f5.conditioner import Conditioner, lay_out
-from f5serve.families.f5.load import load_checkpoint
-from f5serve.families.f5.locate import WeightsFile, is_stock_or_demo, locate_weights
+from f5serve.core.writing import write_file
+from f5serve.families.f5.checkpoint import Checkpoint, log_once, variant_question
+from f5serve.families.f5.conditioning import TextEncoder, lay_out
+from f5serve.families.f5.locate import is_stock_or_demo, locate_weights
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.nn.device import resolve_device, true_float32
 from f5serve.nn.dit import DiT
@@ -42,7 +42,8 @@ def settle_variant(settings: Settings) -> Settings:
     if is_stock_or_demo(settings.model) and file.declared and file.declared.variant == settings.variant:
         return settings
     is_given = bool(settings.variant or file.declared)
-    spec, losses = _read_losses(settings if is_given else replace(settings, variant="v1"), file)
+    checkpoint = Checkpoint(settings if is_given else replace(settings, variant="v1"))
+    losses = _read_losses(checkpoint, settings)
 
     best = {
         variant: min((each for each in losses if each.variant == variant), key=losses.__getitem__)
@@ -53,16 +54,16 @@ def settle_variant(settings: Settings) -> Settings:
     if winner is None:
         if is_given:
             return settings
-        raise InputError(f"{stock.variant_question(file.weights)}. Measuring did not settle it: its {figures}")
+        raise InputError(f"{variant_question(file.weights)}. Measuring did not settle it: its {figures}")
 
     if not is_given:
-        stock.log_once(
+        log_once(
             logging.INFO,
             f"Measured {file.name} as {winner}: its {figures}. With no config, it runs without text upsampling",
         )
-    elif winner != (given := spec.variant):
+    elif winner != (given := checkpoint.spec.variant):
         source = "--variant" if settings.variant else file.declared_by
-        stock.log_once(
+        log_once(
             logging.WARNING,
             f"{file.name} is loaded as {given}, as {source} says, but it measures as {winner}: its {figures}. "
             f"It will probably speak gibberish. Pass --variant {winner}",
@@ -83,7 +84,7 @@ def clear_winner(v0: float, v1: float) -> str | None:
 def _warn_of_upsampling(name: str, variant: str, best: ModelSpec, losses: Losses) -> None:
     plain = losses[replace(best, text_upsampling=False).as_variant(variant)]
     if plain >= UPSAMPLING_RATIO * losses[best]:
-        stock.log_once(
+        log_once(
             logging.WARNING,
             f"{name} seems to be trained with text upsampling: its loss is {losses[best]:.2f} with it and {plain:.2f} "
             "without. It is loaded without, and will probably speak gibberish. Pass --config with the YAML that it "
@@ -91,40 +92,41 @@ def _warn_of_upsampling(name: str, variant: str, best: ModelSpec, losses: Losses
         )
 
 
-def _read_losses(settings: Settings, file: WeightsFile) -> tuple[ModelSpec, Losses]:
-    """The spec that `settings` load, and the loss under it and under each of its rivals."""
-    model = stock.read_stock_model(settings)
-    spec, tokens = model.spec, model.vocabulary.encode(demo.clip()[1])  # a letter that the model lacks is a space
+def _read_losses(checkpoint: Checkpoint, settings: Settings) -> Losses:
+    """The loss under the checkpoint's spec and under each of its rivals."""
+    spec, file = checkpoint.spec, checkpoint.file
+    tokens = checkpoint.vocabulary.encode(demo.clip()[1])  # a letter that the model lacks is a space
     # A config may rotate any number of heads, so its own spec stands for its variant.
     specs = [spec if variant == spec.variant else spec.as_variant(variant) for variant in ("v0", "v1")]
     if file.declared is None:
         specs += [replace(spec, text_upsampling=True).as_variant(variant) for variant in ("v0", "v1")]
 
-    note = cache_dir() / CACHE_FOLDER / f"{digest_of(file_digest(file.weights), settings.weights, specs, tokens)}.json"
+    key = digest_of(file_digest(file.weights), settings.weights, [each.identity for each in specs], tokens)
+    note = cache_dir() / CACHE_FOLDER / f"{key}.json"
     with suppress(OSError, ValueError, TypeError, KeyError):  # a damaged note is measured again
-        return spec, dict(zip(specs, map(float, json.loads(note.read_bytes())["losses"]), strict=True))
-    losses = _measure(settings, specs, tokens)
+        return dict(zip(specs, map(float, json.loads(note.read_bytes())["losses"]), strict=True))
+    losses = _measure(checkpoint, specs, tokens, resolve_device(settings))
     torch.cuda.empty_cache()
-    with suppress(OSError):  # a read-only cache costs time and nothing else
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(json.dumps({"losses": losses}), encoding="ascii")
-    return spec, dict(zip(specs, losses, strict=True))
+    with suppress(InputError):  # a read-only cache costs time and nothing else
+        write_file(note, json.dumps({"losses": losses}))
+    return dict(zip(specs, losses, strict=True))
 
 
-def _measure(settings: Settings, specs: Sequence[ModelSpec], tokens: Sequence[int]) -> list[float]:
+def _measure(checkpoint: Checkpoint, specs: list[ModelSpec], tokens: list[int], device: torch.device) -> list[float]:
     """The mean squared error of the velocity over the bundled clip, whose first third is the prompt."""
-    checkpoint, device = load_checkpoint(settings), resolve_device(settings)
     audio, transcript = demo.clip()
-    mel = log_mel(torch.from_numpy(prepare_reference(*decode(audio), transcript).samples), checkpoint.spec.mel)
+    speech, _ = prepare_reference(Clip(*decode(audio), transcript), checkpoint.spec.mel.sample_rate)
+    mel = log_mel(torch.from_numpy(speech.samples), checkpoint.spec.mel)
     noise = torch.randn(mel.shape, generator=torch.Generator().manual_seed(0))
     frames, prompt = len(mel), len(mel) // 3
     x, target = noise.lerp(mel, TIME).to(device), (mel - noise).to(device)
-    weights = {name: weight.to(device) for name, weight in checkpoint.dit.items()}
+    weights = {name: weight.to(device) for name, weight in checkpoint.network().weights.items()}
+    text_weights = checkpoint.text_encoder_weights()
 
     def loss(spec: ModelSpec) -> float:
-        conditioner = with_weights(lambda: Conditioner(spec), checkpoint.conditioner).to(device)
-        condition = conditioner(*(part.to(device) for part in lay_out(spec, mel[:prompt], tokens, frames)))[0]
-        dit = with_weights(lambda: DiT(spec), weights)
+        encoder = with_weights(lambda: TextEncoder(spec), text_weights).to(device)
+        condition = encoder(*(part.to(device) for part in lay_out(spec, mel[:prompt], tokens, frames)))[0]
+        dit = with_weights(lambda: DiT(spec.dit), weights)
         velocity = dit.velocity(x, condition, torch.tensor([TIME]), Layout((frames,)))
         return (velocity - target)[prompt:].square().mean().item()
 

@@ -1,0 +1,209 @@
+"""A checkpoint as upstream saves it: checked against its config and vocabulary, and renamed for our own modules."""
+
+import logging
+import re
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import torch
+
+from f5serve.checkpoint import tensors
+from f5serve.checkpoint.digest import digest_of, file_digest
+from f5serve.checkpoint.tensors import Shapes, Weights, dimension, layer, owned
+from f5serve.core.errors import InputError
+from f5serve.core.settings import Settings
+from f5serve.families.f5.contents import VOCODER, bare, weight_sets
+from f5serve.families.f5.locate import WeightsFile, locate_vocab, locate_weights
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
+from f5serve.nn.dit import Network
+
+log = logging.getLogger(__name__)
+
+EMBEDDING = "text_embed.text_embed.weight"
+ROTARY_FREQUENCIES = "rotary_embed.inv_freq"  # computed, and not learnt
+_TEXT = "text_embed."
+# This projection reads the noisy mel, the prompt and the text. Only the first changes from step to step, so its
+# columns go to the DiT, and the rest go to the text encoder with the bias.
+_INPUT_WEIGHT, _INPUT_BIAS = "input_embed.proj.weight", "input_embed.proj.bias"
+_NOT_WEIGHTS = re.compile(r"(initted|step|mel_spec\..*)$")
+_SIZES = ("dim", "depth", "heads", "ff_dim", "text_dim", "text_layers", "qk_norm", "long_skip")
+_DIT_NAMES = {
+    "time_embed.time_mlp.0": "time_in",
+    "time_embed.time_mlp.2": "time_out",
+    "input_embed.conv_pos_embed.conv1d.0": "position.first",
+    "input_embed.conv_pos_embed.conv1d.2": "position.second",
+    "transformer_blocks": "blocks",
+    "attn_norm.linear": "modulation",
+    "attn.to_out.0": "out",
+    "attn.q_norm": "q_norm",
+    "attn.k_norm": "k_norm",
+    "ff.ff.0.0": "ff_in",
+    "ff.ff.2": "ff_out",
+    "long_skip_connection": "long_skip",
+    "norm_out.linear": "final_modulation",
+    "proj_out": "output",
+}
+_TEXT_ENCODER_NAMES = tensors.CONVNEXT_NAMES | {
+    "text_embed.text_embed": "embedding",
+    "text_embed.text_blocks": "blocks",
+    "grn.": "grn_",
+}
+
+
+class Checkpoint:
+    """Quick to open at any size, since the file is only mapped. It keeps no weights: each method maps it again."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.file = file = locate_weights(settings)
+        self.name, self._version = file.name, _version(file.weights)
+        weights, self._choice = _choose_weights(file.weights, settings.weights)
+        try:
+            spec = _spec(weights, file, settings.variant)
+        except InputError as error:
+            raise InputError(f"In {file.weights}, {error}") from None
+        if file.declared is None and settings.variant is None:
+            raise InputError(variant_question(file.weights))
+        self.spec = replace(spec, tokenizer=settings.tokenizer or spec.tokenizer)
+        variant = f"{spec.variant}, " if file.declared else ""  # otherwise it is the user's, or is being measured
+        log_once(logging.INFO, f"Model {file.name}: {variant}{spec.dim} wide and {spec.depth} deep, {self._choice}")
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """Found only now, since a converter needs none."""
+        tokens = read_tokens(locate_vocab(self._settings), self.file.weights, self.spec.vocab_size)
+        return Vocabulary(tokens, self.spec.tokenizer)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Stored chunks are found by it, so its parts, and the words of the choice, must never change."""
+        return digest_of(file_digest(self._path()), self._choice, self.spec.identity, list(self.vocabulary.tokens))
+
+    def stock_weights(self) -> Weights:
+        """Under the names of upstream's DiT, in the file's own dtypes."""
+        weights, _ = _choose_weights(self._path(), self._settings.weights)
+        weights.pop(ROTARY_FREQUENCIES, None)
+        return weights
+
+    def network(self) -> Network:
+        stock = self.stock_weights()
+        tensors.check_finite(stock, self.name)  # the small text encoder's too, so that no engine is built in vain
+        rest = {name: weight for name, weight in stock.items() if not name.startswith((_TEXT, _INPUT_BIAS))}
+        own = {"input.weight": owned(rest.pop(_INPUT_WEIGHT)[:, : self.spec.mel.channels])}
+        for index in range(self.spec.depth):
+            for kind in ("weight", "bias"):
+                parts = [rest.pop(f"transformer_blocks.{index}.attn.to_{part}.{kind}") for part in "qkv"]
+                own[f"blocks.{index}.qkv.{kind}"] = torch.cat(parts).float()
+        return Network(self.spec.dit, own | tensors.renamed(rest, _DIT_NAMES))
+
+    def text_encoder_weights(self) -> Weights:
+        """Float32 on the CPU, under the names of `TextEncoder`."""
+        stock = {n: w for n, w in self.stock_weights().items() if n.startswith((_TEXT, _INPUT_WEIGHT, _INPUT_BIAS))}
+        tensors.check_finite(stock, self.name)
+        own = {
+            "input.weight": stock.pop(_INPUT_WEIGHT)[:, self.spec.mel.channels :],
+            "input.bias": stock.pop(_INPUT_BIAS),
+        }
+        own |= {name: weight.flatten() if ".grn." in name else weight for name, weight in stock.items()}
+        return tensors.renamed(own, _TEXT_ENCODER_NAMES)
+
+    def _path(self) -> Path:
+        """A run in training overwrites its last checkpoint, and parts of two versions would not make one model."""
+        if _version(self.file.weights) != self._version:
+            raise InputError(f"{self.file.weights} changed while it was being loaded. Try again, or load a copy of it")
+        return self.file.weights
+
+
+def stock_shapes(spec: ModelSpec) -> Shapes:
+    dim, text_dim, channels = spec.dim, spec.text_dim, spec.mel.channels
+    shapes: Shapes = {EMBEDDING: (spec.vocab_size + 1, text_dim)}
+    shapes |= layer("time_embed.time_mlp.0", dim, 256) | layer("time_embed.time_mlp.2", dim, dim)
+    for index in range(spec.text_layers):
+        block = f"text_embed.text_blocks.{index}"
+        shapes |= tensors.convnext_block(block, text_dim, 2 * text_dim)
+        shapes |= {f"{block}.grn.{name}": (1, 1, 2 * text_dim) for name in ("gamma", "beta")}
+    shapes |= layer("input_embed.proj", dim, 2 * channels + text_dim)
+    for index in (0, 2):
+        shapes |= layer(f"input_embed.conv_pos_embed.conv1d.{index}", dim, dim // 16, 31)
+    for index in range(spec.depth):
+        block = f"transformer_blocks.{index}"
+        shapes |= layer(f"{block}.attn_norm.linear", 6 * dim, dim)
+        for name in "qkv":
+            shapes |= layer(f"{block}.attn.to_{name}", spec.dit.attention_dim, dim)
+        if spec.qk_norm:
+            shapes |= {f"{block}.attn.{name}_norm.weight": (spec.head_dim,) for name in "qk"}
+        shapes |= layer(f"{block}.attn.to_out.0", dim, spec.dit.attention_dim)
+        shapes |= layer(f"{block}.ff.ff.0.0", spec.ff_dim, dim) | layer(f"{block}.ff.ff.2", dim, spec.ff_dim)
+    if spec.long_skip:
+        shapes["long_skip_connection.weight"] = (dim, 2 * dim)
+    return shapes | layer("norm_out.linear", 2 * dim, dim) | layer("proj_out", channels, dim)
+
+
+def variant_question(weights: Path) -> str:
+    return (
+        f"Is {weights} a v0 or a v1 model? Both load equally well, and the wrong one speaks gibberish. "
+        "Pass --variant v0 for a fine-tune of F5TTS_Base, as most community models are, --variant v1 for one of "
+        "F5TTS_v1_Base, or --config with the YAML that it was trained with"
+    )
+
+
+@lru_cache(maxsize=8)
+def log_once(level: int, message: str) -> None:
+    """A start reads the model several times."""
+    log.log(level, message)
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _choose_weights(path: Path, wanted: str) -> tuple[Weights, str]:
+    """The set of weights asked for, under bare names, and which set that is in words."""
+    sets = weight_sets(tensors.read_file(path))
+    if len(sets) == 2:
+        state, choice = (sets[0], "EMA weights") if wanted == "ema" else (sets[1], "raw weights")
+    else:
+        state = sets[0]
+        # Upstream's pruning files either set under the EMA's key, so only the names tell which it kept.
+        is_ema = any(str(name).startswith("ema_model.") for name in state)
+        if is_ema and wanted == "raw":
+            raise InputError(f"{path} holds only EMA weights, so --weights raw cannot apply")
+        choice = "EMA weights" if is_ema else "its only set of weights"
+    named = {bare(name): value for name, value in state.items() if not bare(name).startswith(VOCODER)}
+    return tensors.only_tensors({n: value for n, value in named.items() if not _NOT_WEIGHTS.match(n)}, path), choice
+
+
+def _spec(weights: Weights, file: WeightsFile, variant: str | None) -> ModelSpec:
+    """The weights show all but the variant, the upsampling and the tokenizer. They lose their rotary frequencies."""
+    if any(name.startswith(("layers.", "audio_embed.")) for name in weights):
+        raise InputError("the backbone is UNetT (E2-TTS) or MMDiT, and only DiT is supported")
+    spec = file.declared or ModelSpec()
+    if (frequencies := weights.pop(ROTARY_FREQUENCIES, None)) is not None and frequencies.numel():
+        spec = replace(spec, head_dim=2 * frequencies.numel())
+    spec = replace(
+        spec,
+        dim=dimension(weights, _INPUT_WEIGHT),
+        depth=tensors.count_blocks(weights, "transformer_blocks"),
+        heads=dimension(weights, "transformer_blocks.0.attn.to_q.weight") // spec.head_dim,
+        ff_dim=dimension(weights, "transformer_blocks.0.ff.ff.0.0.weight"),
+        text_dim=dimension(weights, EMBEDDING, 1),
+        text_layers=tensors.count_blocks(weights, "text_embed.text_blocks"),
+        vocab_size=dimension(weights, EMBEDDING) - 1,
+        qk_norm=any(name.endswith(("q_norm.weight", "k_norm.weight")) for name in weights),
+        long_skip="long_skip_connection.weight" in weights,
+    )
+    tensors.check_layout(weights, stock_shapes(spec))
+    if file.declared is None:
+        return spec.as_variant(str(variant))
+    for size in _SIZES:
+        if (found := getattr(spec, size)) != (declared := getattr(file.declared, size)):
+            missing = sorted(stock_shapes(file.declared).keys() - weights.keys())
+            lacks = f" ({missing[0]} is missing)" if missing else ""
+            raise InputError(f"{size} is {found}, but {file.declared_by} has {declared}{lacks}")
+    if variant is not None and spec.as_variant(variant) != spec:
+        log_once(logging.WARNING, f"--variant {variant} overrides {file.declared_by}, which says otherwise")
+        return spec.as_variant(variant)
+    return spec
