@@ -3,10 +3,14 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncGenerator, Coroutine, Generator
 from concurrent.futures import Future
+from contextlib import aclosing
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from f5serve.core.futures import resolve
 
 T = TypeVar("T")
 
@@ -14,6 +18,32 @@ T = TypeVar("T")
 def spawn(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Run it on this process's background loop. Cancelling the future cancels it, from any thread."""
     return asyncio.run_coroutine_threadsafe(coroutine, _loop(os.getpid()))
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    """Read an asynchronous generator from a plain thread. It starts now, and closing or dropping this cancels it."""
+    handed: SimpleQueue[tuple[T, Future[None]] | None] = SimpleQueue()
+
+    async def write() -> None:
+        async with aclosing(items):
+            async for item in items:
+                handed.put((item, taken := Future[None]()))
+                await asyncio.wrap_future(taken)
+
+    def read() -> Generator[Any, None, None]:
+        writing = spawn(write())
+        writing.add_done_callback(lambda _: handed.put(None))
+        try:
+            yield  # taken below, since a generator that has not started never cleans up
+            for item, taken in iter(handed.get, None):
+                yield item
+                resolve(taken, None)
+            writing.result()
+        finally:
+            writing.cancel()
+
+    next(reader := read())
+    return reader
 
 
 @cache

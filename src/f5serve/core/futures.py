@@ -6,8 +6,15 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _CHECK_SECONDS = 0.05
+
+
+def resolved(value: T) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_result(value)
+    return future
 
 
 def resolve(future: Future[T], value: T) -> None:
@@ -20,10 +27,39 @@ def fail(future: Future[Any], error: BaseException) -> None:
         future.set_exception(error)
 
 
-def when_done(future: Future[T], then: Callable[[Future[T]], object]) -> None:
+def when_done(future: Future[T], callback: Callable[[Future[T]], object]) -> None:
     """A future keeps its callbacks for good, and a cycle through one would keep its audio until a full collection."""
-    held = [then]
+    held = [callback]
     future.add_done_callback(lambda done: held.pop()(done))
+
+
+def then(future: Future[T], step: Callable[[T], Future[U]]) -> Future[U]:
+    """Take `step` with the result, on the thread that brings it. Cancelling reaches whichever of the two is at work."""
+    outer: Future[U] = Future()
+
+    def settle(done: Future[Any]) -> None:
+        if done.cancelled():
+            outer.cancel()
+        elif error := done.exception():
+            fail(outer, error)
+        else:
+            resolve(outer, done.result())
+
+    def advance(done: Future[T]) -> None:
+        if done.cancelled() or done.exception():
+            settle(done)
+        elif not outer.done():
+            try:
+                inner = step(done.result())
+            except Exception as error:
+                fail(outer, error)
+            else:
+                link(outer, inner)
+                when_done(inner, settle)
+
+    link(outer, future)
+    when_done(future, advance)
+    return outer
 
 
 def first_done(futures: Collection[Future[T]], check: Callable[[], None]) -> set[Future[T]]:

@@ -1,7 +1,6 @@
 """The bounded queue: which requests are let in, and what each still has in flight."""
 
 import threading
-from collections import OrderedDict
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,6 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, UnavailableError
 
 _LIVE_SHARE = 4  # one place in this many is kept for live requests
-_CANCELLED_KEPT = 4_096
 
 
 @dataclass
@@ -32,20 +30,16 @@ class Admission:
         self._lock = threading.Lock()
         self._requests: dict[str, _Request] = {}
         self._bulk = 0
-        self._cancelled: OrderedDict[str, None] = OrderedDict()
         self._draining = False
 
     def __len__(self) -> int:
         return len(self._requests)
 
     def admit(self, chunk: Chunk) -> Future[Any]:
-        """The future for `chunk`'s audio, which holds its request's place until it is done."""
+        """A future that holds the place of `chunk`'s request until it is done or cancelled."""
         result: Future[Any] = Future()
         bulk = chunk.options.priority == "bulk"
         with self._lock:
-            if chunk.stream in self._cancelled:
-                result.cancel()
-                return result
             if chunk.index == 0:
                 self._check_room(chunk.stream, bulk)
             if chunk.stream not in self._requests:
@@ -54,16 +48,6 @@ class Admission:
             self._requests[chunk.stream].chunks.add(result)
         result.add_done_callback(lambda done: self._release(chunk.stream, done))
         return result
-
-    def cancel(self, stream: str) -> None:
-        """Cancel a stream's chunks, and those still on their way here, which the cancellation may have overtaken."""
-        with self._lock:
-            self._cancelled[stream] = None
-            if len(self._cancelled) > _CANCELLED_KEPT:
-                self._cancelled.popitem(last=False)
-            chunks = list(self._requests[stream].chunks) if stream in self._requests else []
-        for chunk in chunks:
-            chunk.cancel()
 
     def drain(self) -> None:
         self._draining = True

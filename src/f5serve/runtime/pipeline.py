@@ -1,12 +1,14 @@
-"""A request's way through one loaded model: voice, text, admission, worker, vocoder."""
+"""A chunk's way through one loaded model: admission, flow task, flow steps, vocoder."""
 
+import asyncio
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,82 +18,60 @@ from torch import Tensor
 from f5serve import demo
 from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
-from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.audio.reference import reference_key
 from f5serve.checkpoint.digest import digest_of
 from f5serve.core.chunk import Chunk
-from f5serve.core.errors import InputError, NonFiniteError
-from f5serve.core.futures import fail, link, resolve, when_done
+from f5serve.core.clip import Clip
+from f5serve.core.errors import NonFiniteError
+from f5serve.core.event_loop import iterate
+from f5serve.core.futures import fail, link, resolve, resolved, then
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.priority_pool import PriorityPool
 from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span
 from f5serve.engine.registry import open_engine
-from f5serve.families.f5.load import Checkpoint, load_checkpoint
-from f5serve.families.f5.locate import locate
-from f5serve.families.f5.variant import settle_variant
-from f5serve.families.f5.voice import Voice
+from f5serve.families.base import Family, FlowTask, Voice
+from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
 from f5serve.nn.mel import log_mel
 from f5serve.runtime.admission import Admission
-from f5serve.runtime.sampler import Sampler, Task
+from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import UNTRACED, Worker
-from f5serve.streaming.chunker import write_script
-from f5serve.streaming.stream import Narration
-from f5serve.text.coverage import check_kanji
-from f5serve.text.japanese import KANJI, is_japanese
-from f5serve.text.normaliser import Normaliser
-from f5serve.text.pace import speech_frames
-from f5serve.text.prompt import join_prompt
-from f5serve.vocoders.torch_vocoder import TorchVocoder
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
-
-Vocode = Callable[[np.ndarray], np.ndarray]  # a mel [channels, frames] to samples
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.stream import planned, stream_audio
+from f5serve.text.lexicon import read_lexicon
+from f5serve.vocoders.base import Vocode
 
 _VOCODER_THREADS = 4
+_CHUNKER_THREADS = 2
+_WARM_FRAMES = 64
 # To wait for the vocoder's last calls: a thread that is inside PyTorch when Python exits aborts the process.
 _CLOSE_SECONDS = 10
 
 
 class Pipeline:
-    """Every method may be called from any thread. Checks and text work run on the caller's."""
+    """Every method may be called from any thread. Checks and a chunk's text work run on the caller's."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        checkpoint: Checkpoint,
-        reading: Normaliser,
-        worker: Worker,
-        vocode: Vocode,
-        observer: Observer,
-        fingerprint: str,
-    ) -> None:
-        self._fingerprint = fingerprint
-        self._mel_spec, self._vocabulary = checkpoint.spec.mel, checkpoint.vocabulary
-        self._reading, self._worker, self._vocode, self._observer = reading, worker, vocode, observer
+    def __init__(self, family: Family, vocode: Vocode | None, observer: Observer) -> None:
+        settings = family.settings
+        self.info, self.mel = family.info.deployed(settings), family.vocoder.mel
+        self._family, self._observer = family, observer
+        self._fingerprint = digest_of(family.fingerprint, family.vocoder.fingerprint)
+        self._vocode = vocode or family.vocoder.open(resolve_device(settings))
         self._voices: VoiceCache[Voice] = VoiceCache(settings.voice_cache_mb * 2**20, observer.voice_looked_up)
         self._admission = Admission(settings.max_queue)
-        self._pool = PriorityPool(_VOCODER_THREADS, "f5serve-vocoder")
+        self._worker = Worker(partial(_open_sampler, family), observer)
+        self._vocoders = PriorityPool(_VOCODER_THREADS, "f5serve-vocoder")
+        self._chunkers = PriorityPool(_CHUNKER_THREADS, "f5serve-chunker")
 
     @classmethod
-    def load(
-        cls,
-        settings: Settings,
-        *,
-        vocode: Vocode | None = None,
-        observer: Observer | None = None,
-    ) -> "Pipeline":
+    def load(cls, settings: Settings, *, vocode: Vocode | None = None, observer: Observer | None = None) -> "Pipeline":
         """`vocode` replaces the model's own vocoder. It is called from several threads, and never while loading."""
-        observer = observer or Observer()
-        device, reading = resolve_device(settings), Normaliser.from_settings(settings)
-        locate(settings)  # so that one message lists every file that is missing
-        settings = settle_variant(settings)
-        checkpoint, vocoder = load_checkpoint(settings), load_vocoder(settings)
-        vocode = vocode or TorchVocoder(vocoder, device)
-        reading = replace(reading, alphabet=checkpoint.vocabulary.alphabet)
-        fingerprint = digest_of(checkpoint.fingerprint, vocoder.fingerprint)
-        worker = Worker(lambda: Sampler(checkpoint, open_engine(checkpoint, settings)), observer)
-        pipeline = cls(settings, checkpoint, reading, worker, vocode, observer, fingerprint)
+        resolve_device(settings)  # a wrong device or lexicon shows before any download
+        if settings.lexicon:
+            read_lexicon(settings.lexicon)
+        pipeline = cls(open_family(settings).resolved(), vocode, observer or Observer())
         try:
             pipeline._warm_up()
         except BaseException:
@@ -104,49 +84,61 @@ class Pipeline:
         """How many requests have a chunk in flight."""
         return len(self._admission)
 
-    def voice(self, samples: np.ndarray, rate: int, transcript: str, *, span: Span = UNTRACED) -> Voice:
-        def prepare() -> Voice:
-            return Voice.of(prepare_reference(samples, rate, transcript), self._mel_spec, self._vocabulary)
-
+    def voice(self, clip: Clip, *, span: Span = UNTRACED) -> Voice:
         with self._stage("voice", span):
-            return self._voices.get(reference_key(samples, rate, transcript), prepare)
+            return self._voices.get(reference_key(clip), partial(self._family.prepare_voice, clip))
 
-    def narrate(
-        self,
-        text: str,
-        voice: Voice,
-        options: Options,
-        *,
-        streaming: bool,
-        between: Callable[[], None] = lambda: None,
-        span: Span = UNTRACED,
-    ) -> Narration:
-        """Start speaking text of any length. `between` is as for `write_script`."""
-        began = time.monotonic()
-        script = write_script(text, voice.pace, options, self._reading, streaming=streaming, between=between)
-        span.stage("text", time.monotonic() - began)
-        return Narration(script, partial(self.submit, voice, span=span))
+    def synthesize(self, voice: Voice, chunk: Chunk, *, span: Span = UNTRACED) -> Future[np.ndarray]:
+        """One chunk's samples. Chunk 0 raises BusyError or UnavailableError if its request is not admitted.
 
-    def submit(self, voice: Voice, chunk: Chunk, *, span: Span = UNTRACED) -> Future[np.ndarray]:
-        """One chunk's samples. Chunk 0 raises BusyError or UnavailableError if its request is not admitted."""
-        result = self._admission.admit(chunk)
-        if result.cancelled():
-            return result
+        Cancelling the future drops the chunk at whatever stage it has reached.
+        """
+        chunk = replace(chunk, options=chunk.options.over(self.info.defaults).seeded())
+        due = time.monotonic() + chunk.due_in
+
+        def solve(task: FlowTask) -> Future[Tensor]:
+            due_in, bulk = due - time.monotonic(), chunk.options.priority == "bulk"
+            return self._worker.solve(task, due_in=due_in, first=chunk.first, bulk=bulk, span=span)
+
+        def vocode(mel: Tensor) -> Future[np.ndarray]:
+            speech = mel[task.result().speech_start :]
+            return self._vocoders.run(-math.inf if chunk.first else due, partial(self._audio, speech, voice, span))
+
+        place = self._admission.admit(chunk)
         try:
             with self._stage("text", span):
-                task = self._task(voice, chunk)
-            mel = self._worker.submit(task, due_in=chunk.due_in, opening=chunk.opening, span=span)
+                made = self._family.flow_task(voice, chunk)
         except BaseException:
-            result.cancel()
+            place.cancel()
             raise
-        link(result, mel)
-        urgency = _urgency(chunk)
-        when_done(mel, lambda _: self._pool.submit(urgency, partial(self._finish, voice, mel, result, span)))
-        return result
+        task = made if isinstance(made, Future) else resolved(made)
+        audio = then(then(task, solve), vocode)
+        link(audio, place)
+        return audio
 
-    def cancel(self, stream: str) -> None:
-        """Drop every chunk of a stream, for a caller that does not hold their futures."""
-        self._admission.cancel(stream)
+    def speak(self, text: str, voice: Voice, options: Options, *, streaming: bool) -> Generator[np.ndarray, None, None]:
+        """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
+        options = options.over(self.info.defaults).seeded()
+        chunks = plan_chunks(text, voice.pace, options, self.info, streaming=streaming)
+        first, admitted = next(chunks), Future[None]()
+
+        def synthesize(chunk: Chunk) -> Future[np.ndarray]:
+            try:
+                return self.synthesize(voice, chunk)
+            except Exception as error:
+                fail(admitted, error)
+                raise
+            finally:
+                resolve(admitted, None)
+
+        def plan(work: Callable[[], Chunk | None]) -> asyncio.Future[Chunk | None]:
+            return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))
+
+        rate = self.info.sample_rate
+        pieces = iterate(stream_audio(planned(chain([first], chunks), plan), synthesize, rate, streaming=streaming))
+        if first.text:
+            admitted.result()
+        return pieces
 
     def drain(self) -> None:
         """Refuse new requests from now on. Those already admitted go on to their end."""
@@ -155,74 +147,33 @@ class Pipeline:
     def describe(self) -> dict[str, Any]:
         """What a batch job needs to know, under the keys of a server's description."""
         engine = self._worker.sampler.engine
-        model = {"fingerprint": self._fingerprint, "precision": engine.precision, "device": str(engine.device)}
-        return model | {"engine": engine.name} | self._reading.describe()
+        runs = {"engine": engine.name, "precision": engine.precision, "device": str(engine.device)}
+        return {"fingerprint": self._fingerprint, **runs, **self.info.describe()}
 
     def close(self) -> None:
         """Fail what is pending with UnavailableError, and let the threads end."""
         self.drain()
         self._worker.close()
-        self._pool.close(_CLOSE_SECONDS)
+        self._chunkers.close()
+        self._vocoders.close(_CLOSE_SECONDS)
 
-    def _task(self, voice: Voice, chunk: Chunk) -> Task:
-        text = self._vocabulary.plain(chunk.text)
-        if not text.strip():
-            raise InputError("text is empty")
-        tokens = self._tokens(voice.transcript, text, self._reading.language_for(chunk.options.language))
-        frames = voice.pace.frames + speech_frames(voice.pace, text, chunk.options)
-        # As upstream does, give every token a frame, however short the time asked for.
-        return Task(voice.mel, tokens, max(frames, len(tokens) + 1), chunk.options)
-
-    def _tokens(self, transcript: str, text: str, language: str) -> list[int]:
-        """The two are judged apart, since a Chinese voice may speak Japanese, and the reverse."""
-        try:
-            kanji_before = self._has_kanji(transcript, language)
-        except InputError as error:
-            raise InputError(f"In the reference transcript, {error}") from error
-        kanji, encode = self._has_kanji(text, language), self._vocabulary.encode
-        if kanji != kanji_before and KANJI.search(transcript) and KANJI.search(text):
-            return encode(join_prompt(transcript, ""), japanese=kanji_before) + encode(text, japanese=kanji)
-        return encode(join_prompt(transcript, text), japanese=kanji_before or kanji)
-
-    def _has_kanji(self, text: str, language: str) -> bool:
-        """Whether `text` has Chinese characters that are to be read as Japanese.
-
-        A chunk of a Japanese text comes with the language "ja", and is refused if the model lacks any of them.
-        """
-        if not (is_japanese(text, language) and KANJI.search(text)):
-            return False
-        try:
-            check_kanji(text, self._vocabulary.alphabet)
-        except InputError:
-            if language == "ja":
-                raise
-            return False
-        return True
-
-    def _finish(self, voice: Voice, mel: Future[Tensor], result: Future[np.ndarray], span: Span) -> None:
-        if result.done():
-            return
-        try:
-            speech = np.ascontiguousarray(mel.result().numpy()[voice.pace.frames :].T)
-            with self._stage("vocoder", span):
-                samples = np.multiply(self._vocode(speech), voice.gain, dtype=np.float32)
-            if not np.isfinite(samples).all():
-                raise NonFiniteError(f"The vocoder's audio for {speech.shape[1]} frames is not finite")
-        except Exception as error:
-            fail(result, error)
-        else:
-            resolve(result, samples)
+    def _audio(self, speech: Tensor, voice: Voice, span: Span) -> np.ndarray:
+        mel = np.ascontiguousarray(speech.numpy().T)
+        with self._stage("vocoder", span):
+            samples = np.multiply(self._vocode(mel), voice.gain, dtype=np.float32)
+        if not np.isfinite(samples).all():
+            raise NonFiniteError(f"The vocoder's audio for {len(speech)} frames is not finite")
+        return samples
 
     def _warm_up(self) -> None:
         """Load the grammars, dictionaries and kernels that the first request would otherwise wait for."""
-        self._reading.warm_up()
+        self.info.normaliser.warm_up()
         path, transcript = demo.clip()
-        reference = prepare_reference(*decode(path), transcript)
-        lenient = replace(self._reading, alphabet=None)  # the model may know no English
-        write_script(transcript, reference.pace, Options(), lenient, streaming=True)
-        tokens = self._vocabulary.encode("Hi, 你好。")
-        mel = log_mel(torch.from_numpy(reference.samples), self._mel_spec)[: len(tokens)]
-        self._worker.submit(Task(mel, tokens, 2 * len(tokens), Options(steps=1))).exception()
+        clip = Clip(*decode(path), transcript)
+        lenient = replace(self.info, normaliser=replace(self.info.normaliser, alphabet=None))  # it may know no English
+        plan_chunks(transcript, self.info.pace(clip), self.info.defaults.seeded(), lenient, streaming=True)
+        prompt = log_mel(torch.from_numpy(clip.samples), self.mel)[: _WARM_FRAMES // 2]
+        self._worker.solve(self._family.probe_task(prompt, _WARM_FRAMES)).exception()
         if self._worker.error:
             raise self._worker.error
 
@@ -235,6 +186,6 @@ class Pipeline:
         span.stage(stage, seconds)
 
 
-def _urgency(chunk: Chunk) -> float:
-    """A place in the vocoder's queue: openings first, and the rest by when they are needed."""
-    return -math.inf if chunk.opening else time.monotonic() + chunk.due_in
+def _open_sampler(family: Family) -> Sampler:
+    engine = open_engine(family)
+    return Sampler(engine, family.load_conditioning(engine.device, engine.precision))

@@ -12,74 +12,66 @@ MAX_PASSED_OVER = 16  # chunks too large for the room left, before the step goes
 
 
 @dataclass(eq=False)
-class Entry:
+class Work:
     frames: int  # over all its sequences
     sequences: int
     deadline: float
     bulk: bool = False
-    opening: bool = False  # a listener is waiting in silence for it
+    first: bool = False  # a listener is waiting in silence for it
     alone: bool = False  # it must share a step with nothing
 
     @property
     def start_by(self) -> float:
-        return self.deadline if self.opening else self.deadline - LEAD_SECONDS
+        return self.deadline if self.first else self.deadline - LEAD_SECONDS
 
 
-E = TypeVar("E", bound=Entry)
+W = TypeVar("W", bound=Work)
 
 
-class Scheduler(Generic[E]):
+class Scheduler(Generic[W]):
     """Earliest deadline first, live before bulk, within a budget of frames.
 
-    An opening chunk needs all its steps before anything is heard. While there is one, chunks that can wait fill a
-    step only as far as `opening_budget`. The first chunk of a step is taken whatever its size.
+    A stream's first chunk needs all its steps before anything is heard. While there is one, chunks that can wait fill a
+    step only as far as `first_budget`. The leading chunk of a step is taken whatever its size.
     """
 
-    def __init__(self, frame_budget: int, opening_budget: int) -> None:
-        self._frame_budget, self._opening_budget = frame_budget, min(opening_budget, frame_budget)
-        self._live: list[E] = []
-        self._bulk: list[E] = []
+    def __init__(self, frame_budget: int, first_budget: int) -> None:
+        self._frame_budget, self._first_budget = frame_budget, min(first_budget, frame_budget)
+        self._live: list[W] = []
+        self._bulk: list[W] = []
         self._steps_without_bulk = 0
 
     def __len__(self) -> int:
         return len(self._live) + len(self._bulk)
 
-    def add(self, entry: E) -> None:
-        insort(self._bulk if entry.bulk else self._live, entry, key=lambda other: other.start_by)
+    def add(self, work: W) -> None:
+        insort(self._bulk if work.bulk else self._live, work, key=lambda other: other.start_by)
 
-    def remove(self, entry: E) -> None:
-        """Does nothing if the entry has left already."""
-        queue = self._bulk if entry.bulk else self._live
-        if entry in queue:
-            queue.remove(entry)
+    def remove(self, work: W) -> None:
+        """Does nothing if the work has left already."""
+        queue = self._bulk if work.bulk else self._live
+        if work in queue:
+            queue.remove(work)
 
-    def next_step(self, now: float) -> list[E]:
-        """The entries stay queued until they are removed."""
+    def next_step(self, now: float) -> list[W]:
+        """The work stays queued until it is removed."""
         turn = 1 if self._steps_without_bulk >= BULK_TURN - 1 else 0
         step = self._fill([*self._bulk[:turn], *self._live, *self._bulk[turn:]], now)
         waiting = self._bulk and self._bulk[0] not in step
         self._steps_without_bulk = self._steps_without_bulk + 1 if waiting else 0
         return step
 
-    def _fill(self, queue: list[E], now: float) -> list[E]:
+    def _fill(self, queue: list[W], now: float) -> list[W]:
         step = queue[:1]
         if not step or step[0].alone:
             return step
-        frames, sequences, opening, passed_over = step[0].frames, step[0].sequences, step[0].opening, 0
-        for entry in queue[1:]:
-            can_wait = entry.bulk or not (entry.opening or entry.start_by <= now)
-            budget = self._opening_budget if opening and can_wait else self._frame_budget
-            if (
-                not entry.alone
-                and frames + entry.frames <= budget
-                and sequences + entry.sequences <= limits.MAX_SEQUENCES
-            ):
-                step.append(entry)
-                frames, sequences, opening = (
-                    frames + entry.frames,
-                    sequences + entry.sequences,
-                    opening or entry.opening,
-                )
+        frames, sequences, first, passed_over = step[0].frames, step[0].sequences, step[0].first, 0
+        for work in queue[1:]:
+            can_wait = work.bulk or not (work.first or work.start_by <= now)
+            budget = self._first_budget if first and can_wait else self._frame_budget
+            if not work.alone and frames + work.frames <= budget and sequences + work.sequences <= limits.MAX_SEQUENCES:
+                step.append(work)
+                frames, sequences, first = frames + work.frames, sequences + work.sequences, first or work.first
             elif (passed_over := passed_over + 1) == MAX_PASSED_OVER:
                 break
         return step

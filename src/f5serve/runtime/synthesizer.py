@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Generator
-from dataclasses import fields
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,15 @@ import numpy as np
 from f5serve import demo
 from f5serve.audio.decode import as_mono, decode
 from f5serve.audio.speech import Speech
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_choice
-from f5serve.core.options import Options
+from f5serve.core.options import OPTIONS, Options
 from f5serve.core.settings import Settings
-from f5serve.families.f5.voice import Voice
+from f5serve.families.base import Voice
 from f5serve.runtime.pipeline import Pipeline
-from f5serve.streaming.stream import Narration
 
 Location = str | os.PathLike[str]
-
-_OPTION_NAMES = tuple(field.name for field in fields(Options))
 
 
 class Synthesizer:
@@ -83,46 +81,47 @@ class Synthesizer:
             samples, rate = as_mono(audio[0]), audio[1]
         else:
             raise InputError(f"audio must be a path, bytes or (samples, rate), not {type(audio).__name__}")
-        return self._pipeline.voice(samples, rate, transcript)
+        return self._pipeline.voice(Clip(samples, rate, transcript))
 
     def speak(self, text: str, voice: Voice | None = None, **options: Any) -> Speech:
-        """All of `text` as one clip, in a bundled voice if none is given.
-
-        The options are `steps`, `cfg_strength`, `sway`, `speed`, `duration`, `seed`, `language` and `priority`.
-        """
-        narration = self._narrate(text, voice, options, streaming=False)
-        try:
-            return Speech(narration.whole().result(), narration.seed)
-        finally:
-            narration.cancel()  # after Ctrl-C
+        """All of `text` as one clip, in a bundled voice if none is given. The options are a server's."""
+        chosen = _options(options).seeded()
+        assert chosen.seed is not None
+        with closing(self._pipeline.speak(text, self._or_bundled(voice), chosen, streaming=False)) as pieces:
+            return Speech(np.concatenate(list(pieces)), chosen.seed, self.sample_rate)
 
     def stream(self, text: str, voice: Voice | None = None, **options: Any) -> Generator[np.ndarray, None, None]:
-        """Like `speak`, but in float32 pieces at 24 kHz as they are made, only a few ahead of the reader.
+        """Like `speak`, but in float32 pieces at `sample_rate` as they are made, only a few ahead of the reader.
 
         The request is checked and started by this call. Closing or dropping the generator cancels the rest.
         """
-        narration = self._narrate(text, voice, options, streaming=True)
-        pieces = self._pieces(narration)
+        pieces = self._keeping(self._pipeline.speak(text, self._or_bundled(voice), _options(options), streaming=True))
         next(pieces)
         return pieces
 
-    def _pieces(self, narration: Narration) -> Generator[np.ndarray, None, None]:
-        """A method, so that the model outlives its streams."""
-        try:
-            yield np.empty(0)  # taken by `stream`, since a generator that has not started never cleans up
-            yield from narration
-        finally:
-            narration.cancel()
+    @property
+    def sample_rate(self) -> int:
+        """Of the model's speech."""
+        return self._pipeline.info.sample_rate
 
-    def _narrate(self, text: str, voice: Voice | None, options: dict[str, Any], *, streaming: bool) -> Narration:
-        for name in options:
-            check_choice("An option's name", name, _OPTION_NAMES)
-        chosen = Options(**options)
+    def _keeping(self, pieces: Generator[np.ndarray, None, None]) -> Generator[np.ndarray, None, None]:
+        """A method, so that the model outlives its streams."""
+        with closing(pieces):
+            yield np.empty(0)  # taken by `stream`, since a generator that has not started never cleans up
+            yield from pieces
+
+    def _or_bundled(self, voice: Voice | None) -> Voice:
         if voice is None:
             voice = self._bundled_voice = self._bundled_voice or self.voice(*demo.clip())
         if not isinstance(voice, Voice):
             raise InputError(f"voice must come from voice(audio, transcript), and this is a {type(voice).__name__}")
-        return self._pipeline.narrate(text, voice, chosen, streaming=streaming)
+        return voice
+
+
+def _options(given: dict[str, Any]) -> Options:
+    for name in given:
+        check_choice("An option's name", name, tuple(OPTIONS))
+    return Options(**given)
 
 
 def _named(location: Location | None) -> str | None:

@@ -1,4 +1,4 @@
-"""The one thread that owns the device, and the thread that hands its results back."""
+"""The thread that runs the flow steps, and the thread that hands their results back."""
 
 import logging
 import threading
@@ -19,18 +19,19 @@ from f5serve.core.observer import Observer
 from f5serve.core.priority_pool import PriorityPool
 from f5serve.core.tracing import Span
 from f5serve.engine.base import CPU_FRAME_BUDGET
-from f5serve.runtime.sampler import Flow, Prepared, Sampler, Task
-from f5serve.runtime.scheduler import Entry, Scheduler
+from f5serve.families.base import FlowTask
+from f5serve.runtime.sampler import Flow, Prepared, Sampler
+from f5serve.runtime.scheduler import Scheduler, Work
 
 log = logging.getLogger(__name__)
 
-GPU_OPENING_BUDGET = 3_072
+GPU_FIRST_BUDGET = 3_072
 UNTRACED = Span()
 
 
 @dataclass(eq=False, kw_only=True)
-class Job(Entry):
-    task: Task
+class _Job(Work):
+    task: FlowTask
     span: Span
     future: Future[Tensor] = field(default_factory=Future)
     prepared: Prepared | None = None
@@ -46,9 +47,9 @@ class Worker:
         """Blocks until `open_sampler` has run on the worker's thread, and raises what it raises."""
         self.error: F5ServeError | None = None  # why the engine died, if it has
         self._observer = observer or Observer()
-        self._inbox: SimpleQueue[Job | None] = SimpleQueue()  # a job comes again when it ends or must be redone
+        self._inbox: SimpleQueue[_Job | None] = SimpleQueue()  # a job comes again when it ends or must be redone
         self._lock = threading.Lock()
-        self._pending: dict[Future[Tensor], Job] = {}
+        self._pending: dict[Future[Tensor], _Job] = {}
         self._refusal: F5ServeError | None = None
         self._collector = PriorityPool(1, "f5serve-collector")
         opened: Future[Sampler] = Future()
@@ -58,20 +59,20 @@ class Worker:
         self._thread.start()
         self.sampler = opened.result()
 
-    def submit(
-        self, task: Task, *, due_in: float = 0.0, opening: bool = False, span: Span = UNTRACED
+    def solve(
+        self, task: FlowTask, *, due_in: float = 0.0, first: bool = False, bulk: bool = False, span: Span = UNTRACED
     ) -> Future[Tensor]:
         """The task's mel, [frames, channels] on the CPU with the prompt first. Cancel the future to drop the work."""
-        job = Job(
+        job = _Job(
             frames=task.frames * task.branches,
             sequences=task.branches,
             deadline=time.monotonic() + due_in,
-            bulk=task.options.priority == "bulk",
-            opening=opening,
+            bulk=bulk,
+            first=first,
             task=task,
             span=span,
         )
-        if not job.bulk:  # bulk work may wait long and in great numbers, so it holds no buffers until its turn
+        if not (bulk or self._refusal):  # bulk work may wait long and in great numbers, so it holds no buffers yet
             job.prepared = self.sampler.prepare(task)
         with self._lock:
             if self._refusal is not None:
@@ -126,7 +127,7 @@ class Worker:
         engine = self.sampler.engine
         if engine.device.type == "cuda":
             torch.cuda.set_device(engine.device)
-            self._scheduler: Scheduler[Job] = Scheduler(engine.frame_budget, GPU_OPENING_BUDGET)
+            self._scheduler: Scheduler[_Job] = Scheduler(engine.frame_budget, GPU_FIRST_BUDGET)
         else:
             self._scheduler = Scheduler(CPU_FRAME_BUDGET, 0)
         wait_for_last = self.sampler.mark()
@@ -148,7 +149,7 @@ class Worker:
                 self._scheduler.add(job)
         return True
 
-    def _step(self, jobs: list[Job]) -> None:
+    def _step(self, jobs: list[_Job]) -> None:
         try:
             flows = [job.flow or self._start(job) for job in jobs]
             self.sampler.step(flows)
@@ -161,15 +162,15 @@ class Worker:
             if flow.done:
                 self._scheduler.remove(job)
                 job.flow = None
-                self._collector.submit(0, partial(self._deliver, job, self.sampler.finish(flow)))
+                self._collector.run(0, partial(self._deliver, job, self.sampler.finish(flow)))
 
-    def _start(self, job: Job) -> Flow:
+    def _start(self, job: _Job) -> Flow:
         job.flow = self.sampler.start(job.prepared or self.sampler.prepare(job.task))
         job.prepared = None
         self._end_stage(job, "queue")
         return job.flow
 
-    def _after_out_of_memory(self, jobs: list[Job]) -> None:
+    def _after_out_of_memory(self, jobs: list[_Job]) -> None:
         """Only a chunk that does not fit by itself fails."""
         for job in jobs:
             job.alone = True
@@ -177,7 +178,7 @@ class Worker:
             self._scheduler.remove(jobs[0])
             fail(jobs[0].future, OutOfMemoryError(f"out of GPU memory for a chunk of {jobs[0].task.frames} frames"))
 
-    def _deliver(self, job: Job, collect: Callable[[], Tensor]) -> None:
+    def _deliver(self, job: _Job, collect: Callable[[], Tensor]) -> None:
         try:
             mel = collect()
             self._end_stage(job, "sampler")
@@ -194,7 +195,7 @@ class Worker:
         except BaseException as error:
             self._die(error)
 
-    def _end_stage(self, job: Job, stage: str) -> None:
+    def _end_stage(self, job: _Job, stage: str) -> None:
         began, job.since = job.since, time.monotonic()
         self._observer.staged(stage, job.since - began)
         job.span.stage(stage, job.since - began)

@@ -14,6 +14,7 @@ import numpy as np
 from f5serve.audio.join import join_piece
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import UnavailableError
+from f5serve.core.futures import resolved
 
 Synthesize = Callable[[Chunk], Future[np.ndarray]]  # cancelling the future drops the work, wherever it is
 Plan = Callable[[Callable[[], Chunk | None]], Awaitable[Chunk | None]]  # runs a function off the event loop
@@ -54,7 +55,7 @@ async def stream_audio(
             unheard = max(0.0, heard_until - clock()) + sum(ahead.total_seconds for ahead, _ in in_flight)
             due_in = unheard if live else chunk.seconds
             chunk = replace(chunk, stream=stream, due_in=due_in, first=live and chunk.index == 0)
-            in_flight.append((chunk, synthesize(chunk) if chunk.text else _no_speech()))
+            in_flight.append((chunk, synthesize(chunk) if chunk.text else resolved(np.zeros(0, np.float32))))
             submitted.release()
 
     submitter = asyncio.create_task(submit_ahead())
@@ -87,9 +88,3 @@ async def audio_of(audio: Future[np.ndarray]) -> np.ndarray:
     if waited.cancelled():
         raise UnavailableError("the request was cancelled before its speech was finished")
     return waited.result()
-
-
-def _no_speech() -> Future[np.ndarray]:
-    audio: Future[np.ndarray] = Future()
-    audio.set_result(np.zeros(0, np.float32))
-    return audio
