@@ -1,5 +1,6 @@
 import errno
 import os
+import stat
 
 import pytest
 
@@ -26,6 +27,27 @@ def test_a_file_system_may_find_itself_full_only_when_it_is_synced(tmp_path, mon
     with pytest.raises(InputError, match=f"the disk is full.*{os.strerror(code)}"):
         write_file(tmp_path / "a.srt", "words")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_file_is_synced_before_it_takes_its_name_and_the_folder_after(tmp_path, monkeypatch):
+    path, synced = tmp_path / "a.srt", []
+    monkeypatch.setattr(os, "fsync", lambda number: synced.append((os.fstat(number).st_ino, path.exists())))
+    write_file(path, "words")
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def test_a_folder_that_cannot_be_synced_is_no_fault_but_a_failing_disk_is(tmp_path, monkeypatch):
+    def sync(number):
+        if stat.S_ISDIR(os.fstat(number).st_mode):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    code = errno.EINVAL
+    write_file(tmp_path / "a.srt", "words")
+    assert (tmp_path / "a.srt").read_text() == "words"
+    code = errno.EIO
+    with pytest.raises(InputError, match=os.strerror(code)):
+        write_file(tmp_path / "a.srt", "words")
 
 
 def test_a_link_is_followed(tmp_path):

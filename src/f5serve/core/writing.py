@@ -16,6 +16,7 @@ _NO_ROOM = {
     errno.EDQUOT: "the disk is full up to this user's quota",
     errno.EFBIG: "the disk is full up to the limit on one file's size",
 }
+_CANNOT_SYNC = (errno.EACCES, errno.EINVAL, errno.ENOTSUP)  # a folder that we may not read, or some network disks
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -41,6 +42,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.close()
             if partial:
                 partial.replace(os.path.realpath(path))
+                _sync_folder(partial.parent)
     finally:
         with suppress(OSError):  # closing tries the failed write again
             file.close()
@@ -69,6 +71,19 @@ def explained(target: Path | str) -> Iterator[None]:
 def reason(error: OSError) -> str:
     cause = error.strerror or str(error)
     return f"{_NO_ROOM[error.errno]} ({cause})" if error.errno in _NO_ROOM else cause
+
+
+def _sync_folder(folder: Path) -> None:
+    """Without this, a power cut could undo the rename."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 def _begin(path: Path) -> Path | None:
