@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from f5serve import InputError, demo
 from f5serve.audio.decode import as_mono, decode, resample
-from f5serve.audio.reference import prepare_reference
+from f5serve.core.clip import Clip
+from f5serve.streaming.model_info import F5_TTS
 
 CLIP, TRANSCRIPT = demo.clip()
 SAMPLES, RATE = soundfile.read(CLIP, dtype="float32")
@@ -63,8 +64,8 @@ def test_every_form_of_a_clip_gives_the_same_pace(form):
     samples, rate = decode(FORMS[form]())
     assert (samples.dtype, samples.ndim) == (np.float32, 1)
     assert len(samples) / rate == pytest.approx(len(SAMPLES) / RATE, rel=0.02)
-    plain = prepare_reference(SAMPLES, RATE, TRANSCRIPT)
-    assert prepare_reference(samples, rate, TRANSCRIPT).pace.frames == pytest.approx(plain.pace.frames, rel=0.02)
+    plain = F5_TTS.pace(Clip(SAMPLES, RATE, TRANSCRIPT))
+    assert F5_TTS.pace(Clip(samples, rate, TRANSCRIPT)).seconds == pytest.approx(plain.seconds, rel=0.02)
 
 
 def test_a_file_is_read_by_its_content_whatever_its_name(tmp_path):

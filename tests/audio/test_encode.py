@@ -5,16 +5,17 @@ import numpy as np
 import pytest
 import soundfile
 
-from f5serve.audio.encode import FORMATS, Encoder, encode
+from f5serve.audio.encode import FORMATS, Encoder, encode, output_rate
 from f5serve.core.errors import InputError
 from tests.gateway.helpers import decoded, seconds
 from tests.support.tone_triton import tone
 
-TONE = tone(3.4)
+RATE = 24_000
+TONE = tone(3.4, RATE)
 
 
 def in_pieces(samples, format, rate=None, cuts=(20_000, 50_000)):
-    encoder = Encoder(format, rate)
+    encoder = Encoder(format, RATE, rate)
     pieces = [encoder.write(samples[start:end]) for start, end in pairwise([0, *cuts, len(samples)])]
     return [*pieces, encoder.write(samples[:0], last=True)]
 
@@ -22,7 +23,7 @@ def in_pieces(samples, format, rate=None, cuts=(20_000, 50_000)):
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_rate_keeps_the_length_pitch_and_level(format):
     for rate in FORMATS[format].rates:
-        for data in (encode(TONE, format, rate), b"".join(in_pieces(TONE, format, rate))):
+        for data in (encode(TONE, RATE, format, rate), b"".join(in_pieces(TONE, format, rate))):
             samples, found = decoded(data, format, rate)
             assert found == (48_000 if format == "opus" else rate)
             # Without a seekable header, mp3 and aac cannot say how much padding their frames of 1,024 or so have.
@@ -34,9 +35,20 @@ def test_every_rate_keeps_the_length_pitch_and_level(format):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("source", [22_050, 24_000, 32_000, 37_000, 96_000])
+def test_the_default_rate_is_the_sources_or_the_nearest_above_that_the_format_carries(format, source):
+    usual = {37_000: 44_100, 96_000: 48_000}.get(source, source)
+    rate = {"mulaw": 8_000, "opus": 24_000 if source <= 24_000 else 48_000}.get(format, usual)
+    assert output_rate(format, source) == rate
+    samples, found = decoded(encode(tone(2, source), source, format), format, rate)
+    assert found == (48_000 if format == "opus" else rate)
+    assert np.abs(np.fft.rfft(samples[found // 2 :][:found])).argmax() == 440
+
+
+@pytest.mark.parametrize("format", FORMATS)
 def test_most_of_a_first_piece_can_be_played_at_once(format):
-    first = Encoder(format).write(TONE[:19_200])
-    assert seconds(first, format, FORMATS[format].default_rate) >= 0.65
+    first = Encoder(format, RATE).write(TONE[:19_200])
+    assert seconds(first, format, output_rate(format, RATE)) >= 0.65
 
 
 @pytest.mark.parametrize("format", ["pcm", "wav", "flac"])
@@ -52,7 +64,7 @@ def test_lossless_audio_does_not_depend_on_where_it_is_cut(format):
 @pytest.mark.parametrize("format", ["wav", "flac", "mp3", "opus"])
 def test_a_whole_file_states_its_true_length(format):
     slack = 0.025 if format == "mp3" else 0.001  # PyAV 19's mp3 comes out 22 ms longer
-    assert soundfile.info(io.BytesIO(encode(TONE, format))).duration == pytest.approx(3.4, abs=slack)
+    assert soundfile.info(io.BytesIO(encode(TONE, RATE, format))).duration == pytest.approx(3.4, abs=slack)
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -61,13 +73,13 @@ def test_equal_speech_gives_equal_bytes(format):
 
 
 def test_loud_samples_clip_and_do_not_wrap():
-    data = encode(np.array([1.5, -1.5, 1.0, 0.0], np.float32), "pcm")
+    data = encode(np.array([1.5, -1.5, 1.0, 0.0], np.float32), RATE, "pcm")
     assert np.frombuffer(data, "<i2").tolist() == [32_767, -32_767, 32_767, 0]
 
 
 def test_mulaw_is_g711_at_8_khz():
-    assert encode(np.zeros(24_000, np.float32), "mulaw") == b"\xff" * 8_000
-    assert encode(np.array([1, -1], np.float32), "mulaw", 24_000) == b"\x80\x00"
+    assert encode(np.zeros(24_000, np.float32), RATE, "mulaw") == b"\xff" * 8_000
+    assert encode(np.array([1, -1], np.float32), RATE, "mulaw", 24_000) == b"\x80\x00"
 
 
 @pytest.mark.parametrize(
@@ -76,4 +88,4 @@ def test_mulaw_is_g711_at_8_khz():
 )
 def test_a_wrong_format_or_rate_lists_the_right_ones(format, rate, message):
     with pytest.raises(InputError, match=message):
-        Encoder(format, rate)
+        Encoder(format, RATE, rate)

@@ -4,6 +4,8 @@ import pytest
 from f5serve import InputError, demo
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.core.clip import Clip
+from f5serve.text.pace import Pace
 
 CLIP, TRANSCRIPT = demo.clip()
 SAMPLES, RATE = decode(CLIP)
@@ -14,22 +16,27 @@ def hiss(seconds, dbfs):
 
 
 def prepared(samples=SAMPLES, transcript=TRANSCRIPT):
-    return prepare_reference(samples, RATE, transcript)
+    return prepare_reference(Clip(samples, RATE, transcript), RATE)[0]
+
+
+def frames(speech):
+    pace = Pace.of(speech, 256)
+    return round(pace.seconds * pace.frame_rate)
 
 
 def test_the_ends_are_cut_at_minus_42_dbfs_and_50_ms_of_silence_added():
     tone = 0.2 * np.sin(np.arange(RATE, dtype=np.float32) * 0.3)
     faint = 0.005 * tone / 0.2  # -49 dBFS
-    reference = prepared(np.concatenate([faint, tone, faint]), "A long note.")
+    reference, gain = prepare_reference(Clip(np.concatenate([faint, tone, faint]), RATE, "A long note."), RATE)
     np.testing.assert_array_equal(reference.samples, np.pad(tone, (0, 1_200)))
-    assert (reference.gain, reference.pace.frames) == (1, 25_200 // 256)
+    assert (gain, frames(reference)) == (1, 25_200 // 256)
 
 
 @pytest.mark.parametrize("silence", [np.zeros(3 * RATE, np.float32), hiss(3, -55)], ids=["zeros", "room noise"])
 @pytest.mark.parametrize("level", [1, 0.1])
 def test_silence_round_a_clip_leaves_its_pace(silence, level):
     padded = level * np.concatenate([silence, SAMPLES, silence])
-    assert prepared(padded).pace.frames == pytest.approx(prepared().pace.frames, abs=2)
+    assert frames(prepared(padded)) == pytest.approx(frames(prepared()), abs=2)
 
 
 def test_a_long_pause_is_shortened_to_two_seconds():
@@ -40,10 +47,16 @@ def test_a_long_pause_is_shortened_to_two_seconds():
 
 @pytest.mark.parametrize("level", [0.3, 0.01])
 def test_a_quiet_clip_keeps_its_words_and_is_raised_to_upstreams_level(level):
-    quiet = prepared(SAMPLES * level)
-    assert quiet.pace.frames == pytest.approx(prepared().pace.frames, abs=2)
+    quiet, gain = prepare_reference(Clip(SAMPLES * level, RATE, TRANSCRIPT), RATE)
+    assert frames(quiet) == pytest.approx(frames(prepared()), abs=2)
     assert np.sqrt(np.mean(quiet.samples**2)) == pytest.approx(0.1)
-    assert np.abs(quiet.samples).max() * quiet.gain == pytest.approx(np.abs(SAMPLES).max() * level)
+    assert np.abs(quiet.samples).max() * gain == pytest.approx(np.abs(SAMPLES).max() * level)
+
+
+def test_a_clip_is_brought_to_the_models_rate_with_the_same_speech():
+    speech, _ = prepare_reference(Clip(SAMPLES, RATE, TRANSCRIPT), 32_000)
+    assert speech.rate == 32_000
+    assert len(speech.samples) / 32_000 == pytest.approx(len(prepared().samples) / RATE, abs=0.02)
 
 
 def test_a_25_second_clip_is_kept_whole_with_its_transcript():
@@ -108,5 +121,5 @@ def test_the_key_changes_with_any_sample_the_rate_or_the_transcript():
     nudged = SAMPLES.copy()
     nudged[50_001] += 1e-4
     clips = [(SAMPLES, RATE, "a"), (nudged, RATE, "a"), (SAMPLES, 16_000, "a"), (SAMPLES, RATE, "b")]
-    assert len({reference_key(*clip) for clip in clips}) == 4
-    assert reference_key(SAMPLES.copy(), np.int32(RATE), "a") == reference_key(SAMPLES, RATE, "a")
+    assert len({reference_key(Clip(*clip)) for clip in clips}) == 4
+    assert reference_key(Clip(SAMPLES.copy(), np.int32(RATE), "a")) == reference_key(Clip(SAMPLES, RATE, "a"))

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -40,6 +40,14 @@ def decode(
 
 def resample(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
     return samples if rate == to_rate else soxr.resample(samples, rate, to_rate)
+
+
+def resampler(rate: int, to_rate: int) -> Callable[[np.ndarray, bool], np.ndarray]:
+    """Like `resample`, for a stream. It takes a piece, and whether that is the last."""
+    if rate == to_rate:
+        return lambda samples, last: samples
+    stream = soxr.ResampleStream(rate, to_rate, 1)
+    return lambda samples, last: stream.resample_chunk(samples.astype(np.float32, copy=False), last)
 
 
 def as_mono(samples: object) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Turn 24 kHz speech into the bytes of an audio format, piece by piece or all at once."""
+"""Turn speech into the bytes of an audio format, piece by piece or all at once."""
 
 import io
 import struct
@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 import soundfile
-import soxr
 
+from f5serve.audio.decode import resampler
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import check_choice
-from f5serve.core.limits import SAMPLE_RATE
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Format:
     muxer_options: dict[str, str] = field(default_factory=dict)
     codec_options: dict[str, str] = field(default_factory=dict)
     rates: tuple[int, ...] = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
-    default_rate: int = SAMPLE_RATE
+    default_rate: int | None = None  # where it is not the source's
 
     def bytes_a_second(self, rate: int) -> int:
         """At most, near enough."""
@@ -56,18 +55,18 @@ FORMATS = {
 _UNKNOWN_SIZE = 0xFFFFFFFF
 
 
-def output_rate(format: str, rate: int | None = None) -> int:
-    """`rate` if the format can carry it, or the format's default."""
+def output_rate(format: str, source_rate: int, rate: int | None = None) -> int:
+    """`rate` if the format can carry it. By default it is the source's, or the nearest above it that the format has."""
     check_choice("response_format", format, tuple(FORMATS))
     rates = FORMATS[format].rates
     if rate is not None and rate not in rates:
         raise InputError(f"sample_rate for {format} must be one of {', '.join(map(str, rates))}, not {rate!r:.40}")
-    return rate or FORMATS[format].default_rate
+    return rate or FORMATS[format].default_rate or next((each for each in rates if each >= source_rate), rates[-1])
 
 
-def encode(samples: np.ndarray, format: str, rate: int | None = None) -> bytes:
+def encode(samples: np.ndarray, source_rate: int, format: str, rate: int | None = None) -> bytes:
     """A whole file, whose header states its true length."""
-    return Encoder(format, rate, streamed=False).write(samples, last=True)
+    return Encoder(format, source_rate, rate, streamed=False).write(samples, last=True)
 
 
 class Encoder:
@@ -76,21 +75,19 @@ class Encoder:
     Unless it is `streamed`, all its bytes come from the last call, since the header must state their length.
     """
 
-    def __init__(self, format: str, rate: int | None = None, *, streamed: bool = True) -> None:
-        self.rate = output_rate(format, rate)
+    def __init__(self, format: str, source_rate: int, rate: int | None = None, *, streamed: bool = True) -> None:
+        self.rate = output_rate(format, source_rate, rate)
         self._format = format
         self._streamed = streamed
         self._sink = _Pipe() if streamed else io.BytesIO()
-        self._resampler = None if self.rate == SAMPLE_RATE else soxr.ResampleStream(SAMPLE_RATE, self.rate, 1)
+        self._resample = resampler(source_rate, self.rate)
         self._muxer = _Muxer(self._sink, FORMATS[format], self.rate) if FORMATS[format].muxer else None
         if format == "wav":
             self._sink.write(_wav_header(self.rate, None))
 
     def write(self, samples: np.ndarray, *, last: bool = False) -> bytes:
         """The bytes that are ready once `samples` are added. Codecs hold some back until the `last` call."""
-        if self._resampler:
-            samples = self._resampler.resample_chunk(samples.astype(np.float32, copy=False), last=last)
-        pcm = np.rint(np.clip(samples, -1, 1) * 32_767).astype("<i2")
+        pcm = np.rint(np.clip(self._resample(samples, last), -1, 1) * 32_767).astype("<i2")
         if self._muxer:
             self._muxer.write(pcm, last)
         else:

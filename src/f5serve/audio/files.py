@@ -1,4 +1,8 @@
-"""Write sound to a file, so that the file is either whole or as it was before."""
+"""Write sound to a file, so that the file is either whole or as it was before.
+
+A file takes its rate and resampler from the same place as `Encoder`, but its codecs are libsndfile's. PyAV's wheels
+cannot encode mono Vorbis, and writing a file does not need PyAV to be installed.
+"""
 
 import os
 import signal
@@ -11,11 +15,12 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
+from f5serve.audio.decode import resampler
+from f5serve.audio.encode import output_rate
 from f5serve.core.errors import InputError
-from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.writing import check_replaceable, explained, replacing
 
-FORMATS = {
+SUFFIXES = {
     ".wav": ("WAV", "PCM_16"),
     ".flac": ("FLAC", "PCM_16"),
     ".mp3": ("MP3", "MPEG_LAYER_III"),
@@ -25,40 +30,44 @@ FORMATS = {
 _BLOCK = 65_536  # libsndfile's Vorbis encoder puts a whole write on the stack
 
 
-def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int = SAMPLE_RATE) -> None:
+def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int) -> None:
     with audio_writer(path, rate) as write:
         write(samples)
 
 
 def check_writable(path: Path) -> None:
-    """Refuse a name that `audio_writer` would refuse."""
-    _format(path)
+    """Refuse a name that `audio_writer` would refuse, before any speech is made for it."""
+    _suffix(path)
     check_replaceable(path)
 
 
 @contextmanager
-def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Iterator[Callable[[np.ndarray], None]]:
-    """Give a function that appends mono samples to `path`, in the format that its suffix names.
+def audio_writer(path: str | os.PathLike[str], rate: int) -> Iterator[Callable[[np.ndarray], None]]:
+    """Give a function that appends mono samples at `rate` to `path`, in the format that its suffix names.
 
-    A name that cannot be written is refused on entry, before any speech is made for it. The file appears when
-    the block ends without an error.
+    A name that cannot be written is refused on entry. The file appears when the block ends without an error.
     """
     target = Path(path)
-    container, subtype = _format(target)
+    suffix = _suffix(target)
+    container, subtype = SUFFIXES[suffix]
+    file_rate = output_rate(suffix[1:], rate) if suffix in (".mp3", ".opus") else rate  # the others carry any rate
+    resample = resampler(rate, file_rate)
     with replacing(target) as file:
         sink = _Sink(file, target)
         sound = None
 
-        def write(samples: np.ndarray) -> None:
+        def write(samples: np.ndarray, last: bool = False) -> None:
             assert sound is not None
+            samples = resample(samples, last)
             for start in range(0, len(samples), _BLOCK):
                 with sink.in_use():
                     sound.write(np.clip(samples[start : start + _BLOCK], -1, 1))
 
         try:
             with sink.in_use():
-                sound = soundfile.SoundFile(sink, "w", rate, 1, subtype, format=container)
+                sound = soundfile.SoundFile(sink, "w", file_rate, 1, subtype, format=container)
             yield write
+            write(np.zeros(0, np.float32), last=True)
             with sink.in_use():
                 sound.close()
         finally:
@@ -67,10 +76,10 @@ def audio_writer(path: str | os.PathLike[str], rate: int = SAMPLE_RATE) -> Itera
                     sound.close()
 
 
-def _format(target: Path) -> tuple[str, str]:
-    if target.suffix.lower() not in FORMATS:
-        raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(FORMATS)}")
-    return FORMATS[target.suffix.lower()]
+def _suffix(target: Path) -> str:
+    if (suffix := target.suffix.lower()) not in SUFFIXES:
+        raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(SUFFIXES)}")
+    return suffix
 
 
 class _Sink:

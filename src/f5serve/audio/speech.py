@@ -1,4 +1,4 @@
-"""The result of a request."""
+"""The result of a request, or one piece of a stream."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from f5serve.audio.files import save_audio
-from f5serve.core.limits import SAMPLE_RATE
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +14,7 @@ class Speech:
 
     samples: np.ndarray = field(repr=False)
     seed: int
-    sample_rate: int = SAMPLE_RATE
+    sample_rate: int
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .wav, .flac, .mp3, .ogg or .opus file, as the name says."""
