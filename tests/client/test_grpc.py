@@ -10,8 +10,8 @@ from tests.support.scripted_triton import PATIENCE, CutShort, hang, refuse, scri
 
 
 @contextmanager
-def connected(*answer):
-    with scripted_triton(*answer) as triton, closing(GrpcClient(triton.address)) as client:
+def connected(*answer, **deployment):
+    with scripted_triton(*answer, **deployment) as triton, closing(GrpcClient(triton.address)) as client:
         yield triton, client
 
 
@@ -21,6 +21,17 @@ def test_the_clips_true_rate_and_a_seed_that_repeats_the_speech_are_sent(clip):
     (call,) = triton.calls
     assert (call.text, call.clip.rate, call.options) == ("Hello.", 16_000, Options(steps=7, seed=speech.seed))
     assert np.array_equal(speech.samples, seconds_of_sound())
+
+
+@pytest.mark.parametrize(("deployment", "rate"), [({"sample_rate": 32_000}, 32_000), ({}, 24_000)])
+def test_speech_has_the_rate_that_its_reply_states_or_else_f5s(clip, deployment, rate):
+    with connected(lambda call: [seconds_of_sound()] * 2, **deployment) as (triton, client):
+        whole = client.speak("Hello.", clip, Options()).result(PATIENCE)
+        pieces = list(client.stream("Hello.", clip, Options()))
+    assert [speech.sample_rate for speech in (whole, *pieces)] == [rate] * 3
+    assert [piece.seed for piece in pieces] == [triton.calls[1].options.seed] * 2
+    assert np.array_equal(np.concatenate([piece.samples for piece in pieces]), whole.samples)
+    assert np.array_equal(whole.samples, seconds_of_sound(2))
 
 
 def test_a_reply_may_pass_grpcs_default_limit_of_4_mb(clip):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from f5serve.client.manifest import Entry, file_stem, read_manifest
+from f5serve.client.manifest import Utterance, file_stem, read_manifest
 from f5serve.core.errors import InputError
 
 CLEAN = "one|It says this.|wavs/a.wav|Café first.\ntwo|And this.|wavs/a.wav|Second.\n"
@@ -44,8 +44,8 @@ def read(tmp_path):
 def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, tmp_path, content, encoding):
     audio = tmp_path / "wavs/a.wav"
     assert read(content, encoding) == [
-        Entry("one", "It says this.", audio, "Café first."),
-        Entry("two", "And this.", audio, "Second."),
+        Utterance("one", "It says this.", audio, "Café first."),
+        Utterance("two", "And this.", audio, "Second."),
     ]
 
 
@@ -54,7 +54,7 @@ def test_an_absolute_path_stands(read, tmp_path):
 
 
 def test_ids_with_dots_stay_apart(read):
-    assert [entry.id for entry in read("1.1|Hi.|wavs/a.wav|A.\n1.2|Hi.|wavs/a.wav|B.")] == ["1.1", "1.2"]
+    assert [each.id for each in read("1.1|Hi.|wavs/a.wav|A.\n1.2|Hi.|wavs/a.wav|B.")] == ["1.1", "1.2"]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_librispeech_pc_list_finds_its_prompts_under_the_audio_root(tmp_path):
     prompt.touch()
     (tmp_path / "pc.lst").write_text("4992-41806-0009\t4.355\tThe prompt.\t4992-23283-0000\t6.645\tThe target.\r\n")
     assert read_manifest(tmp_path / "pc.lst", tmp_path / "test-clean") == [
-        Entry("4992-23283-0000", "The prompt.", prompt, "The target.")
+        Utterance("4992-23283-0000", "The prompt.", prompt, "The target.")
     ]
 
 

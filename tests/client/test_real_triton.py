@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 from f5serve.audio.decode import resample
+from f5serve.cli.clips import read_clip
 from f5serve.client import http
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import read_clip
 from f5serve.core.errors import InputError, UnavailableError
 from f5serve.core.options import Options
 from tests.support.servers import PATIENCE

@@ -13,8 +13,9 @@ from tritonclient.utils import deserialize_bytes_tensor
 
 from f5serve.client import protocol
 from f5serve.core.clip import Clip
-from f5serve.core.errors import F5ServeError
+from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.options import Options
+from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.normaliser import Normaliser
 
 PATIENCE = 30  # seconds, for what should take milliseconds
@@ -34,15 +35,21 @@ class CutShort(Exception):
     """Ends a stream cleanly, without its final response."""
 
 
-def seconds_of_sound(seconds=1.0):
-    return np.full(round(24_000 * seconds), 0.25, np.float32)
+def seconds_of_sound(seconds=1.0, rate=F5_TTS.sample_rate):
+    return np.full(round(rate * seconds), 0.25, np.float32)
 
 
 class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
-    """`answer(call)` gives the pieces of a reply, or raises an F5ServeError."""
+    """`answer(call)` gives the pieces of a reply, or raises an F5ServeError.
 
-    def __init__(self, answer):
+    `deployment` adds to its description, as `sample_rate=32_000, steps=10` does. With no `sample_rate` it is like the
+    release's server, which states no rate and refuses a request for that output.
+    """
+
+    def __init__(self, answer, **deployment):
         self.answer = answer
+        self.deployment = deployment
+        self.cancellations = []  # the ids of the calls that a message has cancelled
         self.calls = []
         self.ready = True
         self._endings = {}
@@ -72,7 +79,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         reply = service_pb2.ModelConfigResponse()
         reply.config.name = request.name
         reply.config.parameters[protocol.DEPLOYMENT_PARAMETER].string_value = json.dumps(
-            DEPLOYMENT | Normaliser().describe()
+            DEPLOYMENT | Normaliser().describe() | self.deployment
         )
         return reply
 
@@ -81,19 +88,21 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
 
     def ModelInfer(self, request, context):
         if protocol.CANCEL_CALL in request.parameters:
-            self._ending(request.parameters[protocol.CANCEL_CALL].string_param).set()
+            self.cancellations.append(call_id := request.parameters[protocol.CANCEL_CALL].string_param)
+            self._ending(call_id).set()
             return service_pb2.ModelInferResponse()
         try:
             pieces = list(self.answer(self._receive(request, context)))
         except F5ServeError as error:
             code, message = protocol.encode_error(error)
             context.abort(grpc.StatusCode["INVALID_ARGUMENT" if code == "INVALID_ARG" else code], message)
-        return service_pb2.ModelInferResponse(raw_output_contents=[b"".join(piece.tobytes() for piece in pieces)])
+        return self._reply(request, b"".join(piece.tobytes() for piece in pieces))
 
     def ModelStreamInfer(self, requests, context):
+        request = next(requests)
         try:
-            for piece in self.answer(self._receive(next(requests), context)):
-                yield service_pb2.ModelStreamInferResponse(infer_response={"raw_output_contents": [piece.tobytes()]})
+            for piece in self.answer(self._receive(request, context)):
+                yield service_pb2.ModelStreamInferResponse(infer_response=self._reply(request, piece.tobytes()))
         except F5ServeError as error:
             yield service_pb2.ModelStreamInferResponse(error_message=protocol.encode_error(error)[1])
         except CutShort:
@@ -102,10 +111,24 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
             final = {"parameters": {"triton_final_response": {"bool_param": True}}}
             yield service_pb2.ModelStreamInferResponse(infer_response=final)
 
+    def _outputs(self, waveform=b""):
+        """The waveform comes last, since Triton promises no order."""
+        rate = self.deployment.get("sample_rate")
+        return ({protocol.OUTPUT_RATE: np.int32(rate).tobytes()} if rate else {}) | {protocol.WAVEFORM: waveform}
+
+    def _reply(self, request, waveform):
+        outputs = self._outputs(waveform)
+        names = [output.name for output in request.outputs] or list(outputs)
+        return service_pb2.ModelInferResponse(
+            outputs=[{"name": name} for name in names], raw_output_contents=[outputs[name] for name in names]
+        )
+
     def _ending(self, call_id):
         return self._endings.setdefault(call_id, threading.Event())
 
     def _receive(self, request, context):
+        if unknown := {output.name for output in request.outputs} - self._outputs().keys():
+            raise InputError(f"unexpected inference output {unknown.pop()!r}")
         tensors = {
             each.name: deserialize_bytes_tensor(raw)
             if each.datatype == "BYTES"
@@ -127,8 +150,8 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
 
 
 @contextmanager
-def scripted_triton(answer=lambda call: [seconds_of_sound()]):
-    triton = ScriptedTriton(answer)
+def scripted_triton(answer=lambda call: [seconds_of_sound()], **deployment):
+    triton = ScriptedTriton(answer, **deployment)
     triton.start()
     try:
         yield triton

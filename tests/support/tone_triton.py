@@ -1,23 +1,22 @@
 """A scripted Triton for a gateway to talk to: it answers each chunk with a sound as long as its text would take."""
 
-import json
+from dataclasses import replace
 
 import numpy as np
 
-from f5serve.client import protocol
-from f5serve.core.limits import SAMPLE_RATE
+from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from tests.support.scripted_triton import ScriptedTriton
 
 CHARACTERS_A_SECOND = 14
 
 
-def tone(seconds):
-    return (0.3 * np.sin(2 * np.pi * 440 / SAMPLE_RATE * np.arange(round(seconds * SAMPLE_RATE)))).astype(np.float32)
+def tone(seconds, rate=F5_TTS.sample_rate):
+    return (0.3 * np.sin(2 * np.pi * 440 / rate * np.arange(round(seconds * rate)))).astype(np.float32)
 
 
 def length(call):
     """The seconds of sound in a call's answer."""
-    return call.options.duration or len(call.text) / CHARACTERS_A_SECOND / call.options.speed
+    return call.options.duration or len(call.text) / CHARACTERS_A_SECOND / (call.options.speed or 1)
 
 
 def chunk_index(call):
@@ -25,24 +24,19 @@ def chunk_index(call):
 
 
 class ToneTriton(ScriptedTriton):
-    """Started when built. `before(call)` may wait, or raise an F5ServeError."""
+    """Started when built. It speaks at the rate and speed that it describes. `before(call)` may wait, or raise."""
 
     def __init__(self, port=0, sound=None, **deployment):
-        super().__init__(self._answer)
+        super().__init__(self._answer, **deployment)
         self.before = lambda call: None
-        self._deployment = deployment
-        self._sound = tone(1) if sound is None else sound
+        self._info = ModelInfo.described(deployment)
+        self._sound = tone(1, self._info.sample_rate) if sound is None else sound
         self.start(port)
 
     def close(self):
         self.stop()
 
-    def ModelConfig(self, request, context):
-        reply = super().ModelConfig(request, context)
-        described = reply.config.parameters[protocol.DEPLOYMENT_PARAMETER]
-        described.string_value = json.dumps(json.loads(described.string_value) | self._deployment)
-        return reply
-
     def _answer(self, call):
         self.before(call)
-        return [np.resize(self._sound, round(length(call) * SAMPLE_RATE))]
+        seconds = length(replace(call, options=call.options.over(self._info.defaults)))
+        return [np.resize(self._sound, round(seconds * self._info.sample_rate))]

@@ -1,10 +1,17 @@
 """The reference clip that a command's flags name."""
 
 from pathlib import Path
+from typing import Annotated
 
 from f5serve import demo
+from f5serve.cli.flags import flag
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
+
+ReferenceAudio = Annotated[
+    Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
+]
+ReferenceText = Annotated[str | None, flag("reference_text", "The words that the clip says.")]
 
 
 def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:

@@ -14,6 +14,7 @@ from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, join_address, split_address
 from f5serve.client.description import Description
+from f5serve.client.reply import read_speech, read_waveform
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
@@ -67,21 +68,21 @@ class GrpcClient:
     def speak(self, text: str, clip: Clip, options: Options) -> Future[Speech]:
         """The whole of `text` in one reply."""
         options = options.seeded()
-        seed = options.seed
-        assert seed is not None
-        return self._infer(
-            protocol.request_tensors(text, clip, options), {}, lambda reply: Speech(_waveform(reply), seed)
-        )
+        request = _request(self.model, protocol.request_tensors(text, clip, options), {})
+        return self._infer(request, lambda reply: read_speech(_outputs(reply), options))
 
-    def submit(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
-        """The samples of one chunk, for a narrator on this side of the wire."""
+    def synthesize(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
+        """The samples of one chunk, for a chunker on this side of the wire."""
         tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
-        return self._infer(tensors, protocol.chunk_parameters(chunk), _waveform)
+        request = _request(self.model, tensors, protocol.chunk_parameters(chunk))
+        request.outputs.add(name=protocol.WAVEFORM)
+        return self._infer(request, lambda reply: read_waveform(_outputs(reply)))
 
     def stream(
         self, text: str, clip: Clip, options: Options, *, timeout: float | None = None
-    ) -> Generator[np.ndarray, None, None]:
-        """Pieces of audio as they are made. Closing the generator cancels the rest; a stream cut short raises."""
+    ) -> Generator[Speech, None, None]:
+        """Pieces of speech as they are made. Closing the generator cancels the rest; a stream cut short raises."""
+        options = options.seeded()
         model = protocol.STREAM_MODEL if self.model == protocol.MODEL else self.model
         parameters: protocol.Parameters = {"triton_enable_empty_final_response": True}
         request = _request(model, protocol.request_tensors(text, clip, options), parameters)
@@ -95,8 +96,8 @@ class GrpcClient:
                 if reply.error_message:
                     raise protocol.decode_error(reply.error_message)
                 complete = reply.infer_response.parameters["triton_final_response"].bool_param
-                if len(piece := _waveform(reply.infer_response)):
-                    yield piece
+                if (outputs := _outputs(reply.infer_response)).get(protocol.WAVEFORM):  # the final reply has none
+                    yield read_speech(outputs, options)
             if not complete:
                 raise UnavailableError(f"Triton at {self.address} ended the stream before its last piece")
         except grpc.RpcError as error:
@@ -109,7 +110,7 @@ class GrpcClient:
         request = service_pb2.ServerReadyRequest()
         return self._call(self._stub.ServerReady, request, lambda reply: reply.ready, _QUERY_SECONDS)
 
-    def knock(self) -> Future[None]:
+    def ping(self) -> Future[None]:
         """Ends, in an error, once Triton has taken an inference call in. It names no model, so it costs nothing."""
         return self._call(self._stub.ModelInfer, service_pb2.ModelInferRequest(), lambda _: None)
 
@@ -136,15 +137,14 @@ class GrpcClient:
         wait(self._cancellations.copy(), _CLOSE_SECONDS)
         self._channel.close()
 
-    def _infer(self, tensors: protocol.Tensors, parameters: protocol.Parameters, read: Callable[[Any], T]) -> Future[T]:
-        call_id = uuid.uuid4().hex
-        request = _request(self.model, tensors, {**parameters, protocol.CALL_ID: call_id})
+    def _infer(self, request: Any, read: Callable[[Any], T]) -> Future[T]:
+        call_id = request.parameters[protocol.CALL_ID].string_param = uuid.uuid4().hex
         future = self._call(self._stub.ModelInfer, request, read)
         when_done(future, lambda done: self._cancel(call_id) if done.cancelled() else None)
         return future
 
     def _cancel(self, call_id: str) -> None:
-        request = _request(self.model, *protocol.cancel_request(protocol.CANCEL_CALL, call_id))
+        request = _request(self.model, *protocol.cancel_request(call_id))
         sent = self._call(self._stub.ModelInfer, request, lambda _: None)
         self._cancellations.add(sent)
         when_done(sent, self._cancellations.discard)
@@ -195,17 +195,15 @@ class GrpcClient:
 
 
 def _request(model: str, tensors: protocol.Tensors, parameters: protocol.Parameters) -> Any:
+    """It names no output, and so gets all that the server has. Triton would refuse a name that it lacks."""
     request = service_pb2.ModelInferRequest(model_name=model)
     for name, tensor in tensors.items():
         request.inputs.add(name=name, datatype=protocol.INPUTS[name], shape=tensor.shape)
         request.raw_input_contents.append(protocol.raw_bytes(tensor))
     for name, value in parameters.items():
         setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
-    request.outputs.add(name=protocol.WAVEFORM)
     return request
 
 
-def _waveform(reply: Any) -> np.ndarray:
-    """The reply's samples, copied so that the caller may change them. A stream's last reply has none."""
-    contents = reply.raw_output_contents
-    return np.frombuffer(contents[0] if contents else b"", np.float32).copy()
+def _outputs(reply: Any) -> dict[str, bytes]:
+    return {output.name: raw for output, raw in zip(reply.outputs, reply.raw_output_contents, strict=False)}

@@ -6,11 +6,10 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
-import numpy as np
-
 from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import HTTP_PORT, join_address, split_address
+from f5serve.client.reply import Outputs, read_speech
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
 from f5serve.core.options import Options
@@ -24,22 +23,21 @@ direct = build_opener(ProxyHandler({}))  # a proxy set for downloads cannot reac
 def speak(server: str, text: str, clip: Clip, options: Options, *, model: str = protocol.MODEL) -> Speech:
     """The whole of `text` from the Triton at `server`: HOST, HOST:PORT or an http(s) URL."""
     options = options.seeded()
-    assert options.seed is not None
     base = _base_url(server)
     body, json_length = _body(protocol.request_tensors(text, clip, options))
     headers = {"Content-Type": "application/octet-stream", _HEADER_LENGTH: str(json_length)}
     try:
         with direct.open(Request(f"{base}/v2/models/{quote(model, safe='')}/infer", body, headers)) as reply:
-            audio, offset = reply.read(), reply.headers[_HEADER_LENGTH]
+            content, offset = reply.read(), reply.headers[_HEADER_LENGTH]
     except HTTPError as error:
         raise protocol.decode_error(_message(error), _ERRORS.get(error.code, SynthesisError)) from None
     except (OSError, HTTPException) as error:
         reason = getattr(error, "reason", type(error).__name__)
         raise UnavailableError(f"Triton's HTTP port at {base} is unavailable: {reason}") from None
-    if offset is None:
+    outputs = _outputs(content, int(offset)) if offset else {}
+    if protocol.WAVEFORM not in outputs:
         raise UnavailableError(f"{base} answered without audio. Is it Triton's HTTP port?")
-    samples = np.frombuffer(audio, np.float32, offset=int(offset)).copy()
-    return Speech(samples, options.seed)
+    return read_speech(outputs, options)
 
 
 def _base_url(server: str) -> str:
@@ -62,9 +60,17 @@ def _body(tensors: protocol.Tensors) -> tuple[bytes, int]:
         }
         for (name, tensor), content in zip(tensors.items(), contents, strict=True)
     ]
-    outputs = [{"name": protocol.WAVEFORM, "parameters": {"binary_data": True}}]
-    header = json.dumps({"inputs": inputs, "outputs": outputs}).encode()
+    # It names no output, and so gets all that the server has. Triton would refuse a name that it lacks.
+    header = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
     return b"".join([header, *contents]), len(header)
+
+
+def _outputs(content: bytes, json_length: int) -> Outputs:
+    outputs, rest = {}, memoryview(content)[json_length:]
+    for output in json.loads(content[:json_length])["outputs"]:
+        size = output["parameters"]["binary_data_size"]
+        outputs[output["name"]], rest = rest[:size], rest[size:]
+    return outputs
 
 
 def _message(error: HTTPError) -> str:

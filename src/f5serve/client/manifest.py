@@ -18,35 +18,35 @@ _LIBRISPEECH_COLUMNS = 6  # id, seconds and text of the prompt, then of the targ
 
 
 @dataclass(frozen=True)
-class Entry:
+class Utterance:
     id: str  # a plain file name, without a suffix
     prompt_text: str
     prompt_audio: Path | bytes  # a file, or a file's contents
     text: str
 
 
-def read_manifest(path: Path, audio_root: Path | None = None) -> list[Entry]:
-    """Every entry, or an error that names the first bad line. Audio is found under `audio_root`, else beside `path`."""
+def read_manifest(path: Path, audio_root: Path | None = None) -> list[Utterance]:
+    """An error names the first bad line. Audio is found under `audio_root`, or else beside `path`."""
     root = audio_root or path.parent
-    entries: list[Entry] = []
+    utterances: list[Utterance] = []
     lines_by_id: dict[str, int] = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         fields = [field.strip() for field in line.split("|")]
         if not any(fields) or tuple(field.lower() for field in fields[: len(COLUMNS)]) == COLUMNS:
             continue
         try:
-            entry = _librispeech_entry(line, root) if _is_librispeech(line) else _entry(fields, root)
-            screen(entry.prompt_text, "prompt_text")
-            screen(entry.text, "gt_text")
-            first = lines_by_id.setdefault(entry.id.casefold(), number)  # some file systems ignore case
+            utterance = _read_librispeech(line, root) if _is_librispeech(line) else _read_fields(fields, root)
+            screen(utterance.prompt_text, "prompt_text")
+            screen(utterance.text, "gt_text")
+            first = lines_by_id.setdefault(utterance.id.casefold(), number)  # some file systems ignore case
             if first != number:
-                raise InputError(f"the id {entry.id!r} is already used on line {first}")
+                raise InputError(f"the id {utterance.id!r} is already used on line {first}")
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
-        entries.append(entry)
-    if not entries:
+        utterances.append(utterance)
+    if not utterances:
         raise InputError(f"{path} has no entries. Each line must read {'|'.join(COLUMNS)}")
-    return entries
+    return utterances
 
 
 def file_stem(utterance_id: str) -> str:
@@ -59,7 +59,7 @@ def file_stem(utterance_id: str) -> str:
     return stem
 
 
-def _entry(fields: list[str], root: Path) -> Entry:
+def _read_fields(fields: list[str], root: Path) -> Utterance:
     while len(fields) > len(COLUMNS) and not fields[-1]:
         fields.pop()
     if len(fields) not in (4, 5):
@@ -69,20 +69,22 @@ def _entry(fields: list[str], root: Path) -> Entry:
     for column, value in zip(COLUMNS, fields, strict=False):
         if not value:
             raise InputError(f"{column} is empty")
-    return Entry(file_stem(fields[0]), fields[1], _find_audio(root, fields[2]), fields[3])
+    return Utterance(file_stem(fields[0]), fields[1], _find_audio(root, fields[2]), fields[3])
 
 
 def _is_librispeech(line: str) -> bool:
     return "\t" in line and "|" not in line and bool(_LIBRISPEECH_ID.fullmatch(line.split("\t")[0].strip()))
 
 
-def _librispeech_entry(line: str, root: Path) -> Entry:
+def _read_librispeech(line: str, root: Path) -> Utterance:
     fields = [field.strip() for field in line.strip().split("\t")]
     if len(fields) != _LIBRISPEECH_COLUMNS or not all(fields):
         raise InputError(f"a LibriSpeech-PC line has {_LIBRISPEECH_COLUMNS} tab-separated fields, none of them empty")
     prompt_id, _, prompt_text, target_id, _, text = fields
     speaker, chapter, _ = prompt_id.split("-")
-    return Entry(file_stem(target_id), prompt_text, _find_audio(root, f"{speaker}/{chapter}/{prompt_id}.flac"), text)
+    return Utterance(
+        file_stem(target_id), prompt_text, _find_audio(root, f"{speaker}/{chapter}/{prompt_id}.flac"), text
+    )
 
 
 def _find_audio(root: Path, name: str) -> Path:
