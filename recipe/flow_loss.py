@@ -58,8 +58,8 @@ def _run_block(block: Any, x: Tensor, time: Tensor, cos: Tensor, sin: Tensor) ->
     layers = attention.to_q, attention.to_k, attention.to_v
     query, key, value = (layer(normed).unflatten(-1, (attention.heads, -1)) for layer in layers)
     query, key = _rotated(query, cos, sin), _rotated(key, cos, sin)
-    heard = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
-    x = x + gate * attention.to_out[0](heard.transpose(1, 2).flatten(2))
+    attn_out = F.scaled_dot_product_attention(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2))
+    x = x + gate * attention.to_out[0](attn_out.transpose(1, 2).flatten(2))
     return x + ff_gate * block.ff(block.ff_norm(x) * (1 + ff_scale) + ff_shift)
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from f5serve import demo
 from f5serve.bench.upstream import import_upstream
-from f5serve.core import limits
+from f5serve.streaming.model_info import F5_TTS
 from recipe.data import VOCAB, Data, Pool
 from recipe.device import CUDA, DEVICE, captured, synchronize
 from recipe.flow_loss import flow_loss
@@ -60,7 +60,7 @@ class Trainer:
             sound = self._vocos_step()
         synchronize()
         self._steps += steps
-        hours = sum(frames) / limits.FRAME_RATE / 3600
+        hours = sum(frames) / F5_TTS.frame_rate / 3600
         return f"step {self._steps}: flow {flow:.3f}, vocoder {sound:.3f}, {hours:.1f} h of speech"
 
     def save(self, out: Path) -> None:

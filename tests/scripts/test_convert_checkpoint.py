@@ -8,9 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from f5serve import demo
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.family import F5
 from f5serve.families.f5.seeded import write_seeded_model
-from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec, VocosSpec
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
+from f5serve.vocoders.vocos import VocosSpec
 from tests.support.disk import room_for
 
 SPEC = ModelSpec(dim=64, depth=2, heads=4, ff_dim=128, text_dim=32, text_layers=1)
@@ -44,7 +45,7 @@ def test_upstreams_command_old_and_new(convert, model, flag, monkeypatch):
     assert {file.stat().st_mode for file in Path("new/trtllm_ckpt").iterdir()} == {Path("plain").stat().st_mode}
     config, weights = written("new/trtllm_ckpt")
     assert (config["hidden_size"], config["num_attention_heads"], config["rotated_heads"]) == (64, 4, 1)
-    expected = load_checkpoint(model).dit
+    expected = F5(model).load_network().weights
     assert weights.keys() == expected.keys()
     assert all(torch.equal(weights[name].flatten(), expected[name].flatten()) for name in expected)
 
@@ -83,7 +84,7 @@ def test_the_variant_is_measured_where_there_is_a_vocabulary(convert, caplog):
 
 def test_raw_weights_can_be_chosen(convert, model):
     convert("--variant", "v1", "--weights", "raw", "--dtype", "float32")
-    assert torch.equal(written()[1]["output.bias"], 2 * load_checkpoint(model).dit["output.bias"])
+    assert torch.equal(written()[1]["output.bias"], 2 * F5(model).load_network().weights["output.bias"])
 
 
 def test_fp8_scales_differ_by_layer(convert, model):
@@ -92,6 +93,30 @@ def test_fp8_scales_differ_by_layer(convert, model):
     scales = [weight.item() for name, weight in weights.items() if name.endswith("activation_scaling_factor")]
     assert len(scales) == 4 * SPEC.depth and len(set(scales)) > 4
     assert (config["quantization"]["quant_algo"], weights["blocks.0.qkv.weight"].dtype) == ("FP8", torch.float8_e4m3fn)
+
+
+def test_fp8_needs_no_english_in_the_vocabulary_and_no_vocoder(convert):
+    Path("ckpts/vocab.txt").write_text("\n".join([" ", *(chr(0x400 + n) for n in range(SPEC.vocab_size - 1))]), "utf-8")
+    result = convert("--variant", "v1", "--fp8_linear")
+    assert result.status == 0, result.err
+
+
+def test_the_config_is_the_releases(convert):
+    """As release 6db9aac wrote it. Users' build scripts read it."""
+    convert("--variant", "v0")
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "head_size": 64}
+    assert written()[0] == sizes | {
+        "architecture": "F5ServeDiT",
+        "dtype": "float16",
+        "intermediate_size": 128,
+        "max_position_embeddings": 4096,
+        "qk_layernorm": False,
+        "mapping": {"world_size": 1, "tp_size": 1, "pp_size": 1},
+        "format_version": 1,
+        "mel_channels": 100,
+        "rotated_heads": 1,
+        "long_skip": False,
+    }
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,15 @@ from f5serve.bench.upstream import import_upstream, load_upstream
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import speech_mel
-from f5serve.engine.torch_engine import open_torch_engine
+from f5serve.engine.registry import open_torch_engine
+from f5serve.families.base import FlowTask
 from f5serve.families.f5.config import read_config
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.f5.family import F5, make_task
 from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.nn.layout import Layout
-from f5serve.nn.mel import MelSpec
-from f5serve.runtime.sampler import Sampler, Task
+from f5serve.runtime.sampler import Sampler
+from f5serve.streaming.model_info import F5_TTS
+from f5serve.vocoders.vocos import MEL
 from tests.upstream.oracle import TOLERANCE, packaged, random_cfm, relative_error, stock_config, stock_vocab
 
 NARROW = {"dim": 128, "depth": 2, "heads": 2, "text_dim": 48, "conv_layers": 2}
@@ -36,18 +38,25 @@ TEXT = "Some call me nature, 你好。"
 
 
 @dataclass(frozen=True)
+class Task(FlowTask):
+    options: Options  # for upstream, which makes its own grid and weights
+
+
+@dataclass(frozen=True)
 class Pair:
     theirs: Any
     settings: Settings
 
     def ours(self):
-        checkpoint = load_checkpoint(self.settings)
-        return Sampler(checkpoint, open_torch_engine(checkpoint, self.settings))
+        family = F5(self.settings)
+        engine = open_torch_engine(family.load_network(), self.settings)
+        return Sampler(engine, family.load_conditioning(engine.device, engine.precision))
 
     def task(self, frames, **options):
         spelt = import_upstream("f5_tts.model.utils").convert_char_to_pinyin([TEXT])[0]
         tokens = [self.theirs.vocab_char_map.get(token, 0) for token in spelt]
-        return Task(speech_mel(100 + frames // 3, MelSpec())[100:], tokens, frames, Options(seed=5, **options))
+        prompt, options = speech_mel(100 + frames // 3, MEL)[100:], Options(seed=5, **options).over(F5_TTS.defaults)
+        return Task(**vars(make_task(prompt, len(prompt), frames, tokens, options)), options=options)
 
 
 def make_pair(folder, name, changes):
@@ -72,9 +81,9 @@ def step_error(pair, sampler, frames, time=0.37):
     found = sampler.engine.velocity(
         flow.state.repeat(2, 1), flow.condition, torch.full((2,), time), Layout((frames, frames))
     )
-    prompt = torch.nn.functional.pad(task.prompt_mel, (0, 0, 0, frames - len(task.prompt_mel)))
+    prompt = torch.nn.functional.pad(task.prompt, (0, 0, 0, frames - len(task.prompt)))
     expected = pair.theirs.transformer(
-        flow.state[None], prompt[None], torch.tensor([task.tokens]), torch.tensor(time), cfg_infer=True
+        flow.state[None], prompt[None], torch.tensor([task.conditions]), torch.tensor(time), cfg_infer=True
     )
     return max(map(relative_error, found.chunk(2), expected))
 
@@ -83,10 +92,10 @@ def sampler_errors(pair, sampler, tasks):
     """Of the new frames, since both copy the prompt. Ours are sampled together, and upstream's one by one."""
     errors = []
     for task, found in zip(tasks, sampler.sample(tasks), strict=True):
-        options, known = task.options, len(task.prompt_mel)
+        options, known = task.options, len(task.prompt)
         expected, _ = pair.theirs.sample(
-            task.prompt_mel[None],
-            torch.tensor([task.tokens]),
+            task.prompt[None],
+            torch.tensor([task.conditions]),
             task.frames,
             steps=options.steps,
             cfg_strength=options.cfg_strength,
@@ -148,7 +157,7 @@ def test_the_demo_voice_which_is_trained():
     settings = Settings("demo", device="cpu")
     pair = Pair(load_upstream(settings), settings)
     tokens = [pair.theirs.vocab_char_map[letter] for letter in demo.clip()[1][:25]]
-    task = replace(pair.task(150, steps=5), tokens=tokens)
+    task = replace(pair.task(150, steps=5), conditions=tokens)
     assert max(sampler_errors(pair, pair.ours(), [task])) < TOLERANCE
 
 
@@ -158,5 +167,5 @@ def test_stock_names_mean_what_upstreams_configs_say(name):
 
 
 def test_the_stock_vocabulary_gives_every_token_upstreams_id(v1):
-    tokens = load_checkpoint(v1.settings).vocabulary.tokens
+    tokens = F5(v1.settings).checkpoint.vocabulary.tokens
     assert {token: index for index, token in enumerate(tokens)} == v1.theirs.vocab_char_map

@@ -9,9 +9,9 @@ from f5serve.audio.decode import decode
 from f5serve.bench.upstream import import_upstream
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import speech_mel
-from f5serve.nn.mel import MelSpec, log_mel
-from f5serve.vocoders.torch_vocoder import TorchVocoder
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.families.f5.family import F5
+from f5serve.nn.mel import log_mel
+from f5serve.vocoders.vocos import MEL
 from tests.upstream.oracle import TOLERANCE, randomised, relative_error
 
 DEMO_VOCOS = demo.CHECKPOINT_DIR / "vocos"
@@ -28,7 +28,7 @@ DEMO_VOCOS = demo.CHECKPOINT_DIR / "vocos"
 )
 def test_mel(samples):
     expected = import_upstream("f5_tts.model.modules").MelSpec()(samples[None])[0].T
-    assert relative_error(log_mel(samples, MelSpec()), expected) < TOLERANCE
+    assert relative_error(log_mel(samples, MEL), expected) < TOLERANCE
 
 
 @pytest.fixture(scope="module", params=["random at stock size", "the demo's"])
@@ -45,11 +45,11 @@ def vocoders(request, tmp_path_factory):
         theirs = randomised(from_config(folder / "config.yaml"))
         theirs.head.out.bias[:40] += 5  # so that the cap on magnitudes applies
         torch.save(theirs.state_dict(), folder / "pytorch_model.bin")
-    return TorchVocoder(load_vocoder(Settings("demo", vocoder=str(folder))), "cpu"), theirs.eval()
+    return F5(Settings("demo", vocoder=str(folder))).vocoder.open(torch.device("cpu")), theirs.eval()
 
 
 @pytest.mark.parametrize("frames", [4, 99, 256])
 def test_vocoder(vocoders, frames):
     ours, theirs = vocoders
-    mel = speech_mel(100 + frames, MelSpec())[100:].T.contiguous()
+    mel = speech_mel(100 + frames, MEL)[100:].T.contiguous()
     assert relative_error(ours(mel.numpy()), theirs.decode(mel[None])[0]) < TOLERANCE

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
-from f5serve.families.f5.load import load_checkpoint, load_dit
+from f5serve.families.f5.family import F5
 from f5serve.families.f5.locate import locate
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from tests.families.f5.helpers import loaded, vocoder_of
 
 LAYER = "transformer.transformer_blocks.0.attn.to_q"
 MERGE_IT = r"LoRA adapter.*Merge it"
@@ -23,15 +23,19 @@ def test_a_file_with_a_vocoder_loads_with_it(micro_model, bundle, form):
         save_file({name.replace("_orig_mod.", ""): value.clone() for name, value in load_file(path).items()}, path)
     elif form == "pickled":
         torch.save({"model_state_dict": load_file(path)}, path := bundle / "model.pt")
-    own, other = load_vocoder(Settings(str(path))), load_vocoder(micro_model)
-    torch.testing.assert_close(own.weights, {name: -value for name, value in other.weights.items()})
+    own, other = vocoder_of(Settings(str(path))), vocoder_of(micro_model)
+    torch.testing.assert_close(
+        own.reference().state_dict(), {name: -value for name, value in other.reference().state_dict().items()}
+    )
     assert own.fingerprint != other.fingerprint
-    torch.testing.assert_close(load_checkpoint(Settings(str(path))).dit, load_checkpoint(micro_model).dit)
+    torch.testing.assert_close(
+        loaded(Settings(str(path))).load_network().weights, loaded(micro_model).load_network().weights
+    )
 
 
 def test_a_named_vocoder_wins(micro_model, bundle):
-    named = load_vocoder(Settings(str(bundle), vocoder=str(bundle / "vocos")))
-    assert named.fingerprint == load_vocoder(micro_model).fingerprint
+    named = vocoder_of(Settings(str(bundle), vocoder=str(bundle / "vocos")))
+    assert named.fingerprint == vocoder_of(micro_model).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -50,7 +54,7 @@ def test_a_named_vocoder_wins(micro_model, bundle):
 def test_an_adapter_is_named_as_one(tmp_path, name, key):
     weights = {name: torch.ones(4, 64)}
     torch.save({key: weights, "step": 3} if key else weights, tmp_path / "tuned.pt")
-    for load in (locate, load_checkpoint, load_dit):
+    for load in (locate, loaded, lambda settings: F5(settings).load_network()):
         with pytest.raises(InputError, match=MERGE_IT):
             load(Settings(str(tmp_path / "tuned.pt")))
 
@@ -68,7 +72,7 @@ def test_so_is_its_folder(tmp_path, name, save):
 def test_a_model_is_refused_until_its_adapter_is_merged(folder):
     adapter, path = {f"{LAYER}.lora_A.weight": torch.ones(4, 64)}, folder / "model.safetensors"
     torch.save(adapter, folder / "adapter_model.bin")
-    assert load_checkpoint(Settings(str(folder))).spec.dim == 64
+    assert loaded(Settings(str(folder))).checkpoint.spec.dim == 64
     save_file(load_file(shutil.copy(path, folder / "base")) | adapter, path)
     with pytest.raises(InputError, match=MERGE_IT):
-        load_checkpoint(Settings(str(folder)))
+        loaded(Settings(str(folder)))

@@ -11,11 +11,11 @@ import yaml
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.families.f5.config import config_document, read_config
-from f5serve.families.f5.load import load_checkpoint
 from f5serve.families.f5.locate import locate
 from f5serve.families.f5.seeded import write_seeded_model
-from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec, VocosSpec
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
+from f5serve.vocoders.vocos import VocosSpec
+from tests.families.f5.helpers import loaded, vocoder_of
 
 MICRO = ModelSpec(dim=64, depth=1, heads=1, ff_dim=64, text_dim=16, text_layers=1)
 
@@ -27,8 +27,8 @@ def seeded(folder, **changes):
 def test_the_variant_is_never_guessed(folder):
     (folder / "config.yaml").unlink()
     with pytest.raises(InputError, match=r"v0 or a v1 model.*--variant v0.*--variant v1.*--config"):
-        load_checkpoint(Settings(str(folder)))
-    v0, v1 = (load_checkpoint(Settings(str(folder), variant=variant)).spec for variant in ("v0", "v1"))
+        loaded(Settings(str(folder)))
+    v0, v1 = (loaded(Settings(str(folder), variant=variant)).checkpoint.spec for variant in ("v0", "v1"))
     assert (v0.rotated_heads, v0.text_masking, v1.rotated_heads, v1.text_masking) == (1, False, None, True)
 
 
@@ -36,11 +36,11 @@ def test_sizes_and_switches_are_read_from_the_weights(tmp_path):
     changes = {"dim": 96, "heads": 3, "head_dim": 32, "ff_dim": 80, "qk_norm": True, "long_skip": True, "depth": 11}
     settings = seeded(tmp_path, **changes)
     (tmp_path / "config.yaml").unlink()
-    assert load_checkpoint(replace(settings, variant="v1")).spec == replace(MICRO, **changes)
+    assert loaded(replace(settings, variant="v1")).checkpoint.spec == replace(MICRO, **changes)
 
 
 def test_a_variant_overrides_a_config_with_a_warning(folder, caplog):
-    assert load_checkpoint(Settings(str(folder), variant="v0")).spec.rotated_heads == 1
+    assert loaded(Settings(str(folder), variant="v0")).checkpoint.spec.rotated_heads == 1
     assert "--variant v0 overrides" in caplog.text
 
 
@@ -65,7 +65,7 @@ def test_a_wrong_name_is_explained(settings, message):
 
 def test_a_stock_config_must_agree_with_the_weights(micro_model):
     with pytest.raises(InputError, match="dim is 64, but F5TTS_Base has 1024"):
-        load_checkpoint(replace(micro_model, config="F5TTS_Base"))
+        loaded(replace(micro_model, config="F5TTS_Base"))
 
 
 def test_a_folder_must_hold_one_checkpoint(folder):
@@ -101,19 +101,19 @@ def test_a_config_that_cannot_be_served_names_its_key(folder, old, new, message)
     config = folder / "config.yaml"
     config.write_text(config.read_text().replace(old, new))
     with pytest.raises(InputError, match=f"config.yaml.*{message}"):
-        load_checkpoint(Settings(str(folder)))
+        loaded(Settings(str(folder)))
 
 
 def test_a_vocabulary_of_the_wrong_size_is_refused_with_both_counts(micro_model, tmp_path):
     settings = replace(seeded(tmp_path, vocab_size=2585), vocab=f"{micro_model.model}/vocab.txt")
     with pytest.raises(InputError, match=r"2,586 text embedding rows.*has 2,545"):
-        load_checkpoint(settings)
+        loaded(settings)
 
 
 def test_a_missing_vocabulary_names_the_stock_one(folder):
     (folder / "vocab.txt").unlink()
     with pytest.raises(InputError, match=r"--vocab hf://SWivid/F5-TTS/F5TTS_v1_Base/vocab\.txt"):
-        load_checkpoint(Settings(str(folder)))
+        loaded(Settings(str(folder)))
 
 
 SAVED_AS = {
@@ -135,7 +135,7 @@ def test_a_vocabulary_reads_the_same_however_it_was_saved(tmp_path, form):
     tokens = (" ", "a", "\t", "\xa0", "\x85", "\u2028", "\u3000", "ä", "hao3", "z")
     settings = seeded(tmp_path, vocab_size=len(tokens))
     (tmp_path / "vocab.txt").write_bytes(SAVED_AS[form]("".join(f"{token}\n" for token in tokens).encode()))
-    vocabulary = load_checkpoint(settings).vocabulary
+    vocabulary = loaded(settings).checkpoint.vocabulary
     assert vocabulary.tokens == tokens
     assert vocabulary.encode("a z") == [1, 0, 9]
 
@@ -143,7 +143,7 @@ def test_a_vocabulary_reads_the_same_however_it_was_saved(tmp_path, form):
 def test_a_token_that_differs_only_by_a_space_keeps_its_own_row(tmp_path):
     settings = seeded(tmp_path, vocab_size=4)
     (tmp_path / "vocab.txt").write_text(" \na\na \nb \n")
-    assert load_checkpoint(settings).vocabulary.tokens == (" ", "a", "a ", "b")
+    assert loaded(settings).checkpoint.vocabulary.tokens == (" ", "a", "a ", "b")
 
 
 @pytest.mark.parametrize(
@@ -153,13 +153,13 @@ def test_a_token_that_differs_only_by_a_space_keeps_its_own_row(tmp_path):
 def test_quoted_values_in_configs_read_as_bare_ones(micro_model, folder, old, new):
     for config in (folder / "config.yaml", folder / "vocos/config.yaml"):
         config.write_text(re.sub(old, new, config.read_text(), flags=re.MULTILINE))
-    for load in (load_checkpoint, load_vocoder):
+    for load in (loaded, vocoder_of):
         assert load(Settings(str(folder))).fingerprint == load(micro_model).fingerprint
 
 
 def test_the_tokenizer_setting_overrides_the_config_and_can_be_written_in_one(micro_model, folder):
-    legacy = load_checkpoint(replace(micro_model, tokenizer="legacy-pinyin"))
-    assert legacy.vocabulary.encode("a-bc") == [ord(token) - 32 for token in "a- bc"]
-    assert legacy.fingerprint != load_checkpoint(micro_model).fingerprint
-    (folder / "config.yaml").write_text(yaml.safe_dump(config_document(legacy.spec)))
-    assert load_checkpoint(Settings(str(folder))).fingerprint == legacy.fingerprint
+    legacy = loaded(replace(micro_model, tokenizer="legacy-pinyin"))
+    assert legacy.checkpoint.vocabulary.encode("a-bc") == [ord(token) - 32 for token in "a- bc"]
+    assert legacy.fingerprint != loaded(micro_model).fingerprint
+    (folder / "config.yaml").write_text(yaml.safe_dump(config_document(legacy.checkpoint.spec)))
+    assert loaded(Settings(str(folder))).fingerprint == legacy.fingerprint

@@ -13,14 +13,12 @@ import torch
 from huggingface_hub import constants, file_download, hf_hub_url
 from safetensors.torch import save
 
-from f5serve.checkpoint import progress
 from f5serve.checkpoint.hub import HubFile
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
-from f5serve.families.f5.load import load_checkpoint
 from f5serve.families.f5.locate import locate
 from f5serve.families.f5.spec import STOCK_SPECS
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from tests.families.f5.helpers import loaded, vocoder_of
 
 TUNED = "hf://someone/tuned/run/model.safetensors"
 
@@ -86,13 +84,13 @@ def test_a_fine_tune_is_downloaded_once_and_then_needs_no_network(published, mic
     first = locate(settings)
     published.asked.clear()
     assert locate(settings) == first
-    assert load_checkpoint(settings).fingerprint == load_checkpoint(micro_model).fingerprint
+    assert loaded(settings).fingerprint == loaded(micro_model).fingerprint
     assert published.asked == []
 
 
 def test_a_config_in_the_repository_gives_the_variant(published, folder):
     published.files["someone/tuned/run/config.yaml"] = (folder / "config.yaml").read_bytes()
-    assert load_checkpoint(Settings(TUNED)).spec.dim == 64
+    assert loaded(Settings(TUNED)).checkpoint.spec.dim == 64
 
 
 @pytest.mark.parametrize(
@@ -106,8 +104,8 @@ def test_a_config_in_the_repository_gives_the_variant(published, folder):
 def test_stock_models_come_from_upstreams_repository(published, model, file):
     name = Path(file).parent.name
     published.files |= {f"SWivid/F5-TTS/{file}": b"weights", f"SWivid/F5-TTS/{name}/vocab.txt": b"tokens"}
-    files, _ = locate(Settings(model))
-    assert (files.weights.read_bytes(), files.vocab.read_bytes()) == (b"weights", b"tokens")
+    files, vocab, _ = locate(Settings(model))
+    assert (files.weights.read_bytes(), vocab.read_bytes()) == (b"weights", b"tokens")
     assert files.declared == STOCK_SPECS[name]
 
 
@@ -122,28 +120,28 @@ def test_a_failure_lists_every_file_and_putting_them_there_works(hub, folder):
         Path(place).parent.mkdir(parents=True, exist_ok=True)
         Path(place).write_text(url)
     hub.asked.clear()
-    files, vocoder = locate(Settings("F5TTS_v1_Base"))
-    assert {files.weights, files.vocab, vocoder.weights, vocoder.config} == {Path(place) for _, place in steps}
+    files, vocab, vocoder = locate(Settings("F5TTS_v1_Base"))
+    assert {files.weights, vocab, vocoder.weights, vocoder.config} == {Path(place) for _, place in steps}
     assert hub.asked == []
 
 
 def test_a_private_fine_tune_can_be_placed_by_hand(hub, folder):
     hub.refusal = 401
     with pytest.raises(SetupError, match=r"(?s)HF_TOKEN.*run/model\.safetensors.*Put the repository's vocab\.txt"):
-        load_checkpoint(Settings(TUNED))
+        loaded(Settings(TUNED))
     shutil.copytree(folder, HubFile.parse(TUNED).placed.parent)
-    assert load_checkpoint(Settings(TUNED)).spec.dim == 64
+    assert loaded(Settings(TUNED)).checkpoint.spec.dim == 64
 
 
 def test_a_model_with_its_own_vocoder_never_asks_for_the_stock_one(hub, bundle):
     names = ("model.safetensors", "checkpoints/vocab.txt")
     hub.files |= {f"someone/indic/{name}": (bundle / name).read_bytes() for name in names}
     settings = Settings("hf://someone/indic/model.safetensors", variant="v1")
-    model, vocoder = locate(settings)
+    model, _, vocoder = locate(settings)
     assert vocoder.weights == model.weights
     assert not [path for path in hub.asked if "vocos" in path]
     hub.asked.clear()
-    for load in (load_checkpoint, load_vocoder):
+    for load in (loaded, vocoder_of):
         assert load(settings).fingerprint == load(Settings(str(bundle))).fingerprint
     assert hub.asked == []
 
@@ -173,8 +171,8 @@ def test_progress_is_logged_where_there_is_no_terminal(hub, caplog, monkeypatch)
             hub.may_finish.set()
         return True
 
-    monkeypatch.setattr(progress, "INTERVAL_SECONDS", 0.02)
-    monkeypatch.setattr(progress.log, "filters", [finish_once_reported])
+    monkeypatch.setattr("f5serve.checkpoint.hub.PROGRESS_SECONDS", 0.02)
+    monkeypatch.setattr("f5serve.checkpoint.hub.log.filters", [finish_once_reported])
     monkeypatch.setattr("sys.stderr.isatty", lambda: False)
     caplog.set_level(logging.INFO, "f5serve")
     hub.files["someone/tuned/model.pt"] = bytes(12_000_000)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from f5serve import InputError
 from f5serve.bench.upstream import import_upstream
-from f5serve.families.f5 import legacy_pinyin
+from f5serve.families.f5 import pinyin
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.text.prompt import join_prompt
 from tests.support.texts import prose, quick
@@ -69,7 +69,7 @@ def test_any_text_has_ids(stock, text):
 )
 def test_legacy_tokens_are_upstreams_until_december_2024(text, spelt):
     """The expected values are from `convert_char_to_pinyin` before upstream's commit 6a3659d, with jieba 0.42.1."""
-    assert "".join(legacy_pinyin.spell(text)) == spelt
+    assert "".join(pinyin.spell_legacy(text)) == spelt
 
 
 def test_char_mode_respells_nothing():

@@ -13,7 +13,8 @@ from safetensors.torch import load_file, save_file
 from f5serve import demo
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
-from f5serve.families.f5 import stock, variant
+from f5serve.families.f5 import variant
+from f5serve.families.f5.checkpoint import Checkpoint, log_once
 from f5serve.families.f5.variant import clear_winner, settle_variant
 from tests.support.harsh import write_variant
 
@@ -25,7 +26,7 @@ def restart(caplog):
     """Forget what this process has logged."""
 
     def restart():
-        stock.log_once.cache_clear()
+        log_once.cache_clear()
         caplog.clear()
 
     caplog.set_level(logging.INFO, "f5serve")
@@ -63,8 +64,8 @@ def test_a_clear_winner_is_taken_and_upsampling_is_named(tuned, caplog):
 
 def test_v0_can_win_and_the_log_never_calls_it_v1(tuned, caplog, monkeypatch, tmp_path):
     monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(variant, "_measure", lambda _, specs, __: [1 if spec.rotated == 1 else 2 for spec in specs])
-    stock.read_stock_model(settle_variant(tuned))
+    monkeypatch.setattr(variant, "_measure", lambda _, specs, *__: [1 if spec.rotated_heads == 1 else 2 for spec in specs])
+    Checkpoint(settle_variant(tuned))
     assert re.findall(r"(?:Model|Measured) \S+ (?:as )?(v\d)", caplog.text) == ["v0"] and not warnings(caplog)
 
 

@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from f5serve.checkpoint import digest
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
-from f5serve.families.f5.load import load_checkpoint, load_dit
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.families.f5.family import F5
+from tests.families.f5.helpers import loaded, vocoder_of
 
 QUERY = "ema_model.transformer.transformer_blocks.1.attn.to_q.weight"
 STRAY = {
@@ -43,9 +43,13 @@ def saved(folder, name, contents, **settings):
     return Settings(str(folder / name), **settings)
 
 
+def weights_of(family):
+    return family.load_network().weights, family.checkpoint.text_encoder_weights()
+
+
 def assert_same(found, expected):
-    assert found.spec == expected.spec
-    torch.testing.assert_close((found.dit, found.conditioner), (expected.dit, expected.conditioner), rtol=0, atol=0)
+    assert found.checkpoint.spec == expected.checkpoint.spec
+    torch.testing.assert_close(weights_of(found), weights_of(expected), rtol=0, atol=0)
 
 
 FORMS = {
@@ -64,36 +68,38 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_loads_to_the_same_tensors(micro_model, folder, ema, name):
-    assert_same(load_checkpoint(saved(folder, name, FORMS[name](ema))), load_checkpoint(micro_model))
+    assert_same(loaded(saved(folder, name, FORMS[name](ema))), loaded(micro_model))
 
 
 def test_a_file_is_read_by_its_contents_whatever_its_suffix(micro_model, folder, ema):
     torch.save(ema, folder / "old.safetensors", _use_new_zipfile_serialization=False)
     (folder / "model.safetensors").rename(folder / "new.pt")
     for name in ("old.safetensors", "new.pt"):
-        assert_same(load_checkpoint(Settings(str(folder / name))), load_checkpoint(micro_model))
+        assert_same(loaded(Settings(str(folder / name))), loaded(micro_model))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_files_load_as_float32(micro_model, folder, ema, dtype):
-    found = load_checkpoint(saved(folder, "half.pt", {name: value.to(dtype) for name, value in ema.items()}))
-    expected = {name: value.to(dtype).float() for name, value in load_checkpoint(micro_model).dit.items()}
-    torch.testing.assert_close(found.dit, expected, rtol=0, atol=0)
+    found = loaded(saved(folder, "half.pt", {name: value.to(dtype) for name, value in ema.items()}))
+    expected = {name: value.to(dtype).float() for name, value in loaded(micro_model).load_network().weights.items()}
+    torch.testing.assert_close(found.load_network().weights, expected, rtol=0, atol=0)
 
 
 def test_ema_is_the_default_and_raw_can_be_chosen(micro_model, folder, ema, caplog):
     caplog.set_level(logging.INFO, "f5serve")
     settings = saved(folder, "both.pt", training(ema, {name: 2 * value for name, value in ema.items()}))
-    default, online = load_checkpoint(settings), load_checkpoint(replace(settings, weights="raw"))
+    default, online = loaded(settings), loaded(replace(settings, weights="raw"))
     assert [message.rpartition(", ")[2] for message in caplog.messages] == ["EMA weights", "raw weights"]
-    assert_same(default, load_checkpoint(micro_model))
-    assert torch.equal(online.dit["output.weight"], 2 * default.dit["output.weight"])
+    assert_same(default, loaded(micro_model))
+    assert torch.equal(
+        online.load_network().weights["output.weight"], 2 * default.load_network().weights["output.weight"]
+    )
     assert online.fingerprint != default.fingerprint
 
 
 def test_raw_weights_are_refused_where_there_are_none(micro_model):
     with pytest.raises(InputError, match="holds only EMA weights"):
-        load_checkpoint(replace(micro_model, weights="raw"))
+        loaded(replace(micro_model, weights="raw"))
 
 
 FAULTS = {
@@ -112,7 +118,7 @@ FAULTS = {
 @pytest.mark.parametrize("message", FAULTS)
 def test_a_wrong_weight_is_named(folder, ema, message):
     with pytest.raises(InputError, match=message):
-        load_checkpoint(saved(folder, "broken.pt", FAULTS[message](ema)))
+        loaded(saved(folder, "broken.pt", FAULTS[message](ema)))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_a_wrong_weight_is_named(folder, ema, message):
 def test_a_file_that_is_no_checkpoint(folder, contents, message):
     (folder / "model.safetensors").write_bytes(contents)
     with pytest.raises(InputError, match=message):
-        load_checkpoint(Settings(str(folder)))
+        loaded(Settings(str(folder)))
 
 
 @pytest.mark.parametrize("name", ["cut.pt", "cut.safetensors"])
@@ -134,7 +140,7 @@ def test_a_download_that_was_cut_short(folder, ema, name):
     settings = saved(folder, name, ema)
     os.truncate(settings.model, 100_000)
     with pytest.raises(InputError, match=f"Cannot read the weights in .*{name}"):
-        load_checkpoint(settings)
+        loaded(settings)
 
 
 def test_a_pickle_never_runs_code(folder, ema):
@@ -143,29 +149,42 @@ def test_a_pickle_never_runs_code(folder, ema):
             return os.mkdir, (str(folder / "ran"),)
 
     with pytest.raises(InputError, match="could run code"):
-        load_checkpoint(saved(folder, "code.pt", ema | {"extra": MakesFolder()}))
+        loaded(saved(folder, "code.pt", ema | {"extra": MakesFolder()}))
     assert not (folder / "ran").exists()
 
 
 def test_loaded_weights_outlive_their_file_being_overwritten(micro_model, folder):
-    loaded, path = load_checkpoint(Settings(str(folder))), folder / "model.safetensors"
+    weights, path = weights_of(F5(Settings(str(folder)))), folder / "model.safetensors"
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
-    assert_same(loaded, load_checkpoint(micro_model))
+    torch.testing.assert_close(weights, weights_of(F5(micro_model)), rtol=0, atol=0)
+
+
+def test_parts_of_two_versions_of_a_file_are_never_mixed(folder, ema):
+    family = loaded(Settings(str(folder)))
+    saved(folder, "model.safetensors", {name: -value for name, value in ema.items()})
+    with pytest.raises(InputError, match="changed while it was being loaded"):
+        family.load_network()
+
+
+def test_a_broken_text_encoder_shows_before_an_engine_is_built(folder, ema):
+    ema["ema_model.transformer.text_embed.text_embed.weight"][3] = torch.inf
+    family = F5(saved(folder, "broken.pt", ema))
+    for load in (family.load_network, lambda: family.load_conditioning(torch.device("cpu"), "fp32")):
+        with pytest.raises(InputError, match="NaN or infinity: text_embed"):
+            load()
 
 
 def test_the_dit_alone_needs_no_vocabulary(micro_model, folder):
     (folder / "vocab.txt").unlink()
-    spec, dit = load_dit(Settings(str(folder)))
-    expected = load_checkpoint(micro_model)
-    assert_same(replace(expected, spec=spec, dit=dit), expected)
+    assert_same(F5(Settings(str(folder))), loaded(micro_model))
 
 
 def test_the_fingerprint_follows_the_contents_and_not_the_path(micro_model, folder, ema):
-    original = load_checkpoint(micro_model).fingerprint
-    assert load_checkpoint(Settings(str(folder))).fingerprint == original
-    assert load_checkpoint(Settings(str(folder), variant="v0")).fingerprint != original
-    assert load_checkpoint(saved(folder, "model.safetensors", ema | {QUERY: -ema[QUERY]})).fingerprint != original
+    original = loaded(micro_model).fingerprint
+    assert loaded(Settings(str(folder))).fingerprint == original
+    assert loaded(Settings(str(folder), variant="v0")).fingerprint != original
+    assert loaded(saved(folder, "model.safetensors", ema | {QUERY: -ema[QUERY]})).fingerprint != original
 
 
 def test_a_large_files_digest_is_remembered_until_it_is_replaced(tmp_path, monkeypatch):
@@ -192,7 +211,7 @@ def test_a_vocos_that_would_sound_wrong_is_refused(folder, old, new, message):
     config = folder / "vocos/config.yaml"
     config.write_text(config.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
-        load_vocoder(Settings(str(folder)))
+        vocoder_of(Settings(str(folder)))
 
 
 def test_a_missing_vocos_weight_is_named(folder):
@@ -200,4 +219,4 @@ def test_a_missing_vocos_weight_is_named(folder):
     del weights["head.out.bias"]
     torch.save(weights, folder / "vocos/pytorch_model.bin")
     with pytest.raises(InputError, match=r"missing: head\.out\.bias"):
-        load_vocoder(Settings(str(folder)))
+        vocoder_of(Settings(str(folder)))

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from f5serve.cli.flags import HELP
+from f5serve.cli.flags import flag_help
 from f5serve.cli.scripts.output import writing
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import check_choice, check_range
-from f5serve.core.settings import Settings
-from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
+from f5serve.core.settings import SETTINGS, Settings
 
 CUSTOM = "F5TTS_Custom"
 LAST_TRAINED = "ckpts/model_last.pt"
@@ -25,6 +24,10 @@ def _option(name: str, help: str, *aliases: str) -> Any:
     return typer.Option(f"--{name}", *aliases, help=help)
 
 
+def _setting(name: str, more: str = "") -> Any:
+    return _option(name, f"{flag_help(SETTINGS[name])} {more}".strip())
+
+
 def _size(name: str) -> Any:
     return _option(name, "Not needed. If given, it must agree with the weights.")
 
@@ -33,18 +36,18 @@ def _size(name: str) -> Any:
 def convert_checkpoint(
     checkpoint: Annotated[
         str | None,
-        _option("pytorch_ckpt", f"{HELP['model']} By default, --model_name's or {LAST_TRAINED}.", "--timm_ckpt"),
+        _option(
+            "pytorch_ckpt", f"{SETTINGS['model'].help} By default, --model_name's or {LAST_TRAINED}.", "--timm_ckpt"
+        ),
     ] = None,
     output_dir: Annotated[Path, _option("output_dir", "The folder to write.")] = Path("tllm_checkpoint"),
-    model_name: Annotated[str, _option("model_name", f"What it is a fine-tune of: {', '.join(STOCK_SPECS)}.")] = CUSTOM,
+    model_name: Annotated[str, _option("model_name", "The stock model that it is a fine-tune of.")] = CUSTOM,
     dtype: Annotated[str, _option("dtype", "float16, bfloat16 or float32.")] = "float16",
     fp8_linear: Annotated[bool, _option("fp8_linear", "Store the blocks' linear layers in FP8.")] = False,
-    variant: Annotated[str | None, _option("variant", HELP["variant"])] = None,
-    config: Annotated[str | None, _option("config", HELP["config"])] = None,
-    vocab: Annotated[
-        str | None, _option("vocab", f"{HELP['vocab']} Needed for --fp8_linear, and to measure the variant.")
-    ] = None,
-    weights: Annotated[str, _option("weights", HELP["weights"])] = "ema",
+    variant: Annotated[str | None, _setting("variant")] = None,
+    config: Annotated[str | None, _setting("config")] = None,
+    vocab: Annotated[str | None, _setting("vocab", "Needed for --fp8_linear, and to measure the variant.")] = None,
+    weights: Annotated[str, _setting("weights")] = Settings.weights,
     tp_size: Annotated[int, _option("tp_size", "Must be 1.")] = 1,
     cp_size: Annotated[int, _option("cp_size", "Must be 1.")] = 1,
     pp_size: Annotated[int, _option("pp_size", "Must be 1.")] = 1,
@@ -61,6 +64,16 @@ def convert_checkpoint(
 ) -> None:
     """Write a checkpoint as TensorRT-LLM's config.json and rank0.safetensors, for the network in patch/."""
     _check_one_rank(tp_size=tp_size, cp_size=cp_size, pp_size=pp_size)
+    with needs_extra("server", "Converting a checkpoint"):
+        from safetensors import SafetensorError
+
+        from f5serve.engine.trtllm.convert import DTYPES, convert
+        from f5serve.engine.trtllm.fp8 import measure_peaks
+        from f5serve.families.f5.family import F5
+        from f5serve.families.f5.spec import STOCK_SPECS
+        from f5serve.families.f5.variant import settle_variant
+        from f5serve.nn.device import resolve_device
+
     check_choice("--model_name", model_name, (*STOCK_SPECS, CUSTOM))
     stock = None if model_name == CUSTOM else model_name
     settings = Settings(
@@ -70,21 +83,12 @@ def convert_checkpoint(
         vocab=vocab,
         weights=weights,
     )
-    with needs_extra("server", "Converting a checkpoint"):
-        from safetensors import SafetensorError
-
-        from f5serve.engine.trtllm.convert import DTYPES, convert
-        from f5serve.engine.trtllm.fp8 import measure_peaks
-        from f5serve.families.f5.load import load_checkpoint, load_dit
-        from f5serve.families.f5.variant import settle_variant
-        from f5serve.nn.device import resolve_device
-
     check_choice("--dtype", dtype, tuple(DTYPES))
     if pe_attn_head in (None, 1):  # any other count is neither variant
         with suppress(F5ServeError):  # only measuring needs a vocabulary, and loading reports every other fault
             settings = settle_variant(settings)
-    whole = load_checkpoint(settings) if fp8_linear else None
-    spec, dit = (whole.spec, whole.dit) if whole else load_dit(settings)
+    family = F5(settings)
+    spec, network = family.checkpoint.spec, family.load_network()
     _check_sizes(
         hidden_size=(hidden_size, spec.dim),
         depth=(depth, spec.depth),
@@ -94,11 +98,15 @@ def convert_checkpoint(
         text_dim=(text_dim, spec.text_dim),
         conv_layers=(conv_layers, spec.text_layers),
     )
-    spec = _with_rotated_heads(spec, pe_attn_head)
-    peaks = measure_peaks(replace(whole, spec=spec), resolve_device(settings)) if whole else None
+    if pe_attn_head is not None:
+        check_range("--pe_attn_head", pe_attn_head, (1, spec.heads), whole=True)
+        network = replace(network, spec=replace(network.spec, rotated=pe_attn_head))
+    peaks = None
+    if fp8_linear:
+        peaks = measure_peaks(family, network, resolve_device(settings), family.checkpoint.vocabulary.encode)
     with writing(output_dir, is_folder=True) as draft:
         try:
-            convert(spec, dit, draft, dtype, peaks)
+            convert(network, draft, dtype, peaks)
         except SafetensorError as error:  # as it reports a full disk
             raise InputError(f"Cannot write {output_dir}: {error}") from error
 
@@ -119,13 +127,6 @@ def _implied_variant(pe_attn_head: int | None, text_mask_padding: str | None) ->
     if pe_attn_head is not None:
         return "v0"
     return "v1" if str(text_mask_padding).lower() == "true" else None
-
-
-def _with_rotated_heads(spec: ModelSpec, heads: int | None) -> ModelSpec:
-    if heads is None:
-        return spec
-    check_range("--pe_attn_head", heads, (1, spec.heads), whole=True)
-    return replace(spec, rotated_heads=heads)
 
 
 def _check_sizes(**sizes: tuple[float | None, float]) -> None:

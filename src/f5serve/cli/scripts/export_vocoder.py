@@ -25,8 +25,8 @@ def export(
         raise InputError("BigVGAN is not supported. --vocoder must be vocos, or a Vocos folder or hf://org/repo")
     with needs_extra("server", "Exporting the vocoder"):
         from f5serve.engine.tensorrt.export import export_vocoder
-        from f5serve.vocoders.vocos_checkpoint import load_vocoder
+        from f5serve.families.registry import open_family
 
-    checkpoint = load_vocoder(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder))
+    loaded = open_family(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder)).vocoder
     with writing(output_path) as draft:
-        export_vocoder(checkpoint, draft)
+        export_vocoder(loaded, draft)

@@ -7,6 +7,7 @@ import typer
 from f5serve.cli.flags import with_settings
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
+from f5serve.families.registry import open_family
 
 if TYPE_CHECKING:
     from f5serve.engine.registry import Selection
@@ -18,10 +19,11 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, help="Fill the cac
 @with_settings
 def download(settings: Settings) -> None:
     """Find or download the model, its vocabulary and its vocoder."""
-    from f5serve.families.f5.locate import locate
+    with needs_extra("server", "Loading a model"):
+        from f5serve.families.f5.locate import locate
 
-    model, vocos = locate(settings)
-    typer.echo(f"Model: {model.weights}\nVocabulary: {model.vocab}\nVocoder: {vocos.weights}")
+    model, vocab, vocos = locate(settings)
+    typer.echo(f"Model: {model.weights}\nVocabulary: {vocab}\nVocoder: {vocos.weights}")
 
 
 @app.command()
@@ -30,9 +32,8 @@ def engine(settings: Settings) -> None:
     """Convert the model, then build and check its engine."""
     with needs_extra("server", "Building an engine"):
         from f5serve.engine.registry import select_engine
-        from f5serve.families.f5.variant import settle_variant
 
-    _announce(select_engine(settle_variant(settings)), settings)
+    _announce(select_engine(open_family(settings).resolved()), settings)
 
 
 @app.command()
@@ -42,7 +43,7 @@ def vocoder(settings: Settings) -> None:
     with needs_extra("server", "Building the vocoder"):
         from f5serve.engine.registry import select_vocoder
 
-    _announce(select_vocoder(settings, allow_plan=True), settings)
+    _announce(select_vocoder(open_family(settings), allow_plan=True), settings)
 
 
 def _announce(selection: "Selection", settings: Settings) -> None:

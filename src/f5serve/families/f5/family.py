@@ -115,12 +115,12 @@ class F5(Family):
         start = len(voice.mel) - 1  # as in upstream, the prompt's last frame is the speech's first
         frames = start + round(voice.pace.seconds_for(text, options) * self.info.frame_rate)
         # As upstream does, give every token a frame, however short the time asked for.
-        return _task(voice.mel, start, max(frames, len(tokens) + 1), tokens, options)
+        return make_task(voice.mel, start, max(frames, len(tokens) + 1), tokens, options)
 
     def probe_task(self, prompt: Tensor, frames: int) -> FlowTask:
         said = self._probe_tokens
         tokens = [said[index % len(said)] for index in range(frames // FRAMES_PER_TOKEN)]
-        return _task(prompt, len(prompt), frames, tokens, Options(steps=1, seed=frames).over(F5_TTS.defaults))
+        return make_task(prompt, len(prompt), frames, tokens, Options(steps=1, seed=frames).over(F5_TTS.defaults))
 
     @cached_property
     def _probe_tokens(self) -> list[int]:
@@ -136,7 +136,7 @@ def time_grid(steps: int, sway: float) -> tuple[float, ...]:
     return (*times[:-1].tolist(), 1.0)
 
 
-def _task(prompt: Tensor, start: int, frames: int, tokens: list[int], options: Options) -> FlowTask:
+def make_task(prompt: Tensor, start: int, frames: int, tokens: list[int], options: Options) -> FlowTask:
     assert options.steps is not None and options.sway is not None and options.cfg_strength is not None
     times, weights = time_grid(options.steps, options.sway), guidance_weights(options.cfg_strength)
     return FlowTask(prompt, start, frames, times, weights, int(options.seed or 0), tokens)
