@@ -42,7 +42,7 @@ def test_standard_output_may_lead_to_a_disk_that_fills_at_the_last_byte(monkeypa
     with Path("out.wav").open("wb", buffering) as file:
         monkeypatch.setattr(sys, "stdout", SimpleNamespace(buffer=file))
         with (
-            say._open_output(Path("-")) as write,
+            say._open_output(Path("-"), 24_000) as write,
             pytest.raises(InputError, match="standard output: the disk is full"),
             room_for(44 + 2 * 100 - 1),
         ):

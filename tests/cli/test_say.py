@@ -1,8 +1,10 @@
+import io
 import socket
 import sys
 
 import numpy as np
 import pytest
+import soundfile
 from typer.testing import CliRunner
 
 from f5serve import Synthesizer, demo
@@ -10,6 +12,8 @@ from f5serve.audio.decode import decode, resample
 from f5serve.audio.files import save_audio
 from f5serve.cli.main import app
 from tests.support.programs import started
+from tests.support.scripted_triton import scripted_triton
+from tests.support.tone_triton import tone
 
 TEXT = "Thanks for calling.\n\nGoodbye."
 QUICK = {"steps": 2, "seed": 5}
@@ -62,6 +66,30 @@ def test_a_stream_goes_to_standard_output_as_wav(where, tts):
     result = say(*where, "--stream", "-o", "-")
     assert "first audio after" in result.stderr
     assert_holds(result.stdout_bytes, np.concatenate(list(tts.stream(TEXT, **QUICK))))
+
+
+@pytest.mark.parametrize("stream", [[], ["--stream"]])
+@pytest.mark.parametrize(("output", "rate"), [("a.wav", 32_000), ("-", 32_000), ("a.opus", 48_000)])
+def test_it_writes_at_the_rate_that_the_server_states(stream, output, rate):
+    with scripted_triton(lambda call: [tone(1, 32_000)] * 2, sample_rate=32_000) as triton:
+        result = say("--server", triton.address, "-o", output, *stream)
+    samples, found = soundfile.read(io.BytesIO(result.stdout_bytes) if output == "-" else output)
+    assert (found, len(samples)) == (rate, 2 * rate)
+    assert "2.00 s made" in result.stderr
+
+
+@pytest.mark.parametrize("stream", [[], ["--stream"]])
+def test_a_server_gets_the_text_as_written_and_only_the_options_that_were_given(stream):
+    with scripted_triton() as triton:
+        assert say("--server", triton.address, "--language", "zh", *stream, text="共有47人。").exit_code == 0
+    assert [(call.text, call.options.given()) for call in triton.calls] == [("共有47人。", QUICK | {"language": "zh"})]
+
+
+def test_a_stream_without_audio_is_an_error_and_writes_nothing(tmp_path):
+    with scripted_triton(lambda call: []) as triton:
+        result = say("--server", triton.address, "--stream")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "held no audio" in result.stderr
 
 
 @pytest.mark.parametrize("stream", [[], ["--stream"]])

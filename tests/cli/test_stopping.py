@@ -8,7 +8,7 @@ from subprocess import PIPE
 import pytest
 
 from tests.support.programs import run, started
-from tests.support.scripted_triton import DEPLOYMENT, PATIENCE, hang, scripted_triton
+from tests.support.scripted_triton import PATIENCE, hang, scripted_triton
 
 
 def in_a_stoppable_block(body, status, before=""):
@@ -56,13 +56,11 @@ def test_a_signal_that_was_ignored_stays_so():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("words", ["", "--stream", "--subtitles srt --chunk-store ../store"])
-def test_say_stops_while_the_server_is_silent_and_keeps_the_old_file(tmp_path, monkeypatch, number, words):
-    monkeypatch.setitem(DEPLOYMENT, "fingerprint", "a")
-    monkeypatch.setitem(DEPLOYMENT, "device", "cpu")
+def test_say_stops_while_the_server_is_silent_and_keeps_the_old_file(tmp_path, number, words):
     folder = tmp_path / "out"
     folder.mkdir()
     (folder / "speech.wav").write_bytes(b"old")
-    with scripted_triton(hang) as triton:
+    with scripted_triton(hang, fingerprint="a", device="cpu") as triton:
         command = [sys.executable, "-m", "f5serve", "say", "Hello.", "--server", triton.address, *words.split()]
         with started(command, cwd=folder, stderr=PIPE, text=True) as say:
             triton.wait_for_calls(1)
@@ -70,4 +68,5 @@ def test_say_stops_while_the_server_is_silent_and_keeps_the_old_file(tmp_path, m
             assert "Traceback" not in say.communicate(timeout=PATIENCE)[1]
         assert say.returncode == 128 + number
         assert triton.calls[0].ended.wait(PATIENCE)
+        assert triton.cancellations or words == "--stream"
     assert [path.read_bytes() for path in folder.iterdir()] == [b"old"]

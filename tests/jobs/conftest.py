@@ -5,9 +5,8 @@ import pytest
 
 from f5serve import demo
 from f5serve.core.options import Options
-from f5serve.jobs.job import run_job
-from f5serve.jobs.sources import text_job
-from f5serve.jobs.speaker import Speaker
+from f5serve.jobs.job import Job
+from f5serve.jobs.recording import text_job
 from f5serve.jobs.store import ChunkStore
 
 
@@ -19,7 +18,7 @@ class Studio:
         self.fault = lambda chunk: None
         self.check = lambda: None
 
-    def submit(self, clip, chunk):
+    def synthesize(self, clip, chunk):
         self.fault(chunk)
         self.chunks.append(chunk)
         noise = np.random.default_rng(list(chunk.text.encode())).uniform(-0.5, 0.5, 100 * len(chunk.text))
@@ -29,13 +28,9 @@ class Studio:
 
     def run(self, recordings, description=(), **options):
         self.chunks, self.progress = [], []
-        speaker = Speaker.described(
-            self.submit, {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
-        )
-        store = ChunkStore(self.folder / "store")
-        return run_job(
-            recordings, Options(**options), speaker, store, lambda *counts: self.progress.append(counts), self.check
-        )
+        described = {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
+        job = Job(self.synthesize, described, 1, Options(**options), ChunkStore(self.folder / "store"))
+        return job.run(recordings, lambda *counts: self.progress.append(counts), self.check)
 
     def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):
         return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles), **rest)

@@ -6,8 +6,8 @@ import soundfile
 
 from f5serve import InputError, demo
 from f5serve.core.errors import BusyError, NonFiniteError, UnavailableError
-from f5serve.jobs import supply
-from f5serve.jobs.sources import manifest_job
+from f5serve.jobs import prefetcher
+from f5serve.jobs.recording import manifest_job
 from f5serve.jobs.store import ChunkStore
 
 LINES = [f"This is sentence {number} of a rather long and quiet book." for number in range(20)]
@@ -99,7 +99,7 @@ def test_a_job_can_stop_while_it_only_reuses_chunks(studio):
 
 
 def test_a_full_queue_is_waited_out(studio, monkeypatch):
-    monkeypatch.setattr(supply, "BUSY_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(prefetcher, "BUSY_PAUSE_SECONDS", 0)
     refusals = iter([True, True, False, True] * 100)
 
     def fault(chunk):
@@ -143,6 +143,19 @@ def test_a_book_too_long_for_wav_is_refused_before_any_of_it_is_made(studio):
     [reason] = studio.read("word " * 70_000, speed=0.25).failures.values()
     assert "Write .flac" in reason
     assert not studio.chunks
+
+
+def test_a_wav_file_holds_fewer_hours_at_a_higher_rate(studio):
+    [reason] = studio.read("word " * 70_000, speed=0.25, description={"sample_rate": 32_000}).failures.values()
+    assert "a WAV file holds 18.6" in reason
+
+
+def test_the_audio_and_the_store_are_at_the_models_rate_and_chunks_have_its_defaults(studio):
+    summary = studio.read(BOOK, description={"sample_rate": 32_000, "hop_length": 640, "steps": 10})
+    written = [soundfile.info(path) for path in (studio.folder / "book.wav", *studio.folder.rglob("*.flac"))]
+    assert {each.samplerate for each in written} == {32_000}
+    assert summary.seconds == written[0].duration
+    assert {chunk.options.steps for chunk in studio.chunks} == {10}
 
 
 def test_a_bad_manifest_line_fails_alone(studio):

@@ -4,23 +4,22 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import fields
+from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from f5serve.cli.clips import ReferenceAudio, ReferenceText, choose_clip, read_clip
 from f5serve.cli.flags import flag, refuse_flags, with_options, with_settings
 from f5serve.cli.stopping import stoppable
-from f5serve.core.clip import Clip, choose_clip, read_clip
-from f5serve.core.errors import InputError
-from f5serve.core.extras import needs_extra
+from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError, SynthesisError
 from f5serve.core.futures import first_done
-from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import Options
-from f5serve.core.settings import Settings
+from f5serve.core.options import OPTIONS, Options
+from f5serve.core.settings import SETTINGS, Settings
 from f5serve.core.writing import explained
 from f5serve.text.files import read_text
 from f5serve.text.screening import screen
@@ -28,9 +27,9 @@ from f5serve.text.screening import screen
 if TYPE_CHECKING:  # `--help` would spend a tenth of a second on it
     import numpy as np
 
-STDOUT = Path("-")
+    from f5serve.audio.speech import Speech
 
-Speak = Callable[[str, Options, bool], Iterator["np.ndarray"]]  # from text, options and whether to stream
+STDOUT = Path("-")
 
 app = typer.Typer()
 _job_flag = partial(flag, rich_help_panel="Batch jobs")
@@ -53,10 +52,8 @@ def say(
             show_default="speech.wav, or speech/",
         ),
     ] = None,
-    reference_audio: Annotated[
-        Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
-    ] = None,
-    reference_text: Annotated[str | None, flag("reference_text", "The words that the clip says.")] = None,
+    reference_audio: ReferenceAudio = None,
+    reference_text: ReferenceText = None,
     server: Annotated[
         str | None, flag("server", "Speak through the Triton whose gRPC port is at HOST:PORT, and load no model.")
     ] = None,
@@ -77,8 +74,7 @@ def say(
     if sum(source is not None for source in (text, file, manifest)) != 1:
         raise InputError("Give one thing to say: TEXT, --file or --manifest")
     if server:
-        model_flags = {each.name for each in fields(Settings)} - {each.name for each in fields(Options)}
-        refuse_flags(context, sorted(model_flags), "with --server. Give it to `f5serve serve`")
+        refuse_flags(context, sorted(SETTINGS.keys() - OPTIONS), "with --server. Give it to `f5serve serve`")
     if manifest:
         refuse_flags(
             context, ["reference_audio", "reference_text"], "with --manifest, whose lines name their own voices"
@@ -95,40 +91,39 @@ def say(
         _say(text, output, read_clip(*reference), options.seeded(), settings, server, stream or bool(file))
         return
     from f5serve.cli.say_job import say_job
-    from f5serve.jobs.sources import manifest_job, text_job
+    from f5serve.jobs.recording import manifest_job, text_job
 
     if manifest:
         recordings = manifest_job(manifest, output, format or "wav", subtitles)
     else:
         recordings = text_job(text, *reference, output, subtitles)
+        _check_clip(recordings[0].clip)
     say_job(recordings, output, options, settings, server, chunk_store)
 
 
 def _say(
-    text: str,
-    output: Path,
-    clip: Clip,
-    options: Options,
-    settings: Settings,
-    server: str | None,
-    stream: bool,
+    text: str, output: Path, clip: Clip, options: Options, settings: Settings, server: str | None, stream: bool
 ) -> None:
+    from f5serve.cli.endpoint import open_endpoint
+
     _check_output(output)
-    with (
-        _remote(server, clip) if server else _local(settings, clip) as speak,
-        stoppable() as check,
-        _open_output(output) as write,
-    ):
-        began, waits, count = time.monotonic(), [], 0
-        for piece in _awaited(speak(text, options, stream), check):
-            waits.append(time.monotonic() - began)
-            write(piece)
-            count += len(piece)
-    first = f", first audio after {waits[0]:.2f} s" if stream else ""
-    typer.echo(f"{output}: {count / SAMPLE_RATE:.2f} s made in {waits[-1]:.2f} s{first}, seed {options.seed}", err=True)
+    if not server:
+        _check_clip(clip)
+    with open_endpoint(settings, server) as model, stoppable() as check:
+        began, waits, seconds = time.monotonic(), [], 0.0
+        pieces = _awaited(model.speak(text, clip, options, streaming=stream), check)
+        if (first := next(pieces, None)) is None:
+            raise SynthesisError("The server's stream held no audio")
+        with _open_output(output, first.sample_rate) as write:  # only a reply states the rate
+            for piece in chain([first], pieces):
+                waits.append(time.monotonic() - began)
+                write(piece.samples)
+                seconds += len(piece.samples) / piece.sample_rate
+    waited = f", first audio after {waits[0]:.2f} s" if stream else ""
+    typer.echo(f"{output}: {seconds:.2f} s made in {waits[-1]:.2f} s{waited}, seed {options.seed}", err=True)
 
 
-def _awaited(pieces: Iterator["np.ndarray"], check: Callable[[], None]) -> Iterator["np.ndarray"]:
+def _awaited(pieces: Iterator["Speech"], check: Callable[[], None]) -> Iterator["Speech"]:
     """Another thread waits for each piece, so that this one can stop. Closing the model or the client frees it."""
     reader = ThreadPoolExecutor(1)
     try:
@@ -136,6 +131,13 @@ def _awaited(pieces: Iterator["np.ndarray"], check: Callable[[], None]) -> Itera
             yield piece
     finally:
         reader.shutdown(wait=False)
+
+
+def _check_clip(clip: Clip) -> None:
+    """Refuse a bad clip before a model is downloaded. No model has said its rate yet, and the checks hold at any."""
+    from f5serve.streaming.model_info import F5_TTS
+
+    F5_TTS.pace(clip)
 
 
 def _check_output(path: Path) -> None:
@@ -148,16 +150,16 @@ def _check_output(path: Path) -> None:
 
 
 @contextmanager
-def _open_output(path: Path) -> Iterator[Callable[["np.ndarray"], object]]:
+def _open_output(path: Path, rate: int) -> Iterator[Callable[["np.ndarray"], object]]:
     if path != STDOUT:
         from f5serve.audio.files import audio_writer
 
-        with audio_writer(path) as write:
+        with audio_writer(path, rate) as write:
             yield write
         return
     from f5serve.audio.encode import Encoder
 
-    encoder = Encoder("wav")
+    encoder = Encoder("wav", rate)
 
     def pipe(samples: "np.ndarray") -> None:
         rest = memoryview(encoder.write(samples))
@@ -167,30 +169,3 @@ def _open_output(path: Path) -> Iterator[Callable[["np.ndarray"], object]]:
             sys.stdout.buffer.flush()
 
     yield pipe
-
-
-@contextmanager
-def _local(settings: Settings, clip: Clip) -> Iterator[Speak]:
-    from f5serve.audio.reference import prepare_reference
-
-    prepare_reference(clip.samples, clip.rate, clip.transcript)  # refuses a bad clip before a model is downloaded
-    with needs_extra("server", "Speaking without --server"):
-        from f5serve.runtime.pipeline import Pipeline
-
-    with closing(Pipeline.load(settings)) as pipeline:
-        voice = pipeline.voice(clip.samples, clip.rate, clip.transcript)
-        yield lambda text, options, stream: iter(pipeline.narrate(text, voice, options, streaming=stream))
-
-
-@contextmanager
-def _remote(address: str, clip: Clip) -> Iterator[Speak]:
-    from f5serve.client.grpc import GrpcClient
-
-    def speak(text: str, options: Options, stream: bool) -> Iterator["np.ndarray"]:
-        if stream:
-            yield from client.stream(text, clip, options)
-        else:
-            yield client.speak(text, clip, options).result().samples
-
-    with closing(GrpcClient(address)) as client:
-        yield speak

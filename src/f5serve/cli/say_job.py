@@ -1,8 +1,8 @@
-"""The batch side of `f5serve say`: open the model, show progress and report."""
+"""The batch side of `f5serve say`: show progress and report."""
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,14 +11,13 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as Bar
 
+from f5serve.cli.endpoint import open_endpoint
 from f5serve.cli.stopping import stoppable
 from f5serve.core.errors import F5ServeError
-from f5serve.core.extras import needs_extra
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings, cache_dir
-from f5serve.jobs.job import Progress, run_job
+from f5serve.jobs.job import Job, Progress
 from f5serve.jobs.recording import Recording
-from f5serve.jobs.speaker import Speaker
 from f5serve.jobs.store import ChunkStore
 
 _LOG_SECONDS = 10.0  # between lines of progress, where there is no terminal to redraw
@@ -33,14 +32,11 @@ def say_job(
     chunk_store: Path | None,
 ) -> None:
     store = ChunkStore(chunk_store or cache_dir() / "chunks")
-    with (
-        _remote(server) if server else _local(settings) as speaker,
-        stoppable() as check,
-        _resumable(store),
-        _progress() as progress,
-    ):
-        began = time.monotonic()
-        summary = run_job(recordings, options, speaker, store, progress, check)
+    with open_endpoint(settings, server) as model:
+        job = Job(model.synthesize, model.describe(), model.replicas, options, store)
+        with stoppable() as check, _resumable(store), _progress() as progress:
+            began = time.monotonic()
+            summary = job.run(recordings, progress, check)
     for path, reason in summary.failures.items():
         typer.echo(f"Error: {path} was not written: {reason}", err=True)
     if written := len(recordings) - len(summary.failures):
@@ -51,27 +47,6 @@ def say_job(
     typer.echo(f"Chunks: {summary.made} made, {summary.reused} reused, kept in {store.folder}", err=True)
     if summary.failures:
         raise typer.Exit(1)
-
-
-@contextmanager
-def _local(settings: Settings) -> Iterator[Speaker]:
-    with needs_extra("server", "Speaking without --server"):
-        from f5serve.runtime.pipeline import Pipeline
-
-    with closing(Pipeline.load(settings)) as pipeline:
-        yield Speaker.described(
-            lambda clip, chunk: pipeline.submit(pipeline.voice(clip.samples, clip.rate, clip.transcript), chunk),
-            pipeline.describe(),
-        )
-
-
-@contextmanager
-def _remote(server: str) -> Iterator[Speaker]:
-    from f5serve.client.balancer import Balancer
-
-    addresses = server.replace(",", " ").split()
-    with closing(Balancer(addresses)) as balancer:
-        yield Speaker.described(balancer.submit, balancer.describe(), len(addresses))
 
 
 @contextmanager

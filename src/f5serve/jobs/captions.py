@@ -15,10 +15,10 @@ _WORD = re.compile(rf"[^ {UNSPACED}]{{1,30}}(?:(?<=\d) ?[^ \d]{{1,10}})? *|. *",
 _FOLLOWING = 30  # characters after a cut that help to place it
 
 
-def captions(text: str, spoken: Sequence[str], reading: Normaliser, language: str | None) -> list[str]:
-    """One caption for each of `spoken`, the texts of the chunks that `reading` made of `text`."""
-    language = reading.language_for(language)
-    sentences = list(chain.from_iterable(reading.read(text, language)))
+def captions(text: str, spoken: Sequence[str], normaliser: Normaliser, language: str | None) -> list[str]:
+    """One caption for each of `spoken`, the texts of the chunks that `normaliser` made of `text`."""
+    language = normaliser.language_for(language)
+    sentences = list(chain.from_iterable(normaliser.read(text, language)))
     all_written, all_spoken = "".join(each.written for each in sentences), "".join(each.spoken for each in sentences)
     if not all_spoken:
         return [""] * len(spoken)
@@ -33,12 +33,12 @@ def captions(text: str, spoken: Sequence[str], reading: Normaliser, language: st
     starts = [
         written_starts[number] + offset
         for number, offsets in cuts.items()
-        for offset in _written_offsets(sentences[number], offsets, reading, language)
+        for offset in _written_offsets(sentences[number], offsets, normaliser, language)
     ]
     return [all_written[start:end].strip() for start, end in pairwise([*starts, len(all_written)])]
 
 
-def _written_offsets(sentence: Sentence, offsets: list[int], reading: Normaliser, language: str) -> Iterator[int]:
+def _written_offsets(sentence: Sentence, offsets: list[int], normaliser: Normaliser, language: str) -> Iterator[int]:
     """Where each place in the spoken sentence is in the written one. One inside a respelt word moves to its start.
 
     Each written word is read by itself. That is close to the spoken sentence, and says which word a place is in.
@@ -49,7 +49,7 @@ def _written_offsets(sentence: Sentence, offsets: list[int], reading: Normaliser
         return
     language = guess_language(written) if language == "auto" else language
     words = _WORD.findall(written)
-    said = {word: reading.spoken(word, language) for word in set(words)}
+    said = {word: normaliser.spoken(word, language) for word in set(words)}
     rough = "".join(map(said.__getitem__, words))
     written_starts = [0, *accumulate(map(len, words))]
     rough_starts = [0, *accumulate(len(said[word]) for word in words[:-1])]

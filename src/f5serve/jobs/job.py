@@ -1,25 +1,38 @@
 """Run a batch job. A recording that cannot be made is reported, and the others go on."""
 
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from f5serve.audio.files import audio_writer
-from f5serve.core.errors import InputError, NonFiniteError
-from f5serve.core.limits import SAMPLE_RATE
+from f5serve.audio.join import join_piece
+from f5serve.audio.reference import reference_key
+from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError, NonFiniteError, SetupError
 from f5serve.core.options import Options
 from f5serve.jobs.captions import captions
-from f5serve.jobs.recording import Recording, Take, plan_takes
-from f5serve.jobs.speaker import Speaker
-from f5serve.jobs.store import ChunkStore
+from f5serve.jobs.prefetcher import Make, Prefetcher
+from f5serve.jobs.recording import CLIPS_KEPT, Recording
+from f5serve.jobs.store import ChunkStore, chunk_key
 from f5serve.jobs.subtitles import Cue, write_subtitles
-from f5serve.jobs.supply import Supply
+from f5serve.streaming.chunker import plan_job_chunks
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.text.pace import Pace
 
+_DEFAULTS = Options(seed=0)  # a random one would match nothing that an earlier run had made
+_MAX_WAV_SAMPLES = 2**31
+
+Synthesize = Callable[[Clip, Chunk], Future[np.ndarray]]
 Progress = Callable[[int, int], None]  # chunks finished, and chunks in all
+Outcomes = Iterator[np.ndarray | BaseException]
 
 
 @dataclass
@@ -34,68 +47,98 @@ class _ChunkError(Exception):
     """One chunk cannot be spoken, which says nothing about the rest."""
 
 
-def run_job(
-    recordings: Sequence[Recording],
-    options: Options,
-    speaker: Speaker,
-    store: ChunkStore,
-    progress: Progress,
-    check: Callable[[], None],
-) -> Summary:
-    """A fault that would meet every recording, such as a lost server or a full disk, is raised.
+class Job:
+    """Speaks through the model that `description` describes, in this process or on a number of `replicas`."""
 
-    `check` is called wherever the job can stop cleanly, and stops it by raising.
-    """
-    summary, plans = Summary(), []
-    for recording in recordings:
-        check()
-        try:
-            plans.append(plan_takes(recording, options, speaker))
-        except InputError as error:
-            summary.failures[recording.output] = str(error)
-    total = sum(map(len, plans))
-    with closing(Supply(chain.from_iterable(plans), speaker, store, check)) as supply:
-        outcomes = _counted(supply, total, progress)
-        for takes in plans:
-            recording = takes[0].recording
+    def __init__(
+        self, synthesize: Synthesize, description: Mapping[str, Any], replicas: int, options: Options, store: ChunkStore
+    ) -> None:
+        if "fingerprint" not in description:
+            raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
+        self._synthesize, self._store = synthesize, store
+        self._info = ModelInfo.described(description)
+        self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
+        self._options = replace(options.over(_DEFAULTS).over(self._info.defaults), priority="bulk")
+        # A GPU needs many chunks to fill its steps. A CPU gains nothing, and would lose them all if interrupted.
+        self._ahead = replicas * (2 if description["device"] == "cpu" else 32)
+        self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, self._info))
+
+    def run(self, recordings: Sequence[Recording], progress: Progress, check: Callable[[], None]) -> Summary:
+        """A fault that would meet every recording, such as a lost server or a full disk, is raised.
+
+        `check` is called wherever the job can stop cleanly, and stops it by raising.
+        """
+        summary, plans, wanted = Summary(), [], []
+        for recording in recordings:
+            check()
             try:
-                spans = _write_audio(takes, outcomes)
-            except _ChunkError as error:
+                chunks, requests = self._plan(recording)
+            except InputError as error:
                 summary.failures[recording.output] = str(error)
-                continue
-            summary.seconds += spans[-1][1] + takes[-1].line.pause
-            if recording.subtitles:
-                texts = captions(recording.text, [take.line.text for take in takes], speaker.reading, options.language)
-                write_subtitles(
-                    recording.subtitles, (Cue(*span, text) for span, text in zip(spans, texts, strict=True))
-                )
-    summary.made, summary.reused = supply.made, supply.reused
-    return summary
-
-
-def _counted(supply: Supply, total: int, progress: Progress) -> Iterator[np.ndarray | BaseException]:
-    progress(0, total)
-    for finished in range(1, total + 1):
-        outcome = supply.next()
-        progress(finished, total)
-        yield outcome
-
-
-def _write_audio(takes: list[Take], outcomes: Iterator[np.ndarray | BaseException]) -> list[tuple[float, float]]:
-    """When each chunk's speech starts and ends. Chunks after a bad one are still made, for the run that mends it."""
-    spans, faults, written = [], [], 0
-    with audio_writer(takes[0].recording.output) as write:
-        for take in takes:
-            outcome = next(outcomes)
-            if isinstance(outcome, InputError | NonFiniteError):
-                faults.append(f"{take.line.text!r:.80}: {outcome}")
-            elif isinstance(outcome, BaseException):
-                raise outcome
             else:
-                piece = take.line.piece(outcome)
-                write(piece)
-                spans.append((written / SAMPLE_RATE, (written + len(outcome)) / SAMPLE_RATE))
-                written += len(piece)
-        if faults:
-            raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
-    return spans
+                plans.append((recording, chunks))
+                wanted += requests
+        with closing(Prefetcher(wanted, self._store, self._info.sample_rate, self._ahead, check)) as prefetcher:
+            outcomes = _counted([chunk for _, chunks in plans for chunk in chunks], prefetcher, progress)
+            for recording, chunks in plans:
+                check()
+                try:
+                    summary.seconds += self._write(recording, chunks, outcomes)
+                except _ChunkError as error:
+                    summary.failures[recording.output] = str(error)
+        return replace(summary, made=prefetcher.made, reused=prefetcher.reused)
+
+    def _plan(self, recording: Recording) -> tuple[list[Chunk], list[tuple[str, Make]]]:
+        """Its chunks, and what the prefetcher needs for each that has words."""
+        pace, voice = self._measure(recording.clip)
+        chunks = plan_job_chunks(recording.text, pace, self._options, self._info)
+        seconds, limit = sum(chunk.total_seconds for chunk in chunks), _MAX_WAV_SAMPLES // self._info.sample_rate
+        if seconds > limit and recording.output.suffix.lower() == ".wav":
+            raise InputError(
+                f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
+                "Write .flac, .mp3 or .opus"
+            )
+        key = partial(chunk_key, voice=voice, model=self._model, normaliser=self._info.normaliser)
+        return chunks, [(key(each), partial(self._make, recording, pace, each)) for each in chunks if each.text]
+
+    def _make(self, recording: Recording, pace: Pace, chunk: Chunk) -> Future[np.ndarray]:
+        """Each chunk is a request of its own, so that a full server may refuse any of them."""
+        request = replace(chunk, index=0, last=True, stream=uuid.uuid4().hex, due_in=chunk.seconds)
+        return self._synthesize(replace(recording.clip, transcript=pace.transcript), request)
+
+    def _write(self, recording: Recording, chunks: list[Chunk], outcomes: Outcomes) -> float:
+        """The seconds that it lasts. Chunks after a bad one are still made, for the run that mends it."""
+        rate, spans, faults, written = self._info.sample_rate, [], [], 0
+        with audio_writer(recording.output, rate) as write:
+            for chunk, outcome in zip(chunks, outcomes, strict=False):
+                if isinstance(outcome, InputError | NonFiniteError):
+                    faults.append(f"{chunk.text!r:.80}: {outcome}")
+                elif isinstance(outcome, BaseException):
+                    raise outcome
+                else:
+                    start = written + round(chunk.pause * rate)
+                    spans.append((start / rate, (start + len(outcome)) / rate))
+                    write(piece := join_piece(outcome, chunk, rate))
+                    written += len(piece)
+            if faults:
+                raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
+        if recording.subtitles:
+            texts = captions(
+                recording.text, [each.text for each in chunks], self._info.normaliser, self._options.language
+            )
+            write_subtitles(recording.subtitles, (Cue(*span, text) for span, text in zip(spans, texts, strict=True)))
+        return written / rate
+
+
+def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, str]:
+    """The clip's pace and key. The key is of the cleaned transcript, so that a stray space makes nothing again."""
+    pace = info.pace(clip)
+    return pace, reference_key(replace(clip, transcript=pace.transcript))
+
+
+def _counted(chunks: list[Chunk], prefetcher: Prefetcher, progress: Progress) -> Outcomes:
+    progress(0, len(chunks))
+    for finished, chunk in enumerate(chunks, 1):
+        outcome = prefetcher.next() if chunk.text else np.zeros(0, np.float32)
+        progress(finished, len(chunks))
+        yield outcome

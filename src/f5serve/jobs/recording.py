@@ -1,24 +1,18 @@
-"""Plan one audio file of a job: its chunks, and the key under which each is kept."""
+"""A job's audio files, from a text or a manifest. What could not be written is refused before any model loads."""
 
-import hashlib
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from f5serve.audio.decode import decode
-from f5serve.audio.reference import prepare_reference, reference_key
+from f5serve.audio.files import SUFFIXES
+from f5serve.client.manifest import read_manifest
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
-from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import Options
-from f5serve.jobs.speaker import Speaker
-from f5serve.streaming.budgets import sentence_chunks
-from f5serve.streaming.chunker import Line, plan_lines
-from f5serve.text.pace import Pace
+from f5serve.core.fields import check_choice
+from f5serve.jobs.subtitles import SUBTITLE_FORMATS
 
-DEFAULT_SEED = 0  # a random one would match nothing that an earlier run had made
-MAX_WAV_SECONDS = 2**32 // (2 * SAMPLE_RATE)
+CLIPS_KEPT = 16  # a manifest may name thousands
 
 
 @dataclass(frozen=True)
@@ -31,56 +25,51 @@ class Recording:
     output: Path
     subtitles: Path | None = None
 
-
-@dataclass(frozen=True)
-class Take:
-    """One chunk of a recording."""
-
-    recording: Recording
-    line: Line
-    key: str
+    @property
+    def clip(self) -> Clip:
+        return _read_clip(self.reference_audio, self.reference_text)
 
 
-@dataclass(frozen=True)
-class PreparedClip:
-    clip: Clip
-    pace: Pace
-    key: str
+def text_job(text: str, audio: Path, transcript: str, output: Path, subtitles: str | None) -> list[Recording]:
+    """`subtitles` is a file's name, or a format for a file beside the audio."""
+    check_choice(f"The suffix of {output}", output.suffix.lower(), tuple(SUFFIXES))
+    if not text.strip():
+        raise InputError("text is empty")
+    if subtitles and Path(subtitles).suffix:
+        check_choice(f"The suffix of {subtitles}", Path(subtitles).suffix.lower()[1:], SUBTITLE_FORMATS)
+        captions: Path | None = Path(subtitles)
+    else:
+        captions = _beside(output, subtitles)
+    return _sparing_clips([Recording(text, audio, transcript, output, captions)])
 
 
-def plan_takes(recording: Recording, options: Options, speaker: Speaker) -> list[Take]:
-    """Every chunk has the same seed, since one that followed its position would change with any edit above it."""
-    voice = prepare_clip(recording.reference_audio, recording.reference_text)
-    options = speaker.defaults.fill(options)
-    options = replace(options, priority="bulk", seed=DEFAULT_SEED if options.seed is None else options.seed)
-    lines = list(plan_lines(recording.text, voice.pace, options, speaker.reading, sentence_chunks))
-    seconds = sum(line.seconds + line.pause for line in lines)
-    if seconds > MAX_WAV_SECONDS and recording.output.suffix.lower() == ".wav":
-        raise InputError(
-            f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {MAX_WAV_SECONDS / 3600:.1f}. "
-            "Write .flac, .mp3 or .opus"
-        )
-    return [Take(recording, line, _key(line, voice.key, speaker)) for line in lines]
+def manifest_job(manifest: Path, folder: Path, format: str, subtitles: str | None) -> list[Recording]:
+    """A file in `folder` for each line. `subtitles` is a format."""
+    check_choice("format", format, tuple(suffix[1:] for suffix in SUFFIXES))
+    if folder.suffix.lower() in SUFFIXES or folder.is_file():
+        raise InputError(f"A manifest makes a file for each line, so the output must be a folder, not {folder}")
+    recordings = []
+    for line in read_manifest(manifest):
+        output = folder / f"{line.id}.{format}"
+        recordings.append(Recording(line.text, line.prompt_audio, line.prompt_text, output, _beside(output, subtitles)))
+    return _sparing_clips(recordings)
 
 
-@lru_cache(maxsize=16)
-def prepare_clip(audio: Path | bytes, transcript: str) -> PreparedClip:
-    """Only a few are kept, since a manifest may name thousands."""
-    samples, rate = decode(audio)
-    reference = prepare_reference(samples, rate, transcript)
-    key = reference_key(samples, rate, reference.transcript)
-    return PreparedClip(Clip(samples, rate, reference.transcript), reference.pace, key)
+@lru_cache(CLIPS_KEPT)
+def _read_clip(audio: Path | bytes, transcript: str) -> Clip:
+    return Clip(*decode(audio), transcript)
 
 
-def _key(line: Line, voice: str, speaker: Speaker) -> str:
-    """Of all that decides a chunk's sound. Its text already holds the lexicon, and nearly always the language.
+def _beside(output: Path, format: str | None) -> Path | None:
+    if format is None:
+        return None
+    check_choice("subtitles", format, SUBTITLE_FORMATS)
+    return output.with_suffix(f".{format}")
 
-    This is part of the store's format: with any other key, no stored chunk would be found.
-    """
-    options = line.options
-    timing = ("speed", float(options.speed)) if options.duration is None else ("duration", float(options.duration))
-    sampling = (options.steps, float(options.cfg_strength), float(options.sway), options.seed)
-    parts = [line.text, timing, sampling, voice, speaker.model]
-    if speaker.reading.passes_for_chinese(line.text, options.language):
-        parts.append("ja")
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+def _sparing_clips(recordings: list[Recording]) -> list[Recording]:
+    clips = {each.reference_audio.resolve() for each in recordings if isinstance(each.reference_audio, Path)}
+    for recording in recordings:
+        if recording.output.resolve() in clips:
+            raise InputError(f"{recording.output} is a reference clip, and would be overwritten. Choose another output")
+    return recordings

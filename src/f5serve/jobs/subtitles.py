@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from f5serve.core.writing import write_file
 
-FORMATS = ("srt", "vtt")
+SUBTITLE_FORMATS = ("srt", "vtt")
 _SUBRIP_MARKUP = re.compile(r"<(?=[/A-Za-z])|\{(?=\\)|--(?=>)")
 
 
