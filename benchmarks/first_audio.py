@@ -17,9 +17,9 @@ from pathlib import Path
 
 import typer
 
+from f5serve.cli.clips import read_clip
 from f5serve.cli.main import main
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import read_clip
 from f5serve.core.errors import UnavailableError
 from f5serve.core.options import Options
 from tests.support.models import write_micro_model
@@ -83,7 +83,7 @@ def measure(server: Server, client: GrpcClient, options: Options) -> dict[str, f
     return figures
 
 
-def run(model: str | None = None, steps: int = Options.steps) -> None:
+def run(model: str | None = None, steps: int | None = None) -> None:
     """Without --model it serves tiny random weights. F5SERVE_* variables reach the server."""
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -12,7 +12,6 @@ import json
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,17 @@ import numpy as np
 import typer
 
 from f5serve.asr.transcriber import Transcriber
-from f5serve.audio.decode import decode
 from f5serve.audio.files import save_audio
-from f5serve.audio.reference import prepare_reference
-from f5serve.bench.settings import Source
+from f5serve.audio.speech import Speech
+from f5serve.bench.quality import read_saved
+from f5serve.bench.sender import stream_like_gateway
 from f5serve.bench.wer import error_rate
-from f5serve.bench.workloads import load_workload
+from f5serve.bench.workloads import passages
+from f5serve.cli.clips import read_clip
 from f5serve.cli.main import main
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import read_clip
-from f5serve.core.limits import DURATION_SECONDS, SAMPLE_RATE
 from f5serve.core.options import Options
-from f5serve.streaming.chunker import write_script
-from f5serve.streaming.stream import Narration
-from f5serve.text.normaliser import Normaliser
+from f5serve.streaming.model_info import ModelInfo
 from tests.support.servers import Server, start_server
 
 MAX_TIME_RATIO = 11
@@ -43,9 +39,7 @@ MAX_EXTRA_POINTS = 5
 MEGABYTE = 2**20
 
 CLIP = read_clip(None, None)
-SENTENCES, PARAGRAPHS = (
-    [entry.text for entry in load_workload(Source(workload=unit)).entries] for unit in ("sentences", "paragraphs")
-)
+SENTENCES, PARAGRAPHS = passages("sentences"), passages("paragraphs")
 
 app = typer.Typer(add_completion=False, help=__doc__)
 
@@ -78,16 +72,12 @@ def memory(model: str = "demo", steps: int = 1, paragraphs: int = 16) -> None:
     memory is reported and not judged. With one call a chunk, as the gateway makes them, every process is judged.
     """
     options, short, long = Options(steps=steps, seed=1), passage(paragraphs), passage(10 * paragraphs)
-    pace = prepare_reference(CLIP.samples, CLIP.rate, CLIP.transcript).pace
     with serving(model) as (server, client):
-
-        def by_chunk(text: str) -> Narration:
-            script = write_script(text, pace, options, Normaliser(), streaming=True)
-            return Narration(script, partial(client.submit, CLIP))
-
+        info = ModelInfo.described(client.describe())
+        options, pace = options.over(info.defaults), info.pace(CLIP)
         figures, passed = setup(client, steps) | {"words": [len(short.split()), len(long.split())]}, True
         for route, stream, judged in [
-            ("a_call_a_chunk", by_chunk, "all_mb"),
+            ("a_call_a_chunk", lambda text: stream_like_gateway(client, text, CLIP, pace, options, info), "all_mb"),
             ("f5_tts_stream", lambda text: client.stream(text, CLIP, options), "without_tritonserver_mb"),
         ]:
             before = peaks(server, chain.from_iterable(map(stream, [short] * 10)))
@@ -110,10 +100,11 @@ def speak(folder: Path, model: str = "demo", steps: int = 16, seed: int = 1, onl
         for kind in [only] if only else texts:
             for number, each in enumerate(texts[kind]):
                 if kind == "streamed":
-                    samples = np.concatenate(list(client.stream(each, CLIP, options)))
+                    pieces = list(client.stream(each, CLIP, options))
                 else:
-                    samples = client.speak(each, CLIP, options).result().samples
-                save_audio(clip_file(folder, kind, number), samples)
+                    pieces = [client.speak(each, CLIP, options).result()]
+                samples = np.concatenate([piece.samples for piece in pieces])
+                save_audio(folder / clip_name(kind, number), samples, pieces[0].sample_rate)
         run = {"setup": setup(client, steps) | {"seed": seed}, "texts": texts}
     (folder / "run.json").write_text(json.dumps(run, indent=1), encoding="utf-8")
 
@@ -124,11 +115,11 @@ def score(folder: Path, asr_model: str = "openai/whisper-base") -> None:
     run = json.loads((folder / "run.json").read_text(encoding="utf-8"))
     whisper, scores, heard = Transcriber(asr_model), {}, {}
     for kind, texts in run["texts"].items():
-        clips = [decode(clip_file(folder, kind, n), max_seconds=DURATION_SECONDS[1])[0] for n in range(len(texts))]
-        heard[kind] = [whisper.transcribe(clip, SAMPLE_RATE, "en") for clip in clips]
+        clips = [read_saved(folder, clip_name(kind, number)) for number in range(len(texts))]
+        heard[kind] = [whisper.transcribe(samples, rate, "en") for samples, rate in clips]
         scores[kind] = {
             "words": sum(len(text.split()) for text in texts),
-            "audio_seconds": round(sum(map(len, clips)) / SAMPLE_RATE, 1),
+            "audio_seconds": round(sum(len(samples) / rate for samples, rate in clips), 1),
             "word_errors_percent": round(100 * error_rate(texts, heard[kind], "en"), 1),
         }
     (folder / "heard.json").write_text(json.dumps(heard, indent=1), encoding="utf-8")
@@ -147,15 +138,16 @@ def passage(paragraphs: int) -> str:
     return "\n\n".join(islice(cycle(PARAGRAPHS), paragraphs))
 
 
-def clip_file(folder: Path, kind: str, number: int) -> Path:
-    return folder / f"{kind}-{number:02}.flac"
+def clip_name(kind: str, number: int) -> str:
+    return f"{kind}-{number:02}.flac"
 
 
-def peaks(server: Server, pieces: Iterable[np.ndarray]) -> dict[str, int]:
+def peaks(server: Server, pieces: Iterable[Speech]) -> dict[str, int]:
     """Look at the server's memory after each piece."""
     triton, audio, whole, ours = server.processes()["triton"], 0, 0, 0
     for piece in pieces:
-        audio, whole, ours = audio + piece.nbytes, max(whole, server.memory()), max(ours, server.memory(without=triton))
+        audio += piece.samples.nbytes
+        whole, ours = max(whole, server.memory()), max(ours, server.memory(without=triton))
     return {"audio_mb": audio // MEGABYTE, "all_mb": whole // MEGABYTE, "without_tritonserver_mb": ours // MEGABYTE}
 
 

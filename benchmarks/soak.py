@@ -21,10 +21,11 @@ import numpy as np
 import typer
 
 from f5serve import demo
+from f5serve.cli.clips import read_clip
 from f5serve.cli.main import main
 from f5serve.client import http
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import Clip, read_clip
+from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.options import Options
 from tests.support.models import write_micro_model
@@ -77,7 +78,7 @@ class Soak:
     def _speak(self, case: Case) -> np.ndarray:
         arguments = case.text, case.clip, case.options
         if case.route == "stream":
-            return np.concatenate(list(self._client.stream(*arguments)))
+            return np.concatenate([piece.samples for piece in self._client.stream(*arguments)])
         if case.route == "http":
             return http.speak(self._server.http, *arguments).samples
         return self._client.speak(*arguments).result().samples

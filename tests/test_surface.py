@@ -1,5 +1,7 @@
 """Programs are written against every line of surface.txt, so a released line may never change or go.
 
+An option that is left to the model is pinned with F5's default.
+
 After adding to the surface, write the file again: python -m tests.test_surface > tests/surface.txt
 """
 
@@ -21,6 +23,7 @@ from f5serve.core.bundled import bundled
 from f5serve.core.options import Options
 from f5serve.gateway.app import create_app
 from f5serve.gateway.config import Config
+from f5serve.streaming.model_info import F5_TTS
 from tests.support.scripted_triton import scripted_triton
 
 SCRIPTS = {
@@ -44,7 +47,9 @@ def python_lines():
                 yield f"python {owner.__name__}.{name}{inspect.Signature([each for each in bare if each not in later])}"
                 yield from (f"python {owner.__name__}.{name} {each.kind.description} {each}" for each in later)
     yield from (f"python Speech.{field.name}" for field in fields(Speech))
-    yield from (f"python option {name}={default!r}" for name, default in asdict(Options()).items())
+    yield from (
+        f"python option {name}={default!r}" for name, default in asdict(Options().over(F5_TTS.defaults)).items()
+    )
 
 
 def command_lines(words, command):
@@ -53,9 +58,12 @@ def command_lines(words, command):
         yield f"{words} argument {position + 1}: {each.name}{' (required)' * each.required}"
     for each in command.params:
         if each.param_type_name == "option":
+            # A stored voice's option that is left out has no default at all.
+            left_to_model = each.default is None and not words.startswith("f5serve voices")
+            value = F5_TTS.defaults.given().get(each.name) if left_to_model else each.default
             # A default such as a folder in the user's home differs from host to host.
-            plain = isinstance(each.default, str | int | float)
-            default = " (required)" if each.required else f" = {each.default!r}" * plain
+            plain = isinstance(value, str | int | float)
+            default = " (required)" if each.required else f" = {value!r}" * plain
             variable = f" ${each.envvar}" if each.envvar else ""
             yield f"{words} {' '.join([*each.opts, *each.secondary_opts])}{variable}{default}"
     for name, below in getattr(command, "commands", {}).items():

@@ -28,8 +28,8 @@ def serve():
     """Starts a scripted server, whose `flags` point the benchmark at it."""
     with ExitStack() as stack:
 
-        def serve(*answer):
-            triton = stack.enter_context(scripted_triton(*answer))
+        def serve(*answer, **deployment):
+            triton = stack.enter_context(scripted_triton(*answer, **deployment))
             triton.flags = f"--server-addr 127.0.0.1 --server-port {triton.port}"
             return triton
 

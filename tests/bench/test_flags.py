@@ -56,6 +56,7 @@ def test_the_http_clients_flags_are_pinned():
         ("sweep --log-dir /dev/null/out", "Cannot write in /dev/null/out"),
         ("streams --log-dir /dev/null/out", "Cannot write in /dev/null/out"),
         ("sweep --rates 5,fast", "Each of --rates must be a number"),
+        ("streams --target-ms 0", "--target-ms must be"),
         ("sweep --rates 0", "Each of --rates must be"),
         ("streams --counts 1.5", "Each of --counts must be a whole number"),
     ],

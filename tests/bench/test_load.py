@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from f5serve.bench import traffic
-from f5serve.bench.outcome import Outcome, summarise
-from f5serve.bench.search import climb, search
+from f5serve.bench.report import Outcome, summarise
 from f5serve.bench.settings import Loop
+from f5serve.bench.sweeps import climb, search
 from f5serve.core.errors import BusyError
 from tests.support.scripted_triton import PATIENCE, hang, refuse, seconds_of_sound
 

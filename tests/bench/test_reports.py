@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from f5serve.bench.outcome import Outcome
-from f5serve.bench.report import Level, Report, load_report
+from f5serve.bench.report import Level, Outcome, Report, load_report
 from f5serve.bench.stages import stages_between
 
 STORED = Path(__file__).with_name("report-v1.json")

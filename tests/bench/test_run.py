@@ -1,8 +1,10 @@
 import io
+import json
 import re
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +13,8 @@ import pytest
 import soundfile
 
 from f5serve import demo
-from f5serve.audio.reference import prepare_reference
 from f5serve.core.errors import BusyError, InputError
-from f5serve.text.pace import speech_frames
+from f5serve.streaming.model_info import ModelInfo
 from tests.support.scripted_triton import PATIENCE, hang, seconds_of_sound
 
 pytestmark = pytest.mark.usefixtures("no_pages")
@@ -82,13 +83,33 @@ def test_tasks_and_batches_are_in_flight_together(bench, serve, report):
     assert sorted(request["id"] for request in report()["levels"][0]["requests"]) == [f"{n:02}" for n in range(1, 13)]
 
 
-def test_the_standard_request_has_500_prompt_frames_and_600_new_ones(bench, serve):
-    triton = serve()
+@pytest.mark.parametrize("model", [{}, {"sample_rate": 32_000, "hop_length": 320}])
+def test_the_standard_request_has_500_prompt_frames_and_600_new_ones(bench, serve, model):
+    triton, info = serve(**model), ModelInfo.described(model)
     bench(f"{triton.flags} --workload standard")
     (call,) = triton.calls
-    pace = prepare_reference(call.clip.samples, call.clip.rate, call.clip.transcript).pace
-    assert (pace.frames, speech_frames(pace, call.text, call.options)) == (500, 600)
+    pace = info.pace(call.clip)
+    frames = [seconds * info.frame_rate for seconds in (pace.seconds, pace.seconds_for(call.text, call.options))]
+    assert frames == pytest.approx([500, 600])
     assert (call.options.steps, call.options.cfg_strength) == (16, 2)
+
+
+@pytest.mark.parametrize("route", ["", "--streaming", "--like-gateway"])
+def test_the_rate_and_the_defaults_are_the_servers(bench, serve, report, tmp_path, route):
+    triton = serve(lambda call: [seconds_of_sound(2, 32_000)], sample_rate=32_000, steps=10, sway=0.5)
+    bench(f"{triton.flags} --target-text Hello --sway -1 {route}")
+    saved, content = soundfile.info(tmp_path / "bench-results/test.wav"), report()
+    assert saved.samplerate == 32_000
+    assert content["levels"][0]["summary"]["audio_seconds"] == saved.duration == pytest.approx(2, abs=0.2)
+    assert (content["settings"]["steps"], content["settings"]["sway"]) == (10, -1)
+    assert [(call.options.steps, call.options.sway) for call in triton.calls] == [(10, -1)]
+
+
+def test_a_new_report_has_the_keys_of_format_1(bench, serve, report):
+    bench(f"{serve().flags} --target-text Hello")
+    new, stored = report(), json.loads(Path(__file__).with_name("report-v1.json").read_text(encoding="utf-8"))
+    assert (new["version"], new.keys(), new["settings"].keys()) == (1, stored.keys(), stored["settings"].keys())
+    assert new["levels"][0]["requests"][0].keys() == stored["levels"][0]["requests"][0].keys()
 
 
 def test_ctrl_c_keeps_what_was_measured(bench, serve, manifest, report):

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from f5serve import __version__
-from f5serve.cli.flags import flag, with_options, with_settings
+from f5serve.cli.flags import flag, with_deployment, with_options, with_settings
 from f5serve.cli.main import COMMANDS, app, load_command
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -29,11 +29,11 @@ import sys
 from f5serve.cli.main import app
 app(["--help"], standalone_mode=False)
 assert not {{"numpy", "rich"}} & set(sys.modules)
-for name in {list(COMMANDS)}:
+for name in {sorted(COMMANDS, key=lambda name: name not in ("say", "doctor"))}:
     app([name, "--help"], standalone_mode=False)
     slow = {{"torch", "transformers", "fastapi", "matplotlib", "datasets", "av", "wetext"}} & set(sys.modules)
     assert not slow, (name, slow)
-    assert name != "say" or "numpy" not in sys.modules
+    assert name not in ("say", "doctor") or "numpy" not in sys.modules
 """)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.count("Usage:") == 1 + len(COMMANDS)
@@ -43,6 +43,12 @@ def test_help_groups_the_shared_flags():
     shown = CliRunner().invoke(app, ["say", "-h"]).stdout
     places = [shown.index(mark) for mark in ("\nOptions:", "--output", "\nModel:", "--variant", "\nSpeech:", "--sway")]
     assert places == sorted(places)
+
+
+def test_help_gives_a_flags_range_or_choices_and_leaves_a_default_to_the_model():
+    shown = " ".join(CliRunner().invoke(app, ["say", "-h"]).stdout.split())
+    assert "From 1 to 128. [env var: F5SERVE_STEPS; default: (the model's)]" in shown
+    assert "One of live, bulk. [env var: F5SERVE_PRIORITY; default: live]" in shown
 
 
 def test_the_module_runs_as_the_command():
@@ -106,3 +112,15 @@ def test_a_flag_beats_its_variable_and_an_empty_variable_is_unset(received):
     variables = {"F5SERVE_STEPS": "7", "F5SERVE_MAX_QUEUE": "9", "F5SERVE_OWN_FLAG": "1", "F5SERVE_VARIANT": ""}
     got = received("--steps", "5", "--sway", "-0.5", "--language", "en", **variables)
     assert got == (Settings(max_queue=9, language="en"), Options(steps=5, sway=-0.5, language="en"), 1)
+
+
+def test_a_deployment_holds_only_the_defaults_that_were_given():
+    calls, probe = [], typer.Typer()
+
+    @probe.command()
+    @with_deployment
+    def command(settings: Settings):
+        calls.append(settings)
+
+    CliRunner().invoke(probe, ["--steps", "16"], env={"F5SERVE_SWAY": "0", "F5SERVE_SPEED": ""}, catch_exceptions=False)
+    assert calls == [Settings(defaults=Options(steps=16, sway=0))]

@@ -1,9 +1,8 @@
 """Two reports side by side, and where the second is worse."""
 
-from dataclasses import dataclass
+from itertools import product
 
-from f5serve.bench.outcome import Summary
-from f5serve.bench.report import LOADS, Level, Report
+from f5serve.bench.report import LOADS, Report, Summary
 from f5serve.bench.settings import Tolerances
 from f5serve.bench.tables import FIGURES, Table, figure, setup
 from f5serve.core.errors import InputError
@@ -13,13 +12,8 @@ _TIMES = ("latency_p50_ms", "latency_p95_ms", "first_audio_p50_ms", "first_audio
 _SCORERS = {"wer": "asr_model", "cer": "asr_model", "similarity": "speaker_model"}
 
 
-@dataclass(frozen=True)
-class Comparison:
-    tables: list[Table]
-    regressions: list[str]
-
-
-def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances) -> Comparison:
+def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances) -> tuple[list[Table], list[str]]:
+    """The tables, and a line for each regression."""
     if baseline.kind != candidate.kind:
         raise InputError(f"A {baseline.kind} report cannot be compared with a {candidate.kind} report")
     if baseline.interrupted or candidate.interrupted:
@@ -29,7 +23,9 @@ def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances)
     tables, regressions = [_setups(baseline, candidate)], []
     unit = LOADS[baseline.kind]
     unlike = {key for key, scorer in _SCORERS.items() if baseline.scorers.get(scorer) != candidate.scorers.get(scorer)}
-    for old, new in _matching_levels(baseline, candidate):
+    for old, new in product(baseline.levels, candidate.levels):
+        if baseline.kind != "run" and old.load != new.load:
+            continue
         # Past its target a queue only grows, so the figures there follow the level's length.
         judged = baseline.kind == "run" or baseline.meets_target(old)
         where = "" if baseline.kind == "run" else f" at {old.load:.4g} {unit}"
@@ -49,7 +45,7 @@ def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances)
         tables.append(Table(["Target", "A", "B"], [[f"Highest load, {unit}", f"{held:.4g}", f"{holds:.4g}"]]))
         if holds < held * (1 - tolerances.speed_tolerance / 100):
             regressions.append(f"Highest load, {unit}: {held:.4g} to {holds:.4g}")
-    return Comparison(tables, regressions)
+    return tables, regressions
 
 
 def _setups(baseline: Report, candidate: Report) -> Table:
@@ -57,15 +53,6 @@ def _setups(baseline: Report, candidate: Report) -> Table:
     rows = [[key, old.get(key, "-"), new.get(key, "-")] for key in old | new]
     rows = [[key, a, "same" if a == b else b] for key, a, b in rows if a != b or not key.endswith("versions")]
     return Table(["Setup", "A", "B"], rows, numeric=False)
-
-
-def _matching_levels(baseline: Report, candidate: Report) -> list[tuple[Level, Level]]:
-    return [
-        (old, new)
-        for old in baseline.levels
-        for new in candidate.levels
-        if baseline.kind == "run" or old.load == new.load
-    ]
 
 
 def _is_worse(key: str, old: Summary, new: Summary, tolerances: Tolerances) -> bool:

@@ -1,18 +1,65 @@
-"""The JSON report, which holds all that later scoring, comparing and drawing need."""
+"""The JSON report: what became of each request, the figures that follow, and all that later scoring needs."""
 
 import json
 import tempfile
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from f5serve.bench.outcome import Outcome, Summary, failures_by_cause, summarise
+import numpy as np
+
+from f5serve.bench.wer import BY_CHARACTER
 from f5serve.core.errors import InputError
 from f5serve.core.writing import reason, write_file
 from f5serve.text.files import read_text
 
 VERSION = 1
 LOADS = {"run": "tasks", "sweep": "requests/s", "streams": "streams"}  # each kind of report, and its unit of load
+PERCENTILES = (50, 90, 95, 99)
+
+Summary = dict[str, float]  # a figure that was not measured is absent
+
+
+@dataclass
+class Outcome:
+    """Times are in seconds from when the request was due to be sent."""
+
+    id: str
+    text: str
+    started: float = 0.0  # since its level began
+    latency: float = 0.0  # until its last audio, or its failure
+    first_audio: float | None = None  # of a stream
+    audio_seconds: float = 0.0
+    underruns: int = 0
+    stalled_seconds: float = 0.0
+    cause: str | None = None  # of its failure
+    error: str | None = None
+    audio: str | None = None  # files, relative to the report
+    prompt: str | None = None
+    language: str | None = None  # scoring fills in the rest
+    heard: str | None = None
+    errors: int | None = None
+    units: int | None = None  # words, or characters, in `text`
+    similarity: float | None = None
+
+    def play(self, arrived: float, seconds: float) -> None:
+        """Take a stream's next piece, for a listener who starts at the first and pauses whenever audio runs out."""
+        if self.first_audio is None:
+            self.first_audio = arrived
+        if arrived > self.played_until:
+            self.underruns += 1
+            self.stalled_seconds += arrived - self.played_until
+        self.audio_seconds += seconds
+
+    @property
+    def played_until(self) -> float:
+        return (self.first_audio or 0.0) + self.stalled_seconds + self.audio_seconds
+
+    @property
+    def error_rate(self) -> float | None:
+        return None if self.errors is None else self.errors / (self.units or 1)
 
 
 @dataclass
@@ -27,7 +74,8 @@ class Level:
 
     @classmethod
     def of(cls, load: float, requests: list[Outcome], seconds: float, stages: dict[str, dict[str, float]]) -> "Level":
-        return cls(load, summarise(requests, seconds), failures_by_cause(requests), stages, requests)
+        failures = Counter(request.cause for request in requests if request.cause)
+        return cls(load, summarise(requests, seconds), dict(failures.most_common()), stages, requests)
 
 
 @dataclass
@@ -66,9 +114,57 @@ class Report:
     def path(self, folder: Path) -> Path:
         return folder / f"{'report' if self.kind == 'run' else self.kind}-{self.name}.json"
 
+    def writable_path(self, folder: Path) -> Path:
+        """For a benchmark that writes nothing until its end, which may be hours away."""
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"Cannot write in {folder}: {reason(error)}. Choose another --log-dir") from error
+        return self.path(folder)
+
     def save(self, path: Path) -> None:
         content = {"version": VERSION, "highest_load": self.highest_load, **asdict(self)}
         write_file(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def summarise(outcomes: Sequence[Outcome], seconds: float) -> Summary:
+    """Speed is that of the requests that succeeded, over `seconds` of wall time that the failures shared."""
+    good = [outcome for outcome in outcomes if outcome.cause is None]
+    audio_seconds = sum(outcome.audio_seconds for outcome in good)
+    summary: Summary = {
+        "requests": len(outcomes),
+        "failures": len(outcomes) - len(good),
+        "seconds": seconds,
+        "audio_seconds": audio_seconds,
+    }
+    if audio_seconds:
+        summary |= {"rtf": seconds / audio_seconds, "audio_seconds_per_second": audio_seconds / seconds}
+    summary |= _spread("latency", [outcome.latency for outcome in good])
+    if waits := [outcome.first_audio for outcome in outcomes if outcome.first_audio is not None]:
+        summary |= _spread("first_audio", waits)
+        summary["underruns"] = sum(outcome.underruns for outcome in outcomes)
+        summary["stalled_seconds"] = sum(outcome.stalled_seconds for outcome in outcomes)
+    return summary | _quality(outcomes)
+
+
+def _spread(name: str, seconds: Sequence[float]) -> Summary:
+    if not seconds:
+        return {}
+    milliseconds = np.array(seconds) * 1000
+    percentiles = {f"{name}_p{rank}_ms": float(np.percentile(milliseconds, rank)) for rank in PERCENTILES}
+    return {f"{name}_mean_ms": float(milliseconds.mean()), **percentiles}
+
+
+def _quality(outcomes: Sequence[Outcome]) -> Summary:
+    summary: Summary = {}
+    for name, by_character in (("wer", False), ("cer", True)):
+        scored = [outcome for outcome in outcomes if (outcome.language in BY_CHARACTER) == by_character]
+        if units := sum(outcome.units or 0 for outcome in scored):
+            summary[name] = sum(outcome.errors or 0 for outcome in scored) / units
+    if similarities := [outcome.similarity for outcome in outcomes if outcome.similarity is not None]:
+        summary["similarity"] = float(np.mean(similarities))
+    return summary
 
 
 def find_report(path: Path) -> Path:
@@ -98,12 +194,3 @@ def load_report(path: Path) -> Report:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a benchmark report ({type(error).__name__}: {error})") from None
     raise InputError(f"{path} has format version {version}, and this f5serve reads up to {VERSION}. Upgrade f5serve")
-
-
-def check_writable(folder: Path) -> None:
-    """For a benchmark that writes nothing until its end, which may be hours away."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write in {folder}: {reason(error)}. Choose another --log-dir") from error

@@ -1,38 +1,44 @@
 """What a benchmark's flags choose. Each record is checked when built, and needs no heavy import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, METRICS_PORT, join_address, split_address
 from f5serve.core.errors import InputError
-from f5serve.core.fields import check_choice, check_range
+from f5serve.core.fields import check_range, declarations, declared
 from f5serve.core.languages import language_code
 
-BUNDLED = ("standard", "sentences", "paragraphs")
 MAX_IN_FLIGHT = 4_096  # each is a thread
-SECONDS = (0.001, 86_400)
+_SECONDS = (0.001, 86_400)
+_MILLISECONDS = (0.001, 10**8)
 _COUNT = (1, 10**9)
 _PORT = (1, 65_535)
+_TOLERANCE = (0, 10**6)
 
 
 @dataclass(frozen=True)
-class Target:
-    """Which server to call, and how."""
-
-    server_addr: str = "localhost"
-    server_port: int = GRPC_PORT
-    metrics_port: int | None = None
-    model_name: str = protocol.MODEL
-    streaming: bool = False
-    like_gateway: bool = False
-    timeout: float = 600.0
+class _Checked:
+    """These are set by flags alone, so an error names the flag."""
 
     def __post_init__(self) -> None:
-        check_range("--server-port", self.server_port, _PORT, whole=True)
-        if self.metrics_port is not None:
-            check_range("--metrics-port", self.metrics_port, _PORT, whole=True)
-        check_range("--timeout", self.timeout, SECONDS)
+        for name, declaration in declarations(self).items():
+            replace(declaration, name=f"--{name.replace('_', '-')}").check(getattr(self, name))
+
+
+@dataclass(frozen=True)
+class Target(_Checked):
+    """Which server to call, and how."""
+
+    server_addr: str = declared("localhost", "Triton's host, or HOST:PORT.")
+    server_port: int = declared(GRPC_PORT, "Triton's gRPC port.", within=_PORT)
+    metrics_port: int | None = declared(
+        None, f"Triton's metrics port, for time per stage: {METRICS_PORT} if gRPC's is {GRPC_PORT}.", within=_PORT
+    )
+    model_name: str = declared(protocol.MODEL, "The Triton model to call.")
+    streaming: bool = declared(False, f"Stream through {protocol.STREAM_MODEL}, and time the first audio.")
+    like_gateway: bool = declared(False, "Stream as the gateway does, with one call a chunk.")
+    timeout: float = declared(600.0, "Seconds after which a request counts as failed.", within=_SECONDS)
 
     @property
     def address(self) -> str:
@@ -58,18 +64,24 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(_Checked):
     """What to say, and in which voices."""
 
-    reference_audio: Path | None = None
-    reference_text: str = ""
-    target_text: str = ""
-    manifest_path: Path | None = None
-    audio_root: Path | None = None
-    workload: str | None = None
-    huggingface_dataset: str = "yuekai/seed_tts"
-    split_name: str = "wenetspeech4tts"
-    limit: int | None = None
+    reference_audio: Path | None = declared(None, "The clip for a single request. A bundled one is used if left out.")
+    reference_text: str = declared("", "The words that the clip says.")
+    target_text: str = declared("", "What to say in a single request.")
+    manifest_path: Path | None = declared(
+        None, "A file of utt|prompt_text|prompt_wav|gt_text lines, or a LibriSpeech-PC list."
+    )
+    audio_root: Path | None = declared(None, "The folder that the manifest's paths start from, if not its own.")
+    workload: str | None = declared(
+        None, "Bundled English text in the bundled voice.", among=("standard", "sentences", "paragraphs")
+    )
+    huggingface_dataset: str = declared(
+        "yuekai/seed_tts", "A test set's name on the hub, or its local folder or Parquet file."
+    )
+    split_name: str = declared("wenetspeech4tts", "The test set's split.")
+    limit: int | None = declared(None, "Use only this many utterances, from the start.", within=_COUNT)
 
     def __post_init__(self) -> None:
         single = self.reference_audio or self.reference_text or self.target_text
@@ -77,73 +89,70 @@ class Source:
             raise InputError("Give only one of --target-text with its reference, --manifest-path and --workload")
         if single and not self.target_text:
             raise InputError("A single request needs --target-text")
-        if self.workload is not None:
-            check_choice("--workload", self.workload, BUNDLED)
-        if self.limit is not None:
-            check_range("--limit", self.limit, _COUNT, whole=True)
+        if bool(self.reference_audio) != bool(self.reference_text):
+            raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
+        super().__post_init__()
 
 
 @dataclass(frozen=True)
-class Loop:
+class Loop(_Checked):
     """A closed loop: tasks that each wait for their answer before they ask again."""
 
-    num_tasks: int = 1
-    batch_size: int = 1
-    requests: int | None = None
-    seconds: float | None = None
-    warmup: int | None = None
-    log_interval: int = 5
+    num_tasks: int = declared(1, "Tasks that send at the same time.", within=(1, MAX_IN_FLIGHT))
+    batch_size: int = declared(1, "Requests that each task sends at once.")
+    requests: int | None = declared(
+        None, "Requests in all, going round the utterances again if need be. Each once if left out.", within=_COUNT
+    )
+    seconds: float | None = declared(None, "Keep sending for this long.", within=_SECONDS)
+    warmup: int | None = declared(
+        None, "Requests sent first and in no figure. If left out, 1, or 0 for a single request.", within=(0, _COUNT[1])
+    )
+    log_interval: int = declared(5, "Show progress after this many requests a task.", within=_COUNT)
 
     def __post_init__(self) -> None:
-        check_range("--num-tasks", self.num_tasks, (1, MAX_IN_FLIGHT), whole=True)
+        super().__post_init__()
         check_range("--batch-size", self.batch_size, (1, MAX_IN_FLIGHT // self.num_tasks), whole=True)
-        check_range("--log-interval", self.log_interval, _COUNT, whole=True)
-        if self.requests is not None:
-            check_range("--requests", self.requests, _COUNT, whole=True)
-        if self.seconds is not None:
-            check_range("--seconds", self.seconds, SECONDS)
-        if self.warmup is not None:
-            check_range("--warmup", self.warmup, (0, _COUNT[1]), whole=True)
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Sweep(_Checked):
     """Levels of rising load, and the target that each is held to."""
 
-    loads: tuple[float, ...]  # with none, they are searched for
-    seconds: float  # of each level
-    target_ms: float
-    time_limit: float | None = None
-
-    def __post_init__(self) -> None:
-        check_range("--seconds", self.seconds, SECONDS)
-        check_range("--target-ms", self.target_ms, (0.001, 10**8))
-        if self.time_limit is not None:
-            check_range("--time-limit", self.time_limit, SECONDS)
+    seconds: float = declared(20, "How long each load is held.", within=_SECONDS)
+    target_ms: float = declared(1000, "The limit on p95 of latency, or of first audio.", within=_MILLISECONDS)
+    time_limit: float | None = declared(
+        None, "Stop after this many seconds, and report the loads finished by then.", within=_SECONDS
+    )
 
 
-def parse_loads(flag: str, text: str | None, *, whole: bool) -> tuple[float, ...]:
+@dataclass(frozen=True)
+class StreamSweep(Sweep):
+    target_ms: float = declared(300, "The limit on p95 of first audio.", within=_MILLISECONDS)
+
+
+def parse_loads(flag: str, text: str | None, *, whole: bool) -> list[float]:
     """Numbers with commas or spaces between them."""
-    loads = []
-    for word in (text or "").replace(",", " ").split():
+    words = (text or "").replace(",", " ").split()
+    for word in words:
         try:
             load: object = int(word) if whole else float(word)
         except ValueError:
             load = word
         check_range(f"Each of {flag}", load, (1 if whole else 0.001, MAX_IN_FLIGHT), whole=whole)
-        loads.append(float(word))
-    return tuple(loads)
+    return [float(word) for word in words]
 
 
 @dataclass(frozen=True)
 class Scoring:
     """How saved audio is scored."""
 
-    compute_wer: bool = False
-    asr_model: str = "openai/whisper-large-v3"
-    asr_language: str | None = None
-    speaker_model: str | None = None
-    score_device: str = "cpu"
+    compute_wer: bool = declared(False, "Score word errors with Whisper, or character errors for Chinese.")
+    asr_model: str = declared("openai/whisper-large-v3", "Whisper's name on the hub, or its folder.")
+    asr_language: str | None = declared(None, "The texts' language. If left out, --language, or else judged by script.")
+    speaker_model: str | None = declared(
+        None, "Score speaker similarity with resemblyzer, or with an x-vector model's hub name or folder."
+    )
+    score_device: str = declared("cpu", "Where the scoring models run: cpu, cuda or cuda:N.")
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "asr_language", language_code(self.asr_language))
@@ -154,13 +163,11 @@ class Scoring:
 
 
 @dataclass(frozen=True)
-class Tolerances:
+class Tolerances(_Checked):
     """How much worse a run may be before it counts as a regression."""
 
-    speed_tolerance: float = 10.0  # percent
-    wer_tolerance: float = 1.0  # percentage points
-    similarity_tolerance: float = 0.02
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            check_range(f"--{name.replace('_', '-')}", value, (0, 10**6))
+    speed_tolerance: float = declared(
+        10.0, "Percent by which RTF, p50, p95 or the highest load may be worse.", within=_TOLERANCE
+    )
+    wer_tolerance: float = declared(1.0, "Percentage points by which an error rate may rise.", within=_TOLERANCE)
+    similarity_tolerance: float = declared(0.02, "How far speaker similarity may fall.", within=_TOLERANCE)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from f5serve.bench.outcome import PERCENTILES, Summary
-from f5serve.bench.report import LOADS, Report
+from f5serve.bench.report import LOADS, PERCENTILES, Report, Summary
 
 WAITS = {"latency": "Latency", "first_audio": "First audio"}
 FIGURES = {  # a summary's keys, with their labels and formats
@@ -36,7 +35,7 @@ class Table:
     numeric: bool = True  # every column but the first is set to the right
 
     def __str__(self) -> str:
-        rows = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
+        rows = [[_printable(cell) for cell in row] for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * min(width, 40) if not self.numeric else "-" * width for width in widths])
         aligns = ["<", *[">" if self.numeric else "<"] * (len(widths) - 1)]
@@ -46,7 +45,7 @@ class Table:
         )
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 

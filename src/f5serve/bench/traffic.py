@@ -13,11 +13,12 @@ from functools import partial
 
 import numpy as np
 
-from f5serve.bench.outcome import Outcome
+from f5serve.bench.report import Outcome
 from f5serve.bench.settings import MAX_IN_FLIGHT, Loop
 from f5serve.core.futures import first_done
 
 Send = Callable[[int, float | None], Outcome]
+Traffic = Callable[[Send, threading.Event], None]
 
 
 def closed_loop(send: Send, stop: threading.Event, *, loop: Loop) -> None:

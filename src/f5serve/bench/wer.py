@@ -7,6 +7,7 @@ from functools import cache
 
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
+from f5serve.core.languages import bare_language
 from f5serve.text.normaliser import guess_language
 from f5serve.text.screening import screen
 
@@ -15,7 +16,7 @@ BY_CHARACTER = ("zh", "ja", "yue", "th", "lo", "km", "my")
 
 def language_of(text: str, stated: str | None = None) -> str:
     """The bare code of the stated language. With none, English, Chinese or Japanese by script, or "none"."""
-    code = re.split("[-_]", stated or "auto")[0].lower()
+    code = bare_language(stated or "auto")
     return guess_language(text) if code in ("auto", "none") else code
 
 

@@ -1,19 +1,15 @@
 """`f5serve bench`: measure a server's speed and quality, and compare the reports."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from f5serve.bench.settings import Loop, Scoring, Source, Sweep, Target, Tolerances, parse_loads
-from f5serve.cli import flags
-from f5serve.cli.bench_flags import HELP
-from f5serve.cli.flags import Command, flag
+from f5serve.bench.settings import Loop, Scoring, Source, StreamSweep, Sweep, Target, Tolerances, parse_loads
+from f5serve.cli.flags import Command, flag, with_flags
 from f5serve.cli.main import load_command, main
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
@@ -23,13 +19,9 @@ if TYPE_CHECKING:
 
 INTERRUPTED = 130
 _FOLDER = Path("bench-results")
+_SEED_HELP = "The seed of every request. If left out, 0 for a test set and random for a single request."
 
 LogDir = Annotated[Path, flag("log_dir", "The folder for reports and audio.")]
-Seconds = Annotated[float, flag("seconds", "How long each load is held.")]
-TargetMs = Annotated[float, flag("target_ms", "The limit on the 95th percentile of latency, or of first audio.")]
-TimeLimit = Annotated[
-    float | None, flag("time_limit", "Stop after this many seconds, and report the loads finished by then.")
-]
 
 
 class _Group(TyperGroup):
@@ -52,17 +44,15 @@ class _Group(TyperGroup):
 app = typer.Typer(cls=_Group, help="Measure speed and quality.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def _with(target: str, record: type) -> Callable[[Command], Command]:
-    return partial(flags.spread, target=target, record=record, panel=record.__name__, helps=HELP)
-
-
 def _with_requests(command: Command) -> Command:
-    return _with("options", Options)(_with("source", Source)(_with("target", Target)(command)))
+    command = with_flags("target", Target, "Server")(command)
+    command = with_flags("source", Source, "Workload")(command)
+    return with_flags("options", Options, "Speech", seed=_SEED_HELP)(command)
 
 
 @app.command()
-@_with("scoring", Scoring)
-@_with("loop", Loop)
+@with_flags("scoring", Scoring, "Scoring")
+@with_flags("loop", Loop, "Load")
 @_with_requests
 def run(
     target: Target, source: Source, options: Options, loop: Loop, scoring: Scoring, log_dir: LogDir = _FOLDER
@@ -85,56 +75,51 @@ def run(
 
 
 @app.command()
+@with_flags("levels", Sweep)
 @_with_requests
 def sweep(
     target: Target,
     source: Source,
     options: Options,
+    levels: Sweep,
     rates: Annotated[str | None, flag("rates", "Requests a second, such as 5,10,20. Searched for if left out.")] = None,
-    seconds: Seconds = 20,
-    target_ms: TargetMs = 1000,
-    time_limit: TimeLimit = None,
     log_dir: LogDir = _FOLDER,
 ) -> None:
     """Find the highest rate of Poisson arrivals that meets a target."""
-    from f5serve.bench.report import check_writable
     from f5serve.bench.session import Session
     from f5serve.bench.sweeps import sweep_rates
 
-    levels = Sweep(parse_loads("--rates", rates, whole=False), seconds, target_ms, time_limit)
+    loads = parse_loads("--rates", rates, whole=False)
     with closing(Session("sweep", target, source, options, otherwise="standard")) as session:
-        check_writable(log_dir)
-        sweep_rates(session, levels)
-    _publish(session.report, session.report.path(log_dir))
+        path = session.report.writable_path(log_dir)
+        sweep_rates(session, levels, loads)
+    _publish(session.report, path)
 
 
 @app.command()
+@with_flags("levels", StreamSweep)
 @_with_requests
 def streams(
     target: Target,
     source: Source,
     options: Options,
+    levels: StreamSweep,
     counts: Annotated[str | None, flag("counts", "Listeners, such as 50,100. Searched for if left out.")] = None,
-    seconds: Seconds = 20,
-    target_ms: TargetMs = 300,
-    time_limit: TimeLimit = None,
     log_dir: LogDir = _FOLDER,
 ) -> None:
     """Find the most real-time streams that play without a gap."""
-    from f5serve.bench.report import check_writable
     from f5serve.bench.session import Session
     from f5serve.bench.sweeps import sweep_streams
 
-    levels = Sweep(parse_loads("--counts", counts, whole=True), seconds, target_ms, time_limit)
-    target = replace(target, streaming=True)
+    loads, target = parse_loads("--counts", counts, whole=True), replace(target, streaming=True)
     with closing(Session("streams", target, source, options, otherwise="paragraphs")) as session:
-        check_writable(log_dir)
-        sweep_streams(session, levels)
-    _publish(session.report, session.report.path(log_dir))
+        path = session.report.writable_path(log_dir)
+        sweep_streams(session, levels, loads)
+    _publish(session.report, path)
 
 
 @app.command()
-@_with("scoring", Scoring)
+@with_flags("scoring", Scoring, "Scoring")
 def score(
     scoring: Scoring, runs: Annotated[list[Path], typer.Argument(help="Reports of runs, or their folders.")]
 ) -> None:
@@ -153,7 +138,7 @@ def score(
 
 
 @app.command()
-@_with("tolerances", Tolerances)
+@with_flags("tolerances", Tolerances)
 def compare(
     tolerances: Tolerances,
     a: Annotated[Path, typer.Argument(help="The baseline's report, or its folder.")],
@@ -163,10 +148,10 @@ def compare(
     from f5serve.bench.compare import compare_reports
     from f5serve.bench.report import find_report, load_report
 
-    comparison = compare_reports(load_report(find_report(a)), load_report(find_report(b)), tolerances)
-    verdict = [f"Regression: {each}" for each in comparison.regressions] or ["No regression."]
-    typer.echo("\n\n".join([*map(str, comparison.tables), "\n".join(verdict)]))
-    if comparison.regressions:
+    tables, regressions = compare_reports(load_report(find_report(a)), load_report(find_report(b)), tolerances)
+    verdict = [f"Regression: {each}" for each in regressions] or ["No regression."]
+    typer.echo("\n\n".join([*map(str, tables), "\n".join(verdict)]))
+    if regressions:
         raise typer.Exit(1)
 
 

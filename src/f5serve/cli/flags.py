@@ -41,12 +41,13 @@ def declared_flag(declaration: Declaration, **extras: Any) -> Any:
     return Annotated[kind, flag(declaration.name, extras.pop("help", None) or flag_help(declaration), **extras)]
 
 
-def with_flags(target: str, record: type, panel: str | None = None) -> Decorator:
+def with_flags(target: str, record: type, panel: str | None = None, **helps: str) -> Decorator:
     """Replace a command's parameter `target` by a flag for each declared field of the dataclass `record`.
 
-    Put it below `@app.command()`. `panel` is the flags' section of the help.
+    Put it below `@app.command()`. `panel` is the flags' section of the help, and `helps` replace some fields' own.
     """
-    return _with(target, declarations(record).values(), lambda values: record(**values), panel)
+    declared = [replace(each, help=helps.get(name, each.help)) for name, each in declarations(record).items()]
+    return _with(target, declared, lambda values: record(**values), panel)
 
 
 def _with(

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -11,7 +12,6 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
 from f5serve import __version__
-from f5serve.cli.help import group_help
 from f5serve.core.allocator import keep_freed_memory
 from f5serve.core.errors import F5ServeError
 from f5serve.core.extras import needs_extra
@@ -36,8 +36,32 @@ def load_command(name: str) -> Any:
     command = get_command(module.app)
     # Typer gives every app these two flags, which make no sense on a subcommand.
     command.params = [each for each in command.params if each.name not in ("install_completion", "show_completion")]
-    group_help(command)
+    _group_help(command)
     return command
+
+
+def _group_help(command: Any) -> None:
+    """Make `command`, or each command below it, list its flags under their `rich_help_panel`.
+
+    Typer groups them only through rich, which is slow to import.
+    """
+    if hasattr(command, "commands"):
+        for below in command.commands.values():
+            _group_help(below)
+    else:
+        command.format_options = partial(_write_sections, command)
+
+
+def _write_sections(command: Any, context: Any, formatter: Any) -> None:
+    sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+    for parameter in command.get_params(context):
+        if record := parameter.get_help_record(context):
+            title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+            sections.setdefault(title, []).append(record)
+    for title, records in sections.items():
+        if records:
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 @contextmanager
