@@ -13,10 +13,10 @@ from f5serve.core.options import Options
 
 OPTIONS = st.builds(
     Options,
-    steps=st.integers(1, 128),
-    cfg_strength=st.integers(0, 100).map(lambda tenths: tenths / 10),
-    sway=st.integers(-10, 10).map(lambda tenths: tenths / 10),
-    speed=st.integers(25, 400).map(lambda hundredths: hundredths / 100),
+    steps=st.none() | st.integers(1, 128),
+    cfg_strength=st.none() | st.integers(0, 100).map(lambda tenths: tenths / 10),
+    sway=st.none() | st.integers(-10, 10).map(lambda tenths: tenths / 10),
+    speed=st.none() | st.integers(25, 400).map(lambda hundredths: hundredths / 100),
     duration=st.none() | st.integers(1, 360_000).map(lambda tenths: tenths / 10),
     seed=st.none() | st.integers(0, 2**63 - 1),
     language=st.sampled_from([None, "en", "zh-CN", "none"]),
@@ -70,9 +70,19 @@ def test_what_cannot_be_sent_is_refused_before_sending(clip):
 
 
 def test_a_chunk_reads_back_and_a_whole_request_is_none():
-    chunk = Chunk("Hi.", Options(seed=3), "stream", 7, -1.25, opening=True)
+    chunk = Chunk("Hi.", Options(seed=3), 7, stream="stream", due_in=-1.25, first=True)
     assert protocol.read_chunk(chunk.text, chunk.options, protocol.chunk_parameters(chunk)) == chunk
     assert protocol.read_chunk("Hi.", Options(), {}) is None
+
+
+def test_only_the_options_that_were_given_are_sent(clip):
+    tensors = protocol.request_tensors("Hi.", clip, Options(steps=16, sway=0.0))
+    assert tensors.keys() & protocol.OPTION_INPUTS.keys() == {"steps", "sway"}
+
+
+def test_a_cancellation_names_its_call_and_holds_only_the_tensors_that_triton_demands():
+    tensors, parameters = protocol.cancel_request("mine")
+    assert (tensors.keys(), parameters["cancel_call"]) == ({"reference_text", "target_text"}, "mine")
 
 
 @pytest.mark.parametrize(

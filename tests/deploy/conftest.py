@@ -3,7 +3,8 @@ import os
 import pytest
 
 from f5serve.cli.main import load_command
-from f5serve.engine import build, torch_engine
+from f5serve.engine.child import TIME_LIMIT_VARIABLE
+from f5serve.engine.registry import KERNELS_VARIABLE
 
 
 @pytest.fixture(scope="session")
@@ -11,7 +12,7 @@ def variables_of():
     """The F5SERVE_* variables that a command reads."""
 
     def variables(command):
-        flagless = {build.TIME_LIMIT_VARIABLE, torch_engine.VARIABLE} if command == "serve" else set()
+        flagless = {TIME_LIMIT_VARIABLE, KERNELS_VARIABLE} if command == "serve" else set()
         return {each.envvar for each in load_command(command).params if each.envvar} | flagless
 
     return variables

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from f5serve import __version__
 from f5serve.client.http import direct
-from f5serve.core import limits
+from f5serve.core.options import OPTIONS
 from tests.support.gateway import running_gateway
 from tests.support.programs import ROOT, program, run
 from tests.support.servers import wait_for
@@ -126,7 +126,7 @@ def test_request_defaults_are_passed_only_when_set_and_zero_is_set():
 def test_the_schema_has_the_servers_ranges():
     triton = json.loads((CHART / "values.schema.json").read_text())["properties"]["triton"]["properties"]
     ranges = [(triton[name]["minimum"], triton[name]["maximum"]) for name in ("steps", "cfgStrength", "sway", "speed")]
-    assert ranges == [limits.STEPS, limits.CFG_STRENGTH, limits.SWAY, limits.SPEED]
+    assert ranges == [OPTIONS[name].within for name in ("steps", "cfg_strength", "sway", "speed")]
 
 
 def test_the_autoscaler_owns_the_replica_count():

@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 
 from f5serve import demo
+from f5serve.cli.clips import read_clip
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import read_clip
 from f5serve.core.options import Options
 from tests.support.servers import PATIENCE, start_server, wait_for
 
@@ -31,7 +31,7 @@ def speak(client, text="Hello there.", clip=JOHN, options=QUICK):
 
 
 def stream(client, text="Hello there.", clip=JOHN, options=QUICK):
-    return np.concatenate(list(client.stream(text, clip, options)))
+    return np.concatenate([piece.samples for piece in client.stream(text, clip, options)])
 
 
 def in_background(work, *arguments, **keywords):

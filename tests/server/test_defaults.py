@@ -3,7 +3,6 @@
 import json
 import shutil
 from contextlib import closing
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from typer.testing import CliRunner
 from f5serve.cli import client_http
 from f5serve.cli.main import app
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.options import Defaults, Options
+from f5serve.core.options import Options
 from tests.gateway import helpers as gateway
 from tests.server.helpers import speak
 from tests.server.test_tensors import UPSTREAM, inputs, whole
@@ -23,7 +22,7 @@ from tests.support.gateway import running_gateway
 from tests.support.servers import start_server
 
 OWN = {"steps": 2, "cfg_strength": 0.0, "sway": 0.0, "speed": 2.0}
-BUILT_IN = asdict(Defaults())
+BUILT_IN = {"steps": 16, "cfg_strength": 2.0, "sway": -1.0, "speed": 1.0}
 TEXT = "Thanks for calling us.\n\nPlease hold."  # two chunks, with a pause that follows the speed
 
 

@@ -13,14 +13,14 @@ from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.registry import format_table
 from f5serve.launcher.ports import Ports
-from f5serve.launcher.replica import Replica
+from f5serve.launcher.triton_server import TritonServer
 from tests.server.helpers import speak
 from tests.support.servers import start_server
 
 ENGINES = {"auto": ["trtllm", "hopper", "portable"], "torch": ["hopper", "portable"], "trtllm": ["trtllm"]}
 
 
-class GpuHost(Replica):
+class GpuHost(TritonServer):
     """Everything passes its check here, and Triton fails to start with whatever is `broken`."""
 
     def __init__(self, engine, broken, cache):

@@ -11,7 +11,6 @@ from f5serve.client import http
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError, InputError, NonFiniteError, OutOfMemoryError
-from f5serve.core.limits import SAMPLE_RATE
 from tests.server.helpers import (
     HELD,
     JOHN,
@@ -44,8 +43,8 @@ def deployment(micro_model, tmp_path_factory):
 
 def test_metrics_count_each_request_once(faulty):
     server, client, _ = faulty
-    chunk = Chunk("Hello there.", QUICK, "mine", 0, 0.0, opening=True)
-    made = [speak(client), stream(client), client.submit(JOHN, chunk).result()]
+    chunk = Chunk("Hello there.", QUICK, stream="mine", first=True)
+    made = [speak(client), stream(client), client.synthesize(JOHN, chunk).result()]
     for route in (speak, stream):
         with pytest.raises(InputError):
             route(client, "")
@@ -54,7 +53,7 @@ def test_metrics_count_each_request_once(faulty):
     assert server.metric("failures_total") == 2
     assert [server.metric("request_seconds_count", kind=kind) for kind in ("whole", "stream", "chunk")] == [1, 1, 1]
     assert [server.metric("first_audio_seconds_count", kind=kind) for kind in ("stream", "chunk")] == [1, 1]
-    assert server.metric("audio_seconds_total") == pytest.approx(sum(map(len, made)) / SAMPLE_RATE)
+    assert server.metric("audio_seconds_total") == pytest.approx(sum(map(len, made)) / 24_000)
     assert (server.metric("voice_cache_misses_total"), server.metric("voice_cache_hits_total")) == (1, 3)
     assert server.metric("batch_frames_count") == 3
     assert server.metric("batch_frames_sum") > sum(map(len, made)) / 256
@@ -146,4 +145,4 @@ def test_long_streams_are_admitted_only_while_triton_could_hold_all_their_audio(
     other.close()
     assert book.exception()
     wait_until_idle(server)
-    assert np.any(next(client.stream(passage(1_700), JOHN, QUICK)))
+    assert np.any(next(client.stream(passage(1_700), JOHN, QUICK)).samples)

@@ -156,8 +156,8 @@ def test_a_callers_trace_is_continued_with_the_time_in_each_stage(deployment, nv
 
 def test_a_chunks_span_has_the_gateways_id_and_the_cause_of_its_failure(deployment, spans):
     trace, parent = traceparent()
-    chunk = Chunk(SECRET, OUT_OF_MEMORY, "mine", 0, 0.0, trace={"traceparent": parent, "request_id": "req_2"})
-    assert isinstance(deployment[1].submit(JOHN, chunk).exception(), OutOfMemoryError)
+    chunk = Chunk(SECRET, OUT_OF_MEMORY, stream="mine", trace={"traceparent": parent, "request_id": "req_2"})
+    assert isinstance(deployment[1].synthesize(JOHN, chunk).exception(), OutOfMemoryError)
     root = root_of(spans, trace)
     assert root.attributes == {
         "f5serve.request_id": "req_2",
@@ -196,7 +196,7 @@ def test_tritons_queue_refuses_a_flood_and_keeps_room_for_later_chunks_and_cance
     with pytest.raises(BusyError, match="Triton's own queue is full"):
         http.speak(server.http, "Hi.", SHORT, QUICK)
     waiting = tritons_own(server, "pending_request_count", "f5_tts")
-    later = client.submit(SHORT, Chunk("And so on.", QUICK, "admitted", 1, 0.0))
+    later = client.synthesize(SHORT, Chunk("And so on.", QUICK, 1, stream="admitted"))
     doomed.cancel()
     wait_for(lambda: tritons_own(server, "pending_request_count", "f5_tts") >= waiting + 2, "both to be queued")
     gate.with_name("unblock").touch()
@@ -235,7 +235,7 @@ def test_a_stream_outlasts_a_flood_that_fills_the_queue_of_f5_tts(faulty):
         wait_for_metric(server, "queue_depth", 0)  # so its next chunks are being refused
         gate.with_name("unblock").touch()
         heard += pieces
-    assert sum(map(len, heard)) == len(expected)
+    assert sum(len(piece.samples) for piece in heard) == len(expected)
     wait([blocker, *flood])
 
 
@@ -250,15 +250,17 @@ def test_tritons_batcher_is_woken_after_a_call(deployment):
 def test_calls_that_claim_to_be_later_chunks_are_bounded_and_spare_those_of_a_stream_that_began_here(faulty):
     server, client, gate = faulty
     room = capacity.max_calls(PLACES) // 2
-    client.submit(SHORT, Chunk("Hi.", QUICK, "ours", 0, 0.0)).result()
-    flood = [client.submit(SHORT, Chunk("Hi.", HELD, f"stranger {number}", 1, 0.0)) for number in range(room + 20)]
+    client.synthesize(SHORT, Chunk("Hi.", QUICK, stream="ours")).result()
+    flood = [
+        client.synthesize(SHORT, Chunk("Hi.", HELD, 1, stream=f"stranger {number}")) for number in range(room + 20)
+    ]
     wait_for(lambda: sum(call.done() for call in flood) == 20, "the refusals")
     assert all(f"limit of {room} open calls" in str(call.exception()) for call in flood if call.done())
-    ours = client.submit(SHORT, Chunk("Hi.", HELD, "ours", 1, 0.0))
+    ours = client.synthesize(SHORT, Chunk("Hi.", HELD, 1, stream="ours"))
     wait_for_metric(server, "queue_depth", room + 1)
     with closing(Balancer([server.grpc])) as balancer:
         refusals = server.metric("refusals_total")
-        moved = balancer.submit(SHORT, Chunk("Hi.", QUICK, "from another replica", 1, 0.0))
+        moved = balancer.synthesize(SHORT, Chunk("Hi.", QUICK, 1, stream="from another replica"))
         wait_for(lambda: server.metric("refusals_total") > refusals, "it to be refused")
         for call in flood:
             call.cancel()
@@ -306,8 +308,10 @@ def test_long_replies_are_admitted_only_while_all_their_audio_would_fit(faulty):
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
-        *(({name: "x" * 129}, f"{name} has 129 characters") for name in ("call_id", "stream_id", "cancel_call")),
-        ({"cancel_stream": "x" * 129}, "the limit is 128"),
+        *(
+            ({name: "x" * 129}, f"{name} has 129 characters, and the limit is 128")
+            for name in ("call_id", "stream_id", "cancel_call")
+        ),
         ({"anything": "x" * 100_000}, "the limit is 16,384"),
     ],
 )
@@ -318,7 +322,7 @@ def test_a_parameter_that_is_too_long_is_refused(nvidia, parameters, cause):
 
 def test_a_chunk_that_could_never_fit_is_refused_before_it_is_read(deployment):
     with pytest.raises(InputError, match="the limit is 8,192"):
-        deployment[1].submit(SHORT, Chunk("你好" * 500_000, QUICK, "huge", 0, 0.0)).result()
+        deployment[1].synthesize(SHORT, Chunk("你好" * 500_000, QUICK, stream="huge")).result()
 
 
 def test_clients_of_the_vocoder_are_bounded_and_do_not_hold_up_speech(faulty, nvidia):

@@ -65,13 +65,13 @@ def test_sigterm_turns_unready_refuses_new_work_finishes_the_rest_and_sends_its_
         for route in (speak, stream):
             with pytest.raises(UnavailableError, match="stopping"):
                 route(client)
-        later_chunk = client.submit(JOHN, Chunk("And so on.", QUICK, "a gateway's stream", 3, 0.0))
+        later_chunk = client.synthesize(JOHN, Chunk("And so on.", QUICK, 3, stream="a gateway's stream"))
         gate.unlink()
 
         assert len(later_chunk.result())
         assert all(same_audio(request.result(), samples) for request, samples in zip(accepted, expected, strict=True))
         wait_for(lambda: "f5_tts" not in server.processes(), "Triton to unload its models")
-        assert sum(map(len, unread)) > 200 * 24_000
+        assert sum(len(piece.samples) for piece in unread) > 200 * 24_000
         assert server.process.wait(PATIENCE) == 0
         assert "Stopping. Accepted requests have" in server.log()
         assert not re.search("ERROR|Error|source=", server.log())

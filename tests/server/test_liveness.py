@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from f5serve.launcher.liveness import until_stalled
+from f5serve.launcher.triton_server import until_stalled
 from tests.support.scripted_triton import PATIENCE, ScriptedTriton
 
 
@@ -12,18 +12,18 @@ def watch(address, patience, seconds):
 
 
 def test_a_triton_that_takes_no_calls_is_noticed():
-    knocked, over = threading.Event(), threading.Event()
+    pinged, over = threading.Event(), threading.Event()
 
     class Stalled(ScriptedTriton):
         def ModelInfer(self, request, context):
-            knocked.set()
+            pinged.set()
             over.wait(PATIENCE)
 
     triton = Stalled(None)
     triton.start()
     try:
         watch(triton.address, patience=1, seconds=PATIENCE)
-        assert knocked.is_set()
+        assert pinged.is_set()
     finally:
         over.set()
         triton.stop()

@@ -14,20 +14,24 @@ import numpy as np
 import pytest
 import torch
 
-from f5serve.backend import capacity, journal
-from f5serve.backend.allowance import Allowance
-from f5serve.backend.backlog import BYTES_A_SECOND, SHORT_SECONDS, Backlog
-from f5serve.backend.door import Door
+from f5serve.backend import call_log, capacity
+from f5serve.backend.call_limiter import CallLimiter
+from f5serve.backend.control import LOG_PREFIX
+from f5serve.backend.stream_buffer import SHORT_SECONDS, StreamBuffer
 from f5serve.backend.watchdog import Watchdog
 from f5serve.client import protocol
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, InputError, SetupError
+from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.launcher import gpus, launcher, workspace
-from f5serve.launcher.output import MODEL_LOG_PREFIX, Output
+from f5serve.launcher.output import ChildOutput
 from f5serve.launcher.ports import Ports, check_free
 from tests.support.programs import started
+
+BYTES_A_SECOND = 4 * 24_000
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -47,42 +51,42 @@ def test_a_bls_reply_outside_host_memory_is_copied_through_dlpack(monkeypatch, d
     spec = importlib.util.find_spec("f5serve.backend.wire")
     spec.loader.exec_module(wire := importlib.util.module_from_spec(spec))
 
-    received = wire.call("vocoder", {"mel": np.zeros((1, 100, 4), np.float32)})
+    received = wire.waveform(wire.call("vocoder", {"mel": np.zeros((1, 100, 4), np.float32)}))
     samples.zero_()  # Triton takes its buffer back
     assert received.tolist() == [0, 1, 2, 3, 4, 5]
 
 
 def test_audio_that_nobody_has_read_keeps_long_streams_out_until_it_is_freed():
     memory = [50_000_000]
-    backlog = Backlog(100, lambda: memory[0])  # 1,092 s
-    backlog.admit("stalled", 800)
-    backlog.sending("stalled", 500)
+    buffer = StreamBuffer(100, 24_000, lambda: memory[0])  # 1,092 s
+    buffer.admit("stalled", 800)
+    buffer.sending("stalled", 500)
     memory[0] += 500 * BYTES_A_SECOND
-    backlog.admit("fits", 290)
+    buffer.admit("fits", 290)
     with pytest.raises(BusyError):
-        backlog.admit("too much", 61)
-    backlog.admit("conversation", SHORT_SECONDS)
+        buffer.admit("too much", 61)
+    buffer.admit("conversation", SHORT_SECONDS)
 
     for stream in ("stalled", "fits", "conversation"):
-        backlog.release(stream)
+        buffer.release(stream)
     with pytest.raises(BusyError):
-        backlog.admit("book", 800)
+        buffer.admit("book", 800)
     memory[0] -= 500 * BYTES_A_SECOND
-    backlog.admit("book", 800)
-    backlog.sending("book", 1_000)
+    buffer.admit("book", 800)
+    buffer.sending("book", 1_000)
     with pytest.raises(InputError, match="limit for one gRPC stream"):
-        backlog.sending("book", 100)
+        buffer.sending("book", 100)
 
 
 def test_memory_that_no_long_stream_took_does_not_fill_the_buffer():
     memory = [0]
-    backlog = Backlog(100, lambda: memory[0])  # 1,092 s
+    buffer = StreamBuffer(100, 24_000, lambda: memory[0])  # 1,092 s
 
     def run(stream, seconds):
-        backlog.admit(stream, seconds)
-        backlog.sending(stream, seconds)
+        buffer.admit(stream, seconds)
+        buffer.sending(stream, seconds)
         memory[0] += seconds * BYTES_A_SECOND
-        backlog.release(stream)
+        buffer.release(stream)
 
     for conversation in range(30):
         run(conversation, 50)
@@ -91,8 +95,13 @@ def test_memory_that_no_long_stream_took_does_not_fill_the_buffer():
     run("unread", 500)
     memory[0] += 2_000 * BYTES_A_SECOND  # whole requests, which the stream model never sees
     with pytest.raises(BusyError):
-        backlog.admit("too much", 600)
+        buffer.admit("too much", 600)
     run("fits", 590)
+
+
+def test_the_stream_buffer_holds_fewer_seconds_at_a_higher_rate():
+    with pytest.raises(InputError, match="limit for one gRPC stream is 546 s"):
+        StreamBuffer(100, 48_000, lambda: 0).admit("book", 800)
 
 
 @pytest.mark.parametrize(
@@ -125,19 +134,19 @@ def test_gpus_that_cannot_be_used_are_named(monkeypatch, device, flag, cause):
         gpus.place(Settings(device=device), flag)
 
 
-def test_large_requests_share_an_allowance_that_small_ones_do_not_need():
-    allowance, first = Allowance("Clips", limit_mb=100, small_mb=4), Future()
-    allowance.hold(60 * 2**20, first)
-    allowance.hold(40 * 2**20, Future())
+def test_large_requests_share_a_budget_that_small_ones_do_not_need():
+    budget, first = MemoryBudget("Clips", limit_mb=100, small_mb=4), Future()
+    budget.hold(60 * 2**20, first)
+    budget.hold(40 * 2**20, Future())
     with pytest.raises(BusyError, match="Clips are at their limit of 100 MB"):
-        allowance.hold(5 * 2**20, Future())
-    allowance.hold(4 * 2**20, Future())
+        budget.hold(5 * 2**20, Future())
+    budget.hold(4 * 2**20, Future())
     first.cancel()
-    allowance.hold(60 * 2**20, Future())
+    budget.hold(60 * 2**20, Future())
 
 
 def test_inputs_of_more_than_any_clip_needs_are_refused():
-    tensors, _ = protocol.cancel_request(protocol.CANCEL_CALL, "")
+    tensors = protocol.request_tensors("Hi.", Clip(np.zeros(1), 24_000, "Hi."), Options())
     tensors["reference_wav"] = np.broadcast_to(np.float32(0), (1, protocol.MAX_REQUEST_BYTES // 4))
     with pytest.raises(InputError, match="the limit is 134,217,728"):
         protocol.read_request(tensors)
@@ -145,20 +154,20 @@ def test_inputs_of_more_than_any_clip_needs_are_refused():
 
 @pytest.mark.parametrize("index", [0, 1])
 def test_calls_that_share_one_stream_id_are_bounded_and_give_their_places_back(index):
-    door, ended, chunk = Door(1), Future(), Chunk("Hi.", Options(), "same", index, 0.0)
+    limiter, ended, chunk = CallLimiter(1), Future(), Chunk("Hi.", Options(), index, stream="same")
     for _ in range(capacity.CALLS_A_STREAM):
-        door.enter(chunk, ended)
+        limiter.admit(chunk, ended)
     with pytest.raises(BusyError, match="limit of 32 open calls"):
-        door.enter(chunk, Future())
+        limiter.admit(chunk, Future())
     ended.set_result(None)
-    door.enter(Chunk("Hi.", Options(), "another", 0, 0.0), Future())
+    limiter.admit(Chunk("Hi.", Options(), stream="another"), Future())
 
 
 def test_an_unexpected_error_is_logged_by_its_type_and_place_since_its_message_may_quote_text(caplog):
     try:
         {}["the caller's words"]
     except KeyError as error:
-        journal.note(error, model="f5_tts")
+        call_log.note(error, model="f5_tts")
     (record,) = caplog.records
     assert (record.fields["cause"], record.fields["error"]) == ("internal", "KeyError")
     assert "test_parts:" in record.fields["stack"]
@@ -167,10 +176,10 @@ def test_an_unexpected_error_is_logged_by_its_type_and_place_since_its_message_m
 
 def test_tritons_lines_are_logged_at_their_own_level_and_a_models_pass_as_they_are(monkeypatch, caplog, capsys):
     monkeypatch.setenv("F5SERVE_LOG_FORMAT", "json")
-    output, record = Output("triton", MODEL_LOG_PREFIX), '{"time": "now", "level": "info", "message": "ours"}\n'
+    output, record = ChildOutput("triton", LOG_PREFIX), '{"time": "now", "level": "info", "message": "ours"}\n'
     with os.fdopen(output.descriptor, "w") as pipe:
-        pipe.write(f"E1226 09:35:17.123456 77 server.cc:12] broken\n{MODEL_LOG_PREFIX}{record}")
-        pipe.write(f'{MODEL_LOG_PREFIX}{{"time": "cut\n{"x" * 5_000}\n')
+        pipe.write(f"E1226 09:35:17.123456 77 server.cc:12] broken\n{LOG_PREFIX}{record}")
+        pipe.write(f'{LOG_PREFIX}{{"time": "cut\n{"x" * 5_000}\n')
     output.wait()
     assert capsys.readouterr().err == record
     assert [(each.levelno, each.message) for each in caplog.records] == [

@@ -11,7 +11,7 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
-from f5serve.backend.parameters import read_parameters, read_settings
+from f5serve.backend.parameters import read_model_info, read_parameters, read_settings
 from f5serve.client import protocol
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.bundled import bundled
@@ -19,12 +19,14 @@ from f5serve.core.errors import InputError, SetupError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.build import Result
-from f5serve.engine.parity import Report
+from f5serve.engine.parity import CheckReport
 from f5serve.engine.registry import VOCODERS, Selection
 from f5serve.launcher import repository
 from f5serve.launcher.binary import find_triton
 from f5serve.launcher.ports import Ports
 from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.model_info import F5_TTS
+from f5serve.text.normaliser import Normaliser
 from tests.server.helpers import same_audio, speak, stream
 from tests.support.programs import started
 from tests.support.servers import HOST, PATIENCE, free_ports, wait_for
@@ -68,11 +70,46 @@ def test_the_bundled_configs_hold_the_protocols_tensors(name):
     assert read_settings(parameters(config)) == Settings()
 
 
+def test_build_adds_an_option_that_the_bundled_configs_lack(micro_model, tmp_path, monkeypatch):
+    monkeypatch.setitem(protocol.OPTION_INPUTS, "mood", "BYTES")
+    built = build(micro_model, tmp_path)
+    for name in (protocol.MODEL, protocol.STREAM_MODEL):
+        *listed, added = built[name].input
+        assert listed == list(configs(bundled("model_repo"))[name].input)
+        assert (added.name, added.data_type, added.dims, added.optional) == (
+            "mood",
+            model_config_pb2.TYPE_STRING,
+            [1],
+            True,
+        )
+
+
+def test_the_stream_model_knows_the_model_as_the_pipeline_does(micro_model, tmp_path):
+    settings = replace(micro_model, language="en", defaults=Options(steps=3))
+    given = parameters(build(settings, tmp_path)[protocol.STREAM_MODEL])
+    with closing(Pipeline.load(settings)) as pipeline:
+        assert read_model_info(given).deployed(read_settings(given)) == pipeline.info
+
+
+def test_a_repository_that_does_not_describe_its_model_holds_f5():
+    info = read_model_info(parameters(configs(STORED)[protocol.STREAM_MODEL]))
+    assert info == replace(F5_TTS, normaliser=Normaliser(alphabet=info.normaliser.alphabet))
+    assert info.normaliser.alphabet.startswith("0123456789ABC")
+
+
+def test_a_new_repository_holds_nothing_that_the_first_release_would_refuse(micro_model, tmp_path):
+    for name, config in build(micro_model, tmp_path).items():
+        assert (tmp_path / name / "1/model.py").read_text() == (STORED / name / "1/model.py").read_text()
+        assert parameters(config).items() >= {"repository_format": "1", "engine": "torch"}.items()
+    assert "alphabet" in parameters(configs(tmp_path)[protocol.STREAM_MODEL])
+
+
 def test_settings_reach_every_model_with_absolute_paths_whatever_they_hold(micro_model, tmp_path, monkeypatch):
     odd = 'my "voix" \\ é ${x}'
     shutil.copytree(micro_model.model, tmp_path / odd)
     monkeypatch.chdir(tmp_path)
-    settings = Settings(model=odd, engine="auto", language="zh", max_queue=7, steps=32, cfg_strength=0.0, speed=1.1)
+    defaults = Options(steps=32, cfg_strength=0.0, speed=1.1)
+    settings = Settings(model=odd, engine="auto", language="zh", max_queue=7, defaults=defaults)
     for config in build(settings, Path("repository")).values():
         assert read_settings(parameters(config)) == replace(settings, model=str(tmp_path / odd), engine="torch")
 
@@ -100,8 +137,8 @@ def test_a_plan_that_passed_goes_to_the_tensorrt_backend_and_leaves_when_it_is_n
     (tmp_path / "vocoder.plan").write_bytes(b"a plan")
     version = tmp_path / "models/vocoder/1"
     with monkeypatch.context() as patch:
-        passed = Result(VOCODERS["tensorrt"], Report(), {}, tmp_path)
-        patch.setattr(repository, "select_vocoder", lambda settings, allow_plan: Selection((passed,), passed))
+        passed = Result(VOCODERS["tensorrt"], CheckReport(), {}, tmp_path)
+        patch.setattr(repository, "select_vocoder", lambda family, allow_plan: Selection((passed,), passed))
         config = build(micro_model, tmp_path / "models", allow_plan=True)["vocoder"]
     assert (config.backend, config.default_model_filename) == ("tensorrt", "vocoder.plan")
     assert config.instance_group[0].kind == model_config_pb2.ModelInstanceGroup.KIND_GPU

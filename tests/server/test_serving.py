@@ -9,11 +9,11 @@ import pytest
 
 from benchmarks.soak import Soak
 from f5serve import Synthesizer
-from f5serve.audio.reference import prepare_reference
 from f5serve.client import http
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
-from f5serve.core.limits import FRAME_RATE, HOP_LENGTH, MAX_FRAMES, SAMPLE_RATE
+from f5serve.core.limits import MAX_FRAMES
+from f5serve.streaming.model_info import F5_TTS
 from tests.server.helpers import (
     JOHN,
     LJSPEECH,
@@ -78,12 +78,12 @@ def test_two_clips_with_one_transcript_are_two_voices(client, route):
 
 
 def test_a_stream_opens_with_the_same_short_piece_however_long_it_is(client):
-    def opening(words):
+    def first_piece(words):
         with closing(client.stream(passage(words), JOHN, QUICK)) as pieces:
-            return next(pieces)
+            return next(pieces).samples
 
-    short, long = opening(8), opening(300)
-    assert 0.8 * SAMPLE_RATE <= len(long) <= 3 * SAMPLE_RATE
+    short, long = first_piece(8), first_piece(300)
+    assert 0.8 * F5_TTS.sample_rate <= len(long) <= 3 * F5_TTS.sample_rate
     assert abs(len(short) - len(long)) <= 0.2 * len(long)
 
 
@@ -137,17 +137,17 @@ def test_calls_cancelled_as_soon_as_they_are_sent_are_dropped_and_leave_the_serv
 
 def test_lengths_at_the_edges_get_the_same_answer_alone_and_together(client):
     clip = Clip(JOHN.samples[12_000:30_000], JOHN.rate, "Some words")
-    prompt = prepare_reference(clip.samples, clip.rate, clip.transcript).pace.frames
+    prompt = round(F5_TTS.pace(clip).seconds * F5_TTS.frame_rate)
 
     def answer(total):
         try:
-            return speak(client, "No.", clip, replace(QUICK, duration=(total - prompt) / FRAME_RATE))
+            return speak(client, "No.", clip, replace(QUICK, duration=(total - prompt) / F5_TTS.frame_rate))
         except InputError as error:
             return str(error)
 
     totals = [99, 100, 3_000, 3_001, MAX_FRAMES, MAX_FRAMES + 1]
     *alone, refusal = map(answer, totals)
-    assert [len(samples) for samples in alone] == [(total - prompt - 1) * HOP_LENGTH for total in totals[:-1]]
+    assert [len(samples) for samples in alone] == [(total - prompt - 1) * F5_TTS.hop_length for total in totals[:-1]]
     assert "4,097 frames, and the limit is 4,096" in refusal
     *together, again = (call.result() for call in [in_background(answer, total) for total in totals])
     assert again == refusal
@@ -156,7 +156,7 @@ def test_lengths_at_the_edges_get_the_same_answer_alone_and_together(client):
 
 def test_a_stream_takes_100_000_characters_and_refuses_at_once_what_it_cannot_take(client):
     with closing(client.stream(passage(100) * 200, JOHN, QUICK)) as pieces:
-        assert len(next(pieces))
+        assert len(next(pieces).samples)
     for text, cause in [("word " * 40_001, "limit is 200,000"), (passage(20) + " Καλημέρα κόσμε" * 20, "vocabulary")]:
         with pytest.raises(InputError, match=cause):
             next(client.stream(text, JOHN, QUICK))

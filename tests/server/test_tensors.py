@@ -3,6 +3,7 @@
 import json
 import queue
 import re
+import uuid
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -12,6 +13,7 @@ import soundfile
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
+from f5serve.client import protocol
 from f5serve.client.http import direct
 from tests.server.helpers import JOHN, QUICK, same_audio, speak
 from tests.support.servers import PATIENCE
@@ -61,14 +63,15 @@ def post(server, tensors):
 
 
 def test_upstreams_four_tensors_as_json_get_the_waveform_first_and_a_seed_that_repeats_it(micro_server, nvidia):
-    waveform, seed, steps = post(micro_server, UPSTREAM)["outputs"]
+    waveform, seed, steps, rate = post(micro_server, UPSTREAM)["outputs"]
     assert (waveform["name"], waveform["shape"]) == ("waveform", [1, len(waveform["data"])])
     assert (steps["name"], steps["data"]) == ("steps", [16])
+    assert (rate["name"], rate["shape"], rate["data"]) == ("output_sample_rate", [1, 1], [24_000])
     again = nvidia.infer("f5_tts", inputs({**UPSTREAM, "seed": whole(seed["data"][0], np.int64)}))
     assert same_audio(again.as_numpy("waveform")[0], np.array(waveform["data"]))
 
 
-@pytest.mark.parametrize("names", [["waveform"], ["seed"], ["steps", "waveform"]])
+@pytest.mark.parametrize("names", [["waveform"], ["seed"], ["steps", "waveform"], ["output_sample_rate"]])
 def test_only_the_outputs_asked_for_are_sent(nvidia, names):
     result = nvidia.infer("f5_tts", inputs(GOOD), outputs=[triton.InferRequestedOutput(name) for name in names])
     assert {output.name for output in result.get_response().outputs} == set(names)
@@ -134,6 +137,16 @@ def test_requests_on_one_grpc_stream_each_get_pieces_and_an_empty_final_response
     assert len(pieces) > 1
     assert {(piece.as_numpy("seed").item(), piece.as_numpy("steps").item()) for piece in pieces} == {(1, 1)}
     assert all(piece.as_numpy("waveform").shape[0] == 1 for piece in pieces)
+    assert {piece.as_numpy("output_sample_rate").item() for piece in pieces} == {24_000}
+
+
+@pytest.mark.parametrize("placeholders", [{}, UPSTREAM], ids=["as we send it", "with a clip, as the first release did"])
+def test_a_cancellation_gets_no_audio_and_may_come_before_its_call(nvidia, placeholders):
+    tensors, parameters = protocol.cancel_request(call_id := uuid.uuid4().hex)
+    reply = nvidia.infer("f5_tts", inputs(tensors | placeholders), parameters={"cancel_call": call_id})
+    assert (parameters["cancel_call"], list(reply.get_response().outputs)) == (call_id, [])
+    with pytest.raises(InferenceServerException, match="cancelled"):
+        nvidia.infer("f5_tts", inputs({**GOOD, "steps": whole(128)}), parameters={"call_id": call_id})
 
 
 def test_the_vocoder_refuses_a_mel_that_it_cannot_take_and_goes_on(nvidia):

@@ -1,3 +1,3 @@
-from f5serve.backend.speech import SpeechModel
+from f5serve.server.models.speech import SpeechModel
 
 TritonPythonModel = SpeechModel

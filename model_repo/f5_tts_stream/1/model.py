@@ -1,3 +1,3 @@
-from f5serve.backend.stream import StreamModel
+from f5serve.server.models.stream import StreamModel
 
 TritonPythonModel = StreamModel

@@ -1,3 +1,3 @@
-from f5serve.backend.vocoder import VocoderModel
+from f5serve.server.models.vocoder import VocoderModel
 
 TritonPythonModel = VocoderModel

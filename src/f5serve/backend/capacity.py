@@ -1,6 +1,7 @@
 """Threads and memory, which the stream model and Triton's flags must size alike."""
 
-STREAM_BUFFER_MB = 4_096  # 12 hours of audio
+SAMPLE_BYTES = 4
+STREAM_BUFFER_MB = 4_096  # 12 hours of audio at 24 kHz
 SHARED_MEMORY_BYTES = 128 * 2**20  # for each Python model at first, and again each time that it runs out
 
 TRITON_VARIABLES = {
@@ -16,9 +17,9 @@ TRITON_VARIABLES = {
 MAX_STREAMS = 512
 LIVE_CALLS = 128
 BULK_CALLS = 32
-SPARE_CALLS = 16
+SPARE_CALLS = 16  # for cancellations, and as many for sending replies
 
-CALLS_A_STREAM = 32  # open at once; our narrators send up to 8
+CALLS_A_STREAM = 32  # open at once; our streams send up to 8
 VOCODER_CALLS = 16  # from clients, beside those of f5_tts
 
 # In each model: what large requests may hold between them, and up to what size one is small.

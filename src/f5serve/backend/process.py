@@ -1,4 +1,4 @@
-"""The life of a model's process: its settings, its link to the launcher and the tuning of its interpreter."""
+"""The life of a model's process: its settings, its socket to the launcher and the tuning of its interpreter."""
 
 import gc
 import json
@@ -7,16 +7,16 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 
-from f5serve.backend.control import Link
+from f5serve.backend.control import LOG_PREFIX, ControlClient
 from f5serve.backend.parameters import read_parameters, read_settings
 from f5serve.core.allocator import keep_freed_memory
 from f5serve.core.logs import Logs
 from f5serve.core.settings import Settings
-from f5serve.launcher.output import MODEL_LOG_PREFIX
 
 _SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
 _COLLECT_SECONDS = 1.0
-_SAID_BY_THE_BUILD = ("f5serve.checkpoint", "f5serve.engine.registry")  # under `serve`: what is loaded, and any doubt
+# Under `serve`, the build has already said what is loaded, and any doubt about it.
+_SAID_BY_THE_BUILD = ("f5serve.checkpoint", "f5serve.families", "f5serve.vocoders", "f5serve.engine.registry")
 
 
 class ModelProcess:
@@ -24,26 +24,26 @@ class ModelProcess:
 
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self.name = arguments["model_name"]
-        self.link = Link(self.name)
+        self.control = ControlClient(self.name)
         # Every thread here has requests that rely on it.
-        threading.excepthook = lambda thread: self.link.fail(thread.exc_value or thread.exc_type())
+        threading.excepthook = lambda thread: self.control.fail(thread.exc_value or thread.exc_type())
         keep_freed_memory()
         try:
             self._open_log()
             parameters = read_parameters(json.loads(arguments["model_config"]))
             self.load(read_settings(parameters), parameters)
         except Exception as error:
-            self.link.fail(error)
+            self.control.fail(error)
             raise
         gc.collect()
         gc.freeze()  # a full collection of PyTorch's objects would stop every thread for 100 ms
         self._finalized = threading.Event()
         threading.Thread(target=self._collect, name="f5serve-gc", daemon=True).start()
         sys.setswitchinterval(_SWITCH_SECONDS)
-        self.link.obey(self.commands())
+        self.control.run_commands(self.commands())
 
     def finalize(self) -> None:
-        self.link.close()
+        self.control.close()
         self._finalized.set()
 
     def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
@@ -54,8 +54,8 @@ class ModelProcess:
         return {}
 
     def _open_log(self) -> None:
-        Logs.inherited().install(MODEL_LOG_PREFIX if self.link.connected else "")
-        if self.link.connected:
+        Logs.inherited().install(LOG_PREFIX if self.control.connected else "")
+        if self.control.connected:
             for name in _SAID_BY_THE_BUILD:
                 logging.getLogger(name).setLevel(logging.ERROR)
 

@@ -1,12 +1,17 @@
-"""Chunks on their way from the stream model to f5_tts, one BLS call each."""
+"""Chunks on their way from the stream model to f5_tts, one BLS call each.
 
+BLS (business logic scripting) is one model's call to another inside Triton. A gRPC call would hold no thread, but a
+model knows neither the address of a user's own Triton nor the credentials that it may demand.
+"""
+
+import threading
 import time
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +21,7 @@ from f5serve.client.balancer import BUSY_PATIENCE
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError
-from f5serve.core.futures import fail, resolve
+from f5serve.core.futures import resolved, then, when_done
 from f5serve.core.priority_pool import PriorityPool
 from f5serve.core.tracing import Span, end_span
 
@@ -40,44 +45,40 @@ class Relay:
         }
         self._cancelling = ThreadPoolExecutor(capacity.SPARE_CALLS, "f5serve-cancel")
 
-    def submit(self, clip: Clip, parent: Span, chunk: Chunk) -> Future[np.ndarray]:
-        result: Future[np.ndarray] = Future()
+    def synthesize(self, clip: Clip, parent: Span, chunk: Chunk) -> Future[np.ndarray]:
         span, due = parent.call("chunk"), time.monotonic() + chunk.due_in
-        result.add_done_callback(partial(end_span, span, chunk=chunk.index))
-        call = partial(_relay, clip, replace(chunk, trace=span.carrier()), due, result)
+        call_id, dropped = uuid.uuid4().hex, threading.Event()
+
+        def call() -> np.ndarray:
+            parameters = protocol.chunk_parameters(replace(chunk, due_in=due - time.monotonic(), trace=span.carrier()))
+            tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
+            return wire.waveform(wire.call(protocol.MODEL, tensors, {**parameters, protocol.CALL_ID: call_id}))
+
+        def end(audio: Future[np.ndarray]) -> None:
+            end_span(span, audio, chunk=chunk.index)
+            if audio.cancelled():
+                dropped.set()
+                self.cancel(call_id)
+
         if chunk.index == 0:
-            self._first.submit(call)
+            audio = then(self._first.submit(call), resolved)  # an executor's own future cannot be cancelled as it runs
         else:
-            self._later[chunk.options.priority].submit_until(result, due, call)
-        return result
+            audio = self._later[chunk.options.priority].run(due, partial(_insist, call, dropped))
+        when_done(audio, end)
+        return audio
 
-    def cancel(self, stream: str) -> Future[np.ndarray]:
-        """Have f5_tts drop the stream's chunks, which frees the threads that wait for them."""
-        tensors, parameters = protocol.cancel_request(protocol.CANCEL_STREAM, stream)
-        return self._cancelling.submit(_insist, partial(wire.call, protocol.MODEL, tensors, parameters))
-
-
-def _relay(clip: Clip, chunk: Chunk, due: float, result: Future[np.ndarray]) -> None:
-    def call() -> np.ndarray | None:
-        if result.done():
-            return None
-        parameters = protocol.chunk_parameters(replace(chunk, due_in=due - time.monotonic()))
-        return wire.call(protocol.MODEL, protocol.request_tensors(chunk.text, clip, chunk.options), parameters)
-
-    try:
-        samples = _insist(call) if chunk.index else call()
-    except Exception as error:
-        fail(result, error)
-    else:
-        if samples is not None:
-            resolve(result, samples)
+    def cancel(self, call_id: str) -> Future[Any]:
+        """Have f5_tts drop a chunk, which frees the thread that waits for it."""
+        call = partial(wire.call, protocol.MODEL, *protocol.cancel_request(call_id))
+        return self._cancelling.submit(_insist, call, threading.Event())
 
 
-def _insist(call: Callable[[], T]) -> T:
+def _insist(call: Callable[[], T], dropped: threading.Event) -> T:
     """Wait for room. BLS has no priorities, so a stream's later calls share a queue with any flood of new ones."""
     give_up = time.monotonic() + BUSY_PATIENCE
-    while time.monotonic() < give_up:
-        with suppress(BusyError):
+    while True:
+        try:
             return call()
-        time.sleep(_RETRY_SECONDS)
-    return call()
+        except BusyError:
+            if dropped.wait(_RETRY_SECONDS) or time.monotonic() > give_up:
+                raise

@@ -1,98 +1,76 @@
-"""`f5_tts_stream`: a narrator in front of f5_tts, which answers with each piece of audio as it is made."""
+"""`f5_tts_stream`: a chunker in front of f5_tts, which answers with each piece of audio as it is made."""
 
 import time
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from threading import Lock
+
+from cachetools import LRUCache, cached
 
 from f5serve import demo
-from f5serve.audio.cache import VoiceCache
 from f5serve.audio.decode import decode
-from f5serve.audio.reference import prepare_reference, reference_key
-from f5serve.backend.backlog import Backlog
-from f5serve.backend.capacity import STREAM_BUFFER_MB, max_streams
-from f5serve.backend.front import FrontModel, Request
-from f5serve.backend.parameters import ALPHABET, STREAM_BUFFER, whole_number
+from f5serve.audio.reference import reference_key
+from f5serve.backend import capacity
+from f5serve.backend.calls import Call
+from f5serve.backend.handler import RequestHandler
+from f5serve.backend.parameters import STREAM_BUFFER, read_model_info, read_value
 from f5serve.backend.relay import Relay
-from f5serve.backend.replies import Reply
+from f5serve.backend.stream_buffer import StreamBuffer
 from f5serve.core.clip import Clip
-from f5serve.core.futures import when_done
-from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.streaming.chunker import write_script
-from f5serve.streaming.stream import Narration, Piece
+from f5serve.streaming.chunker import plan_chunks
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 
-_PACE_CACHE_BYTES = 16 * 2**20
+_PACES_KEPT = 8_192
 
 
-@dataclass(frozen=True)
-class _KnownPace:
-    """All that the narrator needs of a voice. f5_tts keeps the rest."""
-
-    pace: Pace
-
-    @property
-    def nbytes(self) -> int:
-        return len(self.pace.transcript.encode())
-
-
-class StreamModel(FrontModel):
+class StreamModel(RequestHandler):
     kinds = ("stream",)
 
     def open(self, settings: Settings, parameters: Mapping[str, str]) -> None:
-        self._reading = Normaliser.from_settings(settings, parameters.get(ALPHABET))
-        self._paces: VoiceCache[_KnownPace] = VoiceCache(_PACE_CACHE_BYTES)
+        self.info = read_model_info(parameters).deployed(settings)
+        # A pace is all that the chunker needs of a voice. f5_tts keeps the rest.
+        self._pace = cached(LRUCache(_PACES_KEPT), reference_key, Lock())(self.info.pace)
         self._relay = Relay(settings.max_queue)
-        self._backlog = Backlog(whole_number(parameters, STREAM_BUFFER, STREAM_BUFFER_MB))
-        self.metrics.gauge("open_streams", lambda: len(self.replies))
+        megabytes = read_value(parameters, STREAM_BUFFER, int, capacity.STREAM_BUFFER_MB)
+        self._buffer = StreamBuffer(megabytes, self.info.sample_rate)
+        self.metrics.gauge("open_streams", lambda: len(self.calls))
         self.metrics.declare(["first_audio_seconds"], kind="stream")
-        self._reading.warm_up()
+        self.info.normaliser.warm_up()
         path, transcript = demo.clip()
-        write_script(transcript, self._pace(Clip(*decode(path), transcript)), Options(), Normaliser(), streaming=True)
+        lenient = replace(self.info, normaliser=Normaliser())  # the model may know no English
+        pace = self._pace(Clip(*decode(path), transcript))
+        plan_chunks(transcript, pace, self.info.defaults.seeded(), lenient, streaming=True)
 
     def warm(self) -> None:
-        self._relay.cancel("").result()
+        self._relay.cancel(uuid.uuid4().hex).result()
 
     def places(self, settings: Settings) -> int:
-        return max_streams(settings.max_queue)
+        return capacity.max_streams(settings.max_queue)
 
-    def begin(self, request: Request, reply: Reply) -> None:
-        options, span, began = request.options, request.span, time.monotonic()
-        pace = self._pace(request.clip)
-        span.stage("voice", (paced := time.monotonic()) - began)
-        script = write_script(request.text, pace, options, self._reading, streaming=True, between=reply.check)
-        span.stage("text", time.monotonic() - paced)
-        self._backlog.admit(reply, request.expected_seconds(pace))
-        reply.on_end(partial(self._backlog.release, reply))
-        narration = Narration(script, partial(self._relay.submit, request.clip, span))
-        reply.on_end(partial(self._drop, narration, reply))
-        self._follow(narration, options, reply, opening=script.live)
+    async def answer(self, call: Call) -> None:
+        pace = await self.pools.run(call, partial(self._measure, call))
+        synthesize = partial(self._relay.synthesize, call.clip, call.span)
+        first_audio = call.options.priority == "live"
+        async with self.speak(call, pace, synthesize, streaming=True) as stream:
+            self._buffer.admit(call, pace.seconds_for(call.text, call.options))
+            try:
+                async for piece in stream:
+                    self._buffer.sending(call, len(piece) / self.info.sample_rate)
+                    await self.send(call, piece, final=False)
+                    del piece  # megabytes, and the next may be many seconds away
+                    if first_audio:
+                        self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="stream")
+                        first_audio = False
+            finally:
+                self._buffer.release(call)
+        await self.send(call, None, final=True)
 
-    def _follow(self, narration: Narration, options: Options, reply: Reply, *, opening: bool = False) -> None:
-        """Send each piece from the thread that brought it."""
-
-        def forward(piece: Piece) -> None:
-            if piece.cancelled():
-                reply.cancel()
-            elif (samples := piece.result()) is None:
-                reply.finish()
-            else:
-                self._backlog.sending(reply, len(samples) / SAMPLE_RATE)
-                reply.send(samples, options, final=False)
-                if opening:
-                    self.metrics.note("first_audio_seconds", time.monotonic() - reply.arrived, kind="stream")
-                self._follow(narration, options, reply)
-
-        when_done(narration.next_piece(), lambda piece: self.attempt(reply, partial(forward, piece)))
-
-    def _drop(self, narration: Narration, reply: Reply) -> None:
-        if reply.ended.cancelled() or reply.ended.exception():
-            narration.cancel()
-            self._relay.cancel(narration.stream)
-
-    def _pace(self, clip: Clip) -> Pace:
-        arguments = clip.samples, clip.rate, clip.transcript
-        return self._paces.get(reference_key(*arguments), lambda: _KnownPace(prepare_reference(*arguments).pace)).pace
+    def _measure(self, call: Call) -> Pace:
+        began = time.monotonic()
+        pace = self._pace(call.clip)
+        call.span.stage("voice", time.monotonic() - began)
+        return pace

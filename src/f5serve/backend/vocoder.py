@@ -1,7 +1,7 @@
-"""`vocoder` on the Python backend: a mel to samples, in PyTorch."""
+"""`vocoder` on the Python backend, which turns a mel into samples in PyTorch, and f5_tts's call to that model."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -9,16 +9,42 @@ import numpy as np
 import torch
 import triton_python_backend_utils as pb
 
-from f5serve.backend import journal, wire
+from f5serve.backend import call_log, wire
 from f5serve.backend.capacity import VOCODER_CALLS
+from f5serve.backend.parameters import VOCODER_MODEL
 from f5serve.backend.process import ModelProcess
-from f5serve.backend.threads import limit_threads
+from f5serve.client.protocol import WAVEFORM
 from f5serve.core import limits
-from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputError, OutOfMemoryError
+from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputError, OutOfMemoryError, SynthesisError
 from f5serve.core.settings import Settings
+from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
-from f5serve.vocoders.torch_vocoder import TorchVocoder
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+
+_FAULTS_ALLOWED = 8  # in a row. The tensorrt backend never says that its CUDA context is lost; it only keeps failing
+
+
+def limit_threads(settings: Settings) -> None:
+    """Beside a GPU the host's tensors are small, and waking PyTorch's pool for them costs more than it saves."""
+    if resolve_device(settings).type == "cuda":
+        torch.set_num_threads(1)
+
+
+class VocoderClient:
+    """A `Vocode` that calls the vocoder model, whichever backend runs it."""
+
+    def __init__(self, fail: Callable[[BaseException], None]) -> None:
+        self._fail, self._faults = fail, 0
+
+    def __call__(self, mel: np.ndarray) -> np.ndarray:
+        try:
+            samples = wire.waveform(wire.call(VOCODER_MODEL, {"mel": mel[None]}))
+        except SynthesisError as error:
+            self._faults += error.cause == SynthesisError.cause
+            if self._faults == _FAULTS_ALLOWED:
+                self._fail(EngineDeadError(f"the vocoder keeps failing: {error}"))
+            raise
+        self._faults = 0
+        return samples
 
 
 class VocoderModel(ModelProcess):
@@ -26,9 +52,8 @@ class VocoderModel(ModelProcess):
 
     def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         limit_threads(settings)
-        checkpoint = load_vocoder(settings)
-        self._channels = checkpoint.spec.mel.channels
-        self._vocoder = TorchVocoder(checkpoint, resolve_device(settings))
+        vocoder = open_family(settings).vocoder
+        self._channels, self._vocode = vocoder.mel.channels, vocoder.open(resolve_device(settings))
         self._clients = ThreadPoolExecutor(1, "f5serve-clients")
         self._places = threading.Semaphore(VOCODER_CALLS)
 
@@ -48,7 +73,7 @@ class VocoderModel(ModelProcess):
             if not self._places.acquire(blocking=False):
                 raise BusyError(f"The vocoder is at its limit of {VOCODER_CALLS} calls from clients. Try again shortly")
         except F5ServeError as error:
-            journal.note(error, request_id=journal.request_id(wire.request_id(request)), model=self.name)
+            call_log.note(error, request_id=call_log.request_id(wire.request_id(request)), model=self.name)
             return wire.error_response(error)
         self._clients.submit(self._answer_later, mel, request.get_response_sender())
         return None
@@ -60,14 +85,14 @@ class VocoderModel(ModelProcess):
 
     def _answer(self, mel: np.ndarray) -> Any:
         try:
-            return wire.response({wire.WAVEFORM: self._vocoder(mel)[None]})
+            return wire.response({WAVEFORM: self._vocode(mel)[None]})
         except torch.OutOfMemoryError:
             return wire.error_response(OutOfMemoryError(f"out of GPU memory in the vocoder, for {mel.shape[1]} frames"))
         except F5ServeError as error:
             return wire.error_response(error)
         except Exception as cause:  # the input was sound, so the device is not: a lost CUDA context never comes back
             dead = EngineDeadError(f"the vocoder has stopped: {type(cause).__name__}: {cause}")
-            self.link.fail(dead)
+            self.control.fail(dead)
             return wire.error_response(dead)
 
     def _checked(self, mel: np.ndarray) -> np.ndarray:

@@ -9,8 +9,7 @@ import triton_python_backend_utils as pb
 from f5serve.client import protocol
 from f5serve.core.errors import InputError
 
-WAVEFORM = protocol.WAVEFORM
-_RELAYED = "relayed"  # marks one model's calls to another, which the first counts itself and which BLS cannot cancel
+_RELAYED = "relayed"  # marks one model's calls to another, which the first counts itself
 
 
 def parameters(request: Any) -> dict[str, Any]:
@@ -47,20 +46,24 @@ def cancelled_response() -> Any:
     return pb.InferenceResponse(error=pb.TritonError("The request was cancelled", pb.TritonError.CANCELLED))
 
 
-def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Parameters | None = None) -> np.ndarray:
-    """The samples that another model answers through BLS. It blocks, without the GIL, and cannot be cancelled."""
+def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Parameters | None = None) -> Any:
+    """Another model's response, through BLS. It blocks, without the GIL, and cannot be cancelled."""
     carried = {name: value for name, value in (parameters or {}).items() if name != protocol.PRIORITY}  # BLS has none
     reply = pb.InferenceRequest(
         model_name=model,
         inputs=[pb.Tensor(name, array) for name, array in inputs.items()],
-        requested_output_names=[WAVEFORM],
+        requested_output_names=[protocol.WAVEFORM],
         parameters={**carried, _RELAYED: True},
         preferred_memory=pb.PreferredMemory(pb.TRITONSERVER_MEMORY_CPU, 0),
     ).exec()
     if reply.has_error():
         raise protocol.decode_error(reply.error().message())
-    waveform = pb.get_output_tensor_by_name(reply, WAVEFORM)
-    return (waveform.as_numpy() if waveform.is_cpu() else _from_gpu(waveform)).reshape(-1)
+    return reply
+
+
+def waveform(reply: Any) -> np.ndarray:
+    tensor = pb.get_output_tensor_by_name(reply, protocol.WAVEFORM)
+    return (tensor.as_numpy() if tensor.is_cpu() else _from_gpu(tensor)).reshape(-1)
 
 
 def _from_gpu(tensor: Any) -> np.ndarray:

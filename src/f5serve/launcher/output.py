@@ -16,7 +16,6 @@ from f5serve.core.logs import Logs, Throttle, fields
 log = logging.getLogger(__name__)
 log.addFilter(Throttle(burst=200, a_second=5))  # a client can make Triton complain at will
 
-MODEL_LOG_PREFIX = "f5serve: "
 _LINES_SHOWN = 20
 _READ_CHARACTERS = 2**16
 _FOREIGN_CHARACTERS = 2_000  # of one line that is not ours
@@ -24,7 +23,7 @@ _TRITONS_HEADER = re.compile(r"([IWE])\d{4} [\d:.]+ \d+ (?=\S+\] )")
 _LEVELS = {"I": logging.INFO, "W": logging.WARNING, "E": logging.ERROR}
 
 
-class Output:
+class ChildOutput:
     """Give `descriptor` to a process as its stdout or stderr, then close it.
 
     Lines that start with `prefix` are our own log's. The rest can be held back, so that a failure is one message.
@@ -75,7 +74,7 @@ def standard_error(source: str) -> Iterator[int | None]:
     if not Logs.inherited().as_json:
         yield None
         return
-    output = Output(source)
+    output = ChildOutput(source)
     try:
         yield output.descriptor
     finally:

@@ -86,7 +86,7 @@ class Waker:
 
 def _timed_out_request() -> service_pb2.ModelInferRequest:
     """Should it reach the model after all, it cancels nothing."""
-    tensors, _ = protocol.cancel_request(protocol.CANCEL_CALL, "")
+    tensors, _ = protocol.cancel_request("")
     parameters = {
         protocol.CANCEL_CALL: {"string_param": ""},
         protocol.PRIORITY: {"int64_param": _WAKING_PRIORITY},

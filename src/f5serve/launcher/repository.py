@@ -3,9 +3,8 @@
 import json
 import logging
 import platform
-import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +12,30 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
 from f5serve import __version__
-from f5serve.backend.parameters import ALPHABET, FAILURE_NOTE, FORMAT, STREAM_BUFFER, VOCODER_MODEL, settings_parameters
+from f5serve.backend.parameters import (
+    CURRENT_FORMAT,
+    FAILURE_NOTE,
+    FORMAT,
+    STREAM_BUFFER,
+    VOCODER_MODEL,
+    model_info_parameters,
+    settings_text,
+)
 from f5serve.checkpoint.digest import digest_of
-from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, STREAM_MODEL
+from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, OPTION_INPUTS, STREAM_MODEL
 from f5serve.core.bundled import bundled
-from f5serve.core.errors import InputError, SetupError
+from f5serve.core.errors import InputError
 from f5serve.core.fields import check_range
 from f5serve.core.settings import Settings
+from f5serve.core.writing import explained, write_file
 from f5serve.engine.build import Result
 from f5serve.engine.registry import format_table, select_engine, select_vocoder
 from f5serve.engine.tensorrt.vocoder import PLAN_FILE
-from f5serve.families.f5.locate import is_stock_or_demo, locate
-from f5serve.families.f5.spec import STOCK_SPECS
-from f5serve.families.f5.stock import read_stock_model
-from f5serve.families.f5.variant import settle_variant
+from f5serve.families.registry import open_family
 from f5serve.nn.device import check_gpu_in_use, device_name, resolve_device
-from f5serve.text.normaliser import Normaliser
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
 
 log = logging.getLogger(__name__)
 
-_MODELS = (MODEL, STREAM_MODEL, VOCODER_MODEL)
 _CONFIG = "config.pbtxt"
 _ADAPTER = "model.py"
 
@@ -43,67 +45,41 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stre
     check_range(STREAM_BUFFER, stream_buffer_mb, (1, 1_000_000), whole=True)
     _check_ours(folder)
     check_gpu_in_use(settings)
-    settings = _with_absolute_paths(settings)
-    locate(settings)  # so that one message lists every file that is missing
-    settings = settle_variant(settings)
-    model, vocos = read_stock_model(settings), load_vocoder(settings)
-    reading = Normaliser.from_settings(settings, model.vocabulary.alphabet)
-    engine = (engines := select_engine(settings)).chosen
-    vocoder = (vocoders := select_vocoder(settings, allow_plan=allow_plan)).chosen
+    family = open_family(settings).resolved()
+    settings = family.settings
+    if settings.lexicon:  # so that Triton may be started from any folder
+        settings = replace(settings, lexicon=str(Path(settings.lexicon).expanduser().absolute()))
+    info, fingerprint = family.info.deployed(settings), digest_of(family.fingerprint, family.vocoder.fingerprint)
+    engine = (engines := select_engine(family)).chosen
+    vocoder = (vocoders := select_vocoder(family, allow_plan=allow_plan)).chosen
     table, device = engines.rows() + vocoders.rows(), device_name(resolve_device(settings))
     log.info("%s", format_table(table))
     runs = engine.candidate
     log.info("Engine: %s, %s on %s. Vocoder: %s", runs.name, runs.precision, device, vocoder.candidate.name)
 
-    # Only the engine's name is kept. Its files and verdict are looked up again at each start, for that host's GPU.
-    parameters = settings_parameters(replace(settings, engine=runs.name))
-    configs = {name: _config(name, parameters) for name in _MODELS}
-    deployment = {
-        "model": model.name,
-        "stock": is_stock_or_demo(settings.model),
-        "fingerprint": digest_of(model.fingerprint, vocos.fingerprint),
-        **_what_runs(engine, vocoder, device),
-        "candidates": table,
-        **reading.describe(),
-        **asdict(settings.defaults()),
-    }
-    configs[MODEL].parameters[DEPLOYMENT_PARAMETER].string_value = described = json.dumps(deployment)
-    configs[STREAM_MODEL].parameters[DEPLOYMENT_DIGEST].string_value = digest_of(described)
-    configs[STREAM_MODEL].parameters[ALPHABET].string_value = model.vocabulary.alphabet
-    configs[STREAM_MODEL].parameters[STREAM_BUFFER].string_value = str(stream_buffer_mb)
-    payloads = {name: bundled("model_repo") / name / "1" / _ADAPTER for name in _MODELS}
+    model = {"model": family.name, "stock": family.stock, "fingerprint": fingerprint}
+    deployment = json.dumps({**model, **_what_runs(engine, vocoder, device), "candidates": table, **info.describe()})
+    # Only the engine's name is kept. Its files and its check's result are looked up at each start, for that host's GPU.
+    shared = {FORMAT: str(CURRENT_FORMAT), **settings_text(replace(settings, engine=runs.name))}
+    of_speech = {DEPLOYMENT_PARAMETER: deployment}
     if runs.kernels != "plain":  # the last resort
-        configs[MODEL].parameters[FAILURE_NOTE].string_value = str(engine.failure_note)
+        of_speech[FAILURE_NOTE] = str(engine.failure_note)
+    of_stream = {DEPLOYMENT_DIGEST: digest_of(deployment), STREAM_BUFFER: str(stream_buffer_mb)}
+    for name, own in (MODEL, of_speech), (STREAM_MODEL, of_stream | model_info_parameters(family.info)):
+        _write_model(folder, _with_every_option(_config(name, shared | own)))
     if vocoder.candidate.name == "tensorrt":
         assert vocoder.folder is not None
-        configs[VOCODER_MODEL].parameters[FAILURE_NOTE].string_value = str(vocoder.failure_note)
-        _move_to_tensorrt(configs[VOCODER_MODEL], vocos.spec.mel.channels)
-        payloads[VOCODER_MODEL] = vocoder.folder / PLAN_FILE
-    try:
-        for name in _MODELS:
-            _write_model(folder / name, configs[name], payloads[name])
-    except OSError as error:
-        raise SetupError(f"Cannot write the model repository {folder}: {error.strerror}") from error
+        config = _config(VOCODER_MODEL, shared | {FAILURE_NOTE: str(vocoder.failure_note)})
+        _write_model(folder, _on_tensorrt(config, family.vocoder.mel.channels), vocoder.folder / PLAN_FILE)
+    else:
+        _write_model(folder, _config(VOCODER_MODEL, shared))
 
 
 def _check_ours(folder: Path) -> None:
-    for name in _MODELS:
+    for name in (MODEL, STREAM_MODEL, VOCODER_MODEL):
         config = folder / name / _CONFIG
         if config.is_file() and FORMAT.encode() not in config.read_bytes():
             raise InputError(f"{config} was not written by f5serve build, and would be lost. Choose another folder")
-
-
-def _with_absolute_paths(settings: Settings) -> Settings:
-    """So that Triton may be started from any folder."""
-    paths: dict[str, Any] = {
-        name: str(Path(value).expanduser().absolute())
-        for name in ("model", "config", "vocab", "vocoder", "lexicon")
-        if (value := getattr(settings, name))
-        and value not in STOCK_SPECS
-        and (name, value) != ("model", "demo")
-        and Path(value).expanduser().exists()
-    }
-    return replace(settings, **paths)
 
 
 def _config(name: str, parameters: Mapping[str, str]) -> Any:
@@ -114,11 +90,21 @@ def _config(name: str, parameters: Mapping[str, str]) -> Any:
     return config
 
 
-def _move_to_tensorrt(config: Any, channels: int) -> None:
+def _with_every_option(config: Any) -> Any:
+    """The bundled configs list the tensors, so that they serve as they are, and may lack an option that is new."""
+    listed = {tensor.name for tensor in config.input}
+    for name, kind in OPTION_INPUTS.items():
+        if name not in listed:
+            config.input.add(name=name, data_type=f"TYPE_{kind.replace('BYTES', 'STRING')}", dims=[1], optional=True)
+    return config
+
+
+def _on_tensorrt(config: Any, channels: int) -> Any:
     config.backend, config.default_model_filename = "tensorrt", PLAN_FILE
     config.instance_group[0].kind = model_config_pb2.ModelInstanceGroup.KIND_GPU
     config.instance_group[0].gpus.append(0)
     config.input[0].dims[0] = channels  # that backend wants an axis fixed wherever the plan fixes it
+    return config
 
 
 def _what_runs(engine: Result, vocoder: Result, device: str) -> dict[str, Any]:
@@ -139,10 +125,10 @@ def _what_runs(engine: Result, vocoder: Result, device: str) -> dict[str, Any]:
     }
 
 
-def _write_model(folder: Path, config: Any, payload: Path) -> None:
-    version = folder / "1"
-    version.mkdir(parents=True, exist_ok=True)
-    for earlier in (_ADAPTER, PLAN_FILE):
-        (version / earlier).unlink(missing_ok=True)
-    shutil.copyfile(payload, version / payload.name)
-    (folder / _CONFIG).write_text(text_format.MessageToString(config, as_utf8=True), encoding="utf-8")
+def _write_model(repository: Path, config: Any, plan: Path | None = None) -> None:
+    folder = repository / config.name
+    payload = plan or bundled("model_repo") / config.name / "1" / _ADAPTER
+    with explained(folder):
+        write_file(folder / "1" / payload.name, payload.read_bytes())
+        write_file(folder / _CONFIG, text_format.MessageToString(config, as_utf8=True))
+        (folder / "1" / (_ADAPTER if plan else PLAN_FILE)).unlink(missing_ok=True)

@@ -1,1 +1,1 @@
-"""Import paths that model repositories of format 1 may hold. Their code is in `f5serve.backend`."""
+"""Import paths that model repositories hold, and that every release has. Their code is in `f5serve.backend`."""

@@ -7,18 +7,25 @@ import os
 import time
 import weakref
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 
 def plant(gate):
     import torch
 
+    from f5serve.families.f5.family import F5
     from f5serve.runtime.sampler import Sampler
 
-    real_step = Sampler.step
+    real_task, real_step = F5.flow_task, Sampler.step
+
+    def flow_task(self, voice, chunk):
+        task = real_task(self, voice, chunk)
+        vars(task)["fault"] = chunk.options.sway
+        return task
 
     def step(self, flows):
-        faults = [flow.task.options.sway for flow in flows]
+        faults = [vars(flow.task).get("fault") for flow in flows]
         if 0.2 in faults:
             raise torch.OutOfMemoryError("CUDA out of memory")
         if 0.4 in faults:
@@ -27,7 +34,7 @@ def plant(gate):
             weakref.finalize(flows[faults.index(0.5)].task, gate.with_name("freed").touch)
         if 0.8 in faults:
             print("something printed", flush=True)
-        moving = [flow for flow in flows if flow.task.options.sway != 0.1 or not gate.exists()]
+        moving = [flow for flow, fault in zip(flows, faults, strict=True) if fault != 0.1 or not gate.exists()]
         if moving:
             real_step(self, moving)
         else:
@@ -39,16 +46,16 @@ def plant(gate):
     def refuse(*arguments):
         raise RuntimeError("no kernel image is available")
 
-    Sampler.step = step
+    F5.flow_task, Sampler.step = flow_task, step
     if os.environ.get("FAULT_WHILE_LOADING"):
         Sampler.__init__ = refuse
 
 
-def plant_in_intake(gate):
+def plant_in_handler(gate):
     from f5serve.client import protocol
-    from f5serve.streaming import chunker as script
+    from f5serve.streaming import chunker
 
-    real_read, real_write = protocol.read_request, script.write_script
+    real_read, real_plan = protocol.read_request, chunker.plan_chunks
 
     def read_request(*arguments):
         text, clip, options = real_read(*arguments)
@@ -60,32 +67,32 @@ def plant_in_intake(gate):
         gate.with_name("unblock").unlink(missing_ok=True)
         return text, clip, replace(options, sway=0.0)
 
-    def write_script(text, pace, options, *arguments, **keywords):
+    def plan_chunks(text, pace, options, *arguments, **keywords):
         if options.sway == 0.7:
             gate.with_name("planning").touch()
             while gate.exists():
                 keywords["between"]()
                 time.sleep(0.02)
-        return real_write(text, pace, options, *arguments, **keywords)
+        return real_plan(text, pace, options, *arguments, **keywords)
 
-    protocol.read_request, script.write_script = read_request, write_script
+    protocol.read_request, chunker.plan_chunks = read_request, plan_chunks
 
 
 def plant_in_vocoder(gate):
     """A mel is held like a request, if its first value is that `sway`."""
-    from f5serve.vocoders.torch_vocoder import TorchVocoder
+    from f5serve.vocoders.vocos import Vocos
 
-    real_call = TorchVocoder.__call__
+    real_open = Vocos.open
 
-    def call(self, mel):
+    def held(vocode, mel):
         while str(mel[0, 0]) == "0.1" and gate.exists():
             time.sleep(0.02)
-        return real_call(self, mel)
+        return vocode(mel)
 
-    TorchVocoder.__call__ = call
+    Vocos.open = lambda self, device: partial(held, real_open(self, device))
 
 
-PLANTERS = {"f5_tts": [plant_in_intake, plant], "f5_tts_stream": [plant_in_intake], "vocoder": [plant_in_vocoder]}
+PLANTERS = {"f5_tts": [plant_in_handler, plant], "f5_tts_stream": [plant_in_handler], "vocoder": [plant_in_vocoder]}
 for model, planters in PLANTERS.items():
     if f"/{model}/1/".encode() in Path("/proc/self/cmdline").read_bytes():
         for planter in planters:

@@ -1,9 +1,11 @@
 """Which calls a model takes in, decided on arrival and before any work is done for them."""
 
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from concurrent.futures import Future
 from typing import Any
+
+from cachetools import LRUCache
 
 from f5serve.backend import capacity
 from f5serve.core.chunk import Chunk
@@ -14,7 +16,7 @@ from f5serve.runtime.admission import Admission
 _STREAMS_KEPT = 4_096
 
 
-class Door:
+class CallLimiter:
     """Bounds the open calls, those that still wait for a thread included. Thread-safe.
 
     A later chunk is let in beside a full queue, but not without end, since any call can claim to be one. Half of the
@@ -24,14 +26,13 @@ class Door:
     def __init__(self, max_queue: int) -> None:
         self._admission = Admission(max_queue)
         self._max_calls = capacity.max_calls(max_queue)
-        self._streams_kept = max_queue + _STREAMS_KEPT
         self._lock = threading.Lock()
         self._calls: Counter[str] = Counter()  # that are open, by stream
         self._total = 0
-        self._began_here: OrderedDict[str, None] = OrderedDict()
+        self._began_here: LRUCache[str, None] = LRUCache(max_queue + _STREAMS_KEPT)
 
-    def enter(self, chunk: Chunk, until: Future[Any]) -> None:
-        """Hold a place until the future is done, or raise. A whole request enters as the chunk 0 of its own stream."""
+    def admit(self, chunk: Chunk, until: Future[Any]) -> None:
+        """Hold a place until the future is done, or raise. A whole request counts as the chunk 0 of its own stream."""
         with self._lock:
             is_ours = chunk.index == 0 or chunk.stream in self._began_here
             limit = self._max_calls if is_ours else self._max_calls // 2
@@ -43,18 +44,12 @@ class Door:
             self._calls[chunk.stream] += 1
             self._total += 1
             if is_ours:
-                self._remember(chunk.stream)
+                self._began_here[chunk.stream] = None
         link(until, place)
         when_done(until, lambda _: self._leave(chunk.stream))
 
     def drain(self) -> None:
         self._admission.drain()
-
-    def _remember(self, stream: str) -> None:
-        self._began_here[stream] = None
-        self._began_here.move_to_end(stream)
-        if len(self._began_here) > self._streams_kept:
-            self._began_here.popitem(last=False)
 
     def _leave(self, stream: str) -> None:
         with self._lock:

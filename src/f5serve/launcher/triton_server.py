@@ -4,29 +4,37 @@ import asyncio
 import logging
 import os
 import secrets
+import subprocess
 import tempfile
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
 from f5serve.backend import control
 from f5serve.backend.capacity import TRITON_VARIABLES, triton_flags
-from f5serve.backend.parameters import FAILURE_NOTE, VOCODER_MODEL, settings_variables
+from f5serve.backend.parameters import FAILURE_NOTE, VOCODER_MODEL, settings_text
 from f5serve.client.address import join_address
+from f5serve.client.grpc import GrpcClient
 from f5serve.client.protocol import MODEL, STREAM_MODEL
 from f5serve.core.errors import SetupError
+from f5serve.core.process import Child, ending
 from f5serve.core.settings import Settings
 from f5serve.launcher import gpus
 from f5serve.launcher.binary import Triton
-from f5serve.launcher.child import ChildFailed, child, ending, f5serve_command, race, terminate, until_ok
-from f5serve.launcher.output import MODEL_LOG_PREFIX, Output, standard_error
+from f5serve.launcher.control import ControlServer
+from f5serve.launcher.output import ChildOutput, standard_error
 from f5serve.launcher.ports import Ports, reachable_host
 from f5serve.launcher.queues import Waker, bound_queue
+from f5serve.launcher.waiting import ChildFailed, exit_status, race, until_ok
 from f5serve.launcher.workspace import region_prefix, workspace
 
 log = logging.getLogger(__name__)
 
+_STALL_SECONDS = 60.0
 _EXIT_SECONDS = 5  # Triton waits this long for idle HTTP connections, so it cannot be the whole grace period
 _LAST_WORDS_SECONDS = 0.25  # for the errors of a dead engine's requests to reach their clients
 
@@ -40,7 +48,7 @@ instance_group { kind: KIND_CPU }
 
 
 @dataclass(eq=False)
-class Replica:
+class TritonServer:
     triton: Triton
     settings: Settings
     stream_buffer_mb: int
@@ -59,13 +67,16 @@ class Replica:
         """Select and check the engines. A child does it, so that it sees this GPU alone and can be interrupted."""
         self._folder = self._cleanup.enter_context(workspace())
         plan = "--vocoder-plan" if self.triton.runs_plans else "--no-vocoder-plan"
-        command = f5serve_command("build", str(self._models), plan, f"--stream-buffer-mb={self.stream_buffer_mb}")
-        variables = {**settings_variables(self.settings), gpus.VARIABLE: self.gpu}
+        arguments = "build", str(self._models), plan, f"--stream-buffer-mb={self.stream_buffer_mb}"
+        variables = {f"F5SERVE_{name.upper()}": value for name, value in settings_text(self.settings).items()}
+        variables[gpus.VARIABLE] = self.gpu
         if self._folder.parent == Path(tempfile.gettempdir()):  # so that a build that is killed leaves no scratch files
             variables["TMPDIR"] = str(self._folder)
-        with standard_error("build") as stderr:
-            async with child(command, variables, stdout=asyncio.subprocess.DEVNULL, stderr=stderr) as builder:
-                status = await builder.wait()
+        with (
+            standard_error("build") as stderr,
+            Child.python("f5serve", *arguments, variables=variables, stdout=subprocess.DEVNULL, stderr=stderr) as child,
+        ):
+            status = await exit_status(child)
         if status < 0:
             raise SetupError(f"The process that builds the model repository {ending(status)}")
         if status:
@@ -93,17 +104,23 @@ class Replica:
             raise
         _remove(note for model in (MODEL, VOCODER_MODEL) if (note := self._failure_note(model)))
 
-    async def watch(self) -> None:
-        """Wait for a fault, then kill Triton, so that no client hangs on it, and raise the cause."""
-        model_failed = await race(self._model_failed.wait(), self._process.wait()) == 0
+    async def watch(self, *, ping: bool = False) -> None:
+        """Wait for a fault, then kill Triton, so that no client hangs on it, and raise the cause.
+
+        Only a watch that lasts as long as Triton may `ping`, since cancelling a ping can crash release 2.51.
+        """
+        pinging = until_stalled(self.address(self.ports.grpc)) if ping else asyncio.Future[None]()
+        fault = await race(self._model_failed.wait(), exit_status(self._process), pinging)
         if self._finished:
-            await self._process.wait()
+            await exit_status(self._process)
             return
-        if model_failed:
+        if fault == 0:
             await asyncio.sleep(_LAST_WORDS_SECONDS)
             cause = self._cause
+        elif fault == 1:
+            cause = f"Triton {ending(self._process.wait())}\n{await asyncio.to_thread(self._output.held)}"
         else:
-            cause = f"Triton {ending(await self._process.wait())}\n{await asyncio.to_thread(self._output.held)}"
+            cause = f"Triton has taken no gRPC request for {_STALL_SECONDS:g} s"
         await self._running.aclose()
         raise SetupError(cause.strip())
 
@@ -115,14 +132,15 @@ class Replica:
         self._output.holding = True  # Triton would report the marker as an error
         marker.rename(self._models / marker.name)
         for model in (STREAM_MODEL, MODEL):
-            await self._switchboard.command(model, "drain")
+            await self._control.command(model, "drain")
 
     async def finish(self) -> None:
         """Wait for the accepted requests, and then for Triton to send what it still holds and exit."""
         for model in (STREAM_MODEL, MODEL):
-            await self._switchboard.command(model, "finish")
+            await self._control.command(model, "finish")
         self._finished = True
-        await terminate(self._process)  # no sooner, since that ends BLS
+        self._process.terminate()  # no sooner, since that ends BLS
+        await exit_status(self._process)
 
     async def close(self) -> None:
         """Kill whatever still runs, and remove its files."""
@@ -137,9 +155,6 @@ class Replica:
         return any(self._models.glob("*/1/*.plan"))
 
     def _failure_note(self, model: str) -> Path | None:
-        from google.protobuf import text_format
-        from tritonclient.grpc.model_config_pb2 import ModelConfig
-
         config = text_format.Parse((self._models / model / "config.pbtxt").read_text(encoding="utf-8"), ModelConfig())
         return Path(path) if (path := config.parameters[FAILURE_NOTE].string_value) else None
 
@@ -169,27 +184,27 @@ class Replica:
         bound_queue(self._models / MODEL / "config.pbtxt", self.settings.max_queue)
         waker = Waker(self.address(self.ports.grpc))
         self._cleanup.push_async_callback(waker.close)
-        self._switchboard = control.Switchboard(self._note_failure, waker.took_a_call)
+        self._control = ControlServer(self._note_failure, waker.took_a_call)
         socket = self._folder / "control"
-        self._cleanup.callback((await self._switchboard.listen(socket)).close)
+        self._cleanup.callback((await self._control.listen(socket)).close)
         command, variables = self.triton.command(self._folder)
         variables |= {**TRITON_VARIABLES, control.ADDRESS_VARIABLE: str(socket), gpus.VARIABLE: self.gpu}
-        self._output = Output("triton", MODEL_LOG_PREFIX, holding=True)
+        self._output = ChildOutput("triton", control.LOG_PREFIX, holding=True)
         self._running = await self._cleanup.enter_async_context(AsyncExitStack())
         try:
-            streams = {"stdout": self._output.descriptor, "stderr": self._output.descriptor}
-            self._process = await self._running.enter_async_context(
-                child(command + self._flags(), variables, **streams)
-            )
+            pipe = self._output.descriptor
+            self._process = Child(command + self._flags(), variables, stdout=pipe, stderr=pipe)
         finally:
             os.close(self._output.descriptor)
+        # On a thread, since a process takes a while to give up a GPU, and the other Tritons are still being served.
+        self._running.push_async_callback(asyncio.to_thread, self._process.stop)
         await race(self.watch(), self._warm())
         self._output.release()
 
     async def _warm(self) -> None:
-        await until_ok(reachable_host(self.host), self.ports.http, "/v2/health/ready")
+        await until_ok(f"http://{self.address(self.ports.http)}/v2/health/ready")
         for model in (MODEL, STREAM_MODEL):
-            await self._switchboard.command(model, "warm")
+            await self._control.command(model, "warm")
 
     def _note_failure(self, model: str, message: str) -> None:
         if not self._model_failed.is_set():
@@ -222,6 +237,19 @@ class Replica:
             *triton_flags(self.settings.max_queue),
             *pools,
         ]
+
+
+async def until_stalled(address: str, patience: float = _STALL_SECONDS) -> None:
+    """Notice a Triton that lives and says that it is ready, but takes no more gRPC requests."""
+    with closing(GrpcClient(address)) as client:
+        while True:
+            ping = client.ping()
+            for _ in range(12):  # counted in short sleeps, so that a pause of the whole host is not taken for a stall
+                await asyncio.sleep(patience / 12)
+                if ping.done():
+                    break
+            else:
+                return
 
 
 def _remove(notes: Iterable[Path]) -> None:
