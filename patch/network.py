@@ -36,7 +36,7 @@ def time_features(time: Tensor) -> Tensor:
 
 
 class Rotary:
-    """Turns neighbouring channels as pairs, in float32, by each frame's position in its own sequence."""
+    """Rotates neighbouring channels as pairs, in float32, by each frame's position in its own sequence."""
 
     def __init__(self, position: Tensor, config: PretrainedConfig) -> None:
         angles = position_angles(torch.arange(MAX_FRAMES), config.head_size).repeat_interleave(2, dim=1)[:, None]
@@ -51,8 +51,8 @@ class Rotary:
     def __call__(self, x: Tensor) -> Tensor:
         """[frames, heads, head_size]"""
         wide = F.cast(x, "float32")
-        turned = F.cast(wide * self.cos + F.index_select(wide, 2, self.partner) * self.sin, x.dtype)
-        return turned if self.rotated is None else F.where(self.rotated, turned, x)
+        rotated = F.cast(wide * self.cos + F.index_select(wide, 2, self.partner) * self.sin, x.dtype)
+        return rotated if self.rotated is None else F.where(self.rotated, rotated, x)
 
 
 class PositionConvolutions(Module):
@@ -96,8 +96,8 @@ class Block(Module):
             query, key = self.q_norm(query), self.k_norm(key)
         qkv = F.view(F.concat([rotate(query), rotate(key), value], dim=1), [0, 3 * self.heads * self.head_size])
         # The plugin divides its scores by q_scaling and by the root of the head size.
-        attended = F.bert_attention(qkv, lengths, self.heads, self.head_size, q_scaling=1.0, max_input_length=longest)
-        x = x + gate * self.out(attended)
+        attn_out = F.bert_attention(qkv, lengths, self.heads, self.head_size, q_scaling=1.0, max_input_length=longest)
+        x = x + gate * self.out(attn_out)
         return x + ff_gate * self.ff_out(F.gelu(self.ff_in(self.norm(x) * (ff_scale + 1.0) + ff_shift)))
 
 

@@ -4,12 +4,14 @@ import pytest
 from typer.testing import CliRunner
 
 from f5serve import __version__
-from f5serve.bench.engine_tasks import mixed_tasks, operations, task_of
+from f5serve.bench.engine import EngineBench, EngineRuns, mixed_tasks, operations, task_of, with_steps
 from f5serve.cli.main import app
-from f5serve.core.limits import FRAME_RATE
-from f5serve.core.options import Options
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.core.errors import SetupError
+from f5serve.core.settings import Settings
+from f5serve.engine.registry import open_engine
 from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.registry import open_family
+from tests.families.hum import Hum
 
 
 def bench(*arguments):
@@ -42,10 +44,20 @@ def test_bad_flags_fail_before_any_work(arguments, message):
 
 
 def test_the_workloads_are_those_that_the_docs_describe(micro_model):
-    checkpoint = load_checkpoint(micro_model)
-    standard = task_of(checkpoint, Options())
-    assert (len(standard.prompt_mel), standard.frames) == (500, 1_100)
-    assert operations(ModelSpec(), standard) == pytest.approx(16.48e12, rel=1e-3)
-    for task in mixed_tasks(checkpoint, Options(), 50):
-        assert 3 <= len(task.prompt_mel) / FRAME_RATE <= 10
-        assert 1 <= (task.frames - len(task.prompt_mel)) / FRAME_RATE <= 15
+    family = open_family(micro_model)
+    [standard] = with_steps(family, [task_of(family)])
+    assert (len(standard.prompt), standard.frames) == (500, 1_100)
+    assert operations(ModelSpec().dit, standard) == pytest.approx(16.48e12, rel=1e-3)
+    for task in mixed_tasks(family, 50):
+        assert 3 <= len(task.prompt) / family.info.frame_rate <= 10
+        assert 1 <= (task.frames - len(task.prompt)) / family.info.frame_rate <= 15
+
+
+def test_another_family_is_timed_at_its_own_rate_and_steps_and_without_upstream():
+    hum = Hum(Settings("hum", device="cpu"))
+    [standard] = with_steps(hum, [task_of(hum)])
+    assert (standard.prompt.shape, len(standard.times) - 1) == ((500, 80), hum.info.defaults.steps)
+    timer = EngineBench(hum, hum.load_network(), EngineRuns(repeats=1, requests=1))
+    assert timer.ours("torch", lambda: open_engine(hum)).mel_error < 1e-6
+    with pytest.raises(SetupError, match="only F5-TTS"):
+        timer.upstream()

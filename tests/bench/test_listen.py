@@ -23,6 +23,7 @@ from f5serve.core.errors import InputError, SetupError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.eager import EagerEngine
+from f5serve.families.registry import open_family
 from f5serve.runtime import pipeline
 
 WHISPER = "openai/whisper-base"
@@ -34,8 +35,8 @@ load_whisper = cache(Transcriber)
 class Faulty(EagerEngine):
     """Runs only the first block, and in float32 whatever it claims."""
 
-    def __init__(self, checkpoint, device):
-        super().__init__(checkpoint, device, "fp32", 4096)
+    def __init__(self, network, device):
+        super().__init__(network, device, "fp32", 4096)
         self.name, self.precision = "tensorrt", "fp16"
         del self._dit.blocks[1:]
 
@@ -45,7 +46,7 @@ class Overflowing(Faulty):
         return x * float("nan")
 
 
-def refused(checkpoint, device):
+def refused(network, device):
     raise SetupError("The tensorrt engine cannot serve: its worst frame is off")
 
 
@@ -61,8 +62,8 @@ def plant(monkeypatch):
     """Makes a double the tensorrt engine, as if it had passed its parity check."""
 
     def plant(double):
-        def open_engine(checkpoint, settings, real=pipeline.open_engine):
-            return double(checkpoint, CPU) if settings.engine == "tensorrt" else real(checkpoint, settings)
+        def open_engine(family, real=pipeline.open_engine):
+            return double(family.load_network(), CPU) if family.settings.engine == "tensorrt" else real(family)
 
         monkeypatch.setattr(pipeline, "open_engine", open_engine)
 
@@ -85,7 +86,7 @@ def run(settings):
     lines, (samples, rate) = [], decode(demo.clip()[0])
     clip = Clip(samples[: int(1.8 * rate)], rate, "Good morning, everyone.")  # short, to be quick
     listener = listen.Listener(clip, TEXT, "en", WHISPER, Path("audio"))
-    passed = listener.listen(replace(settings, device="cpu"), lines.append)
+    passed = listener.listen(open_family(replace(settings, device="cpu")), lines.append)
     print(report := "\n".join(lines))
     return passed, report
 

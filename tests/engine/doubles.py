@@ -14,7 +14,6 @@ from f5serve.engine.build import Candidate
 from f5serve.engine.eager import EagerEngine
 from f5serve.nn.dit import attend_in_turn
 from f5serve.nn.layout import GAP
-from f5serve.vocoders.torch_vocoder import TorchVocoder
 
 
 def candidate(name, loader="sound", builder="build", role="engine", **rest):
@@ -24,8 +23,8 @@ def candidate(name, loader="sound", builder="build", role="engine", **rest):
 class Double(EagerEngine):
     """Computes in float32 whatever precision it claims, so that only a planted fault or rounding shows."""
 
-    def __init__(self, checkpoint, precision="fp16"):
-        super().__init__(checkpoint, torch.device("cpu"), "fp32", limits.MIN_FRAME_BUDGET)
+    def __init__(self, network, precision="fp16"):
+        super().__init__(network, torch.device("cpu"), "fp32", limits.MIN_FRAME_BUDGET)
         self.precision = precision
 
     def velocity(self, x, condition, time, layout):
@@ -39,10 +38,10 @@ class Double(EagerEngine):
 
 
 class Fp8(Double):
-    """Each block's products take e4m3, with a scale for each output channel and for each row of the input."""
+    """Each block's GEMMs take e4m3, with a scale for each output channel and for each row of the input."""
 
-    def __init__(self, checkpoint):
-        super().__init__(checkpoint, "fp8")
+    def __init__(self, network):
+        super().__init__(network, "fp8")
         for block in self._dit.blocks:
             for layer in (block.qkv, block.out, block.ff_in, block.ff_out):
                 layer.weight = torch.nn.Parameter(_e4m3(layer.weight, layer.weight.abs().amax(1, keepdim=True)), False)
@@ -109,52 +108,52 @@ class GarblesOneWord(Double):
         return velocity
 
 
-def sound(checkpoint, settings, folder, kernels=None):
+def sound(network, settings, folder, kernels=None):
     assert (folder / "plan").read_text() == "built"
-    return Double(checkpoint)
+    return Double(network)
 
 
-def in_its_precision(checkpoint, settings, folder, kernels=None):
-    return EagerEngine(checkpoint, torch.device("cpu"), settings.precision, limits.MIN_FRAME_BUDGET)
+def in_its_precision(network, settings, folder, kernels=None):
+    return EagerEngine(network, torch.device("cpu"), settings.precision, limits.MIN_FRAME_BUDGET)
 
 
-def without_hopper(checkpoint, settings, folder, kernels):
+def without_hopper(network, settings, folder, kernels):
     if kernels == "hopper":
         raise RuntimeError("no compiler")
-    return Double(checkpoint)
+    return Double(network)
 
 
-def out_of_memory(checkpoint, settings, folder, kernels):
+def out_of_memory(network, settings, folder, kernels):
     raise torch.OutOfMemoryError("CUDA out of memory")
 
 
-def without_cublas_memory(checkpoint, settings, folder, kernels):
+def without_cublas_memory(network, settings, folder, kernels):
     raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate")
 
 
-def outside_triton_only(checkpoint, settings, folder):
+def outside_triton_only(network, settings, folder):
     if "triton_python_backend_utils" in sys.modules:
         raise RuntimeError("the plugin is registered twice")
-    return Double(checkpoint)
+    return Double(network)
 
 
-def sound_vocoder(checkpoint, settings, folder):
-    return TorchVocoder(checkpoint, "cpu")
+def sound_vocoder(vocoder, settings, folder):
+    return vocoder.open(torch.device("cpu"))
 
 
-def leaky(checkpoint, settings, folder, kernels=None):
-    return GapOneFrameShort(checkpoint)
+def leaky(network, settings, folder, kernels=None):
+    return GapOneFrameShort(network)
 
 
-def quiet_vocoder(checkpoint, settings, folder):
-    return lambda mel: 0.9 * TorchVocoder(checkpoint, "cpu")(mel)
+def quiet_vocoder(vocoder, settings, folder):
+    return lambda mel: 0.9 * vocoder.open(torch.device("cpu"))(mel)
 
 
-def build(checkpoint, settings, folder):
+def build(network, settings, folder):
     (folder / "plan").write_text("built")
 
 
-def refuse(checkpoint, settings, folder):
+def refuse(network, settings, folder):
     raise RuntimeError("no tactic fits")
 
 
@@ -164,12 +163,12 @@ def _start_helper(folder):
     print(f"processes {os.getpid()} {helper.pid}.")
 
 
-def crash(checkpoint, settings, folder):
+def crash(network, settings, folder):
     _start_helper(folder)
     os.kill(os.getpid(), signal.SIGSEGV)
 
 
-def hang(checkpoint, settings, folder):
+def hang(network, settings, folder):
     _start_helper(folder)
     time.sleep(300)
 

@@ -12,19 +12,23 @@ from f5serve.core import limits
 from f5serve.core.settings import Settings
 from f5serve.engine import parity
 from f5serve.engine.eager import EagerEngine, RoundedEngine
-from f5serve.engine.parity import MEDIAN, STRETCH, Report, check_engine, check_vocoder, worst_frame
-from f5serve.families.f5.load import load_checkpoint
-from f5serve.vocoders.torch_vocoder import TorchVocoder
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.engine.parity import MEDIAN, STRETCH, CheckReport, check_engine, check_vocoder, worst_frame
+from f5serve.families.registry import open_family
 from tests.engine import doubles
+from tests.families.hum import Hum
 from tests.support.harsh import write_variant
 
 CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
-def checkpoint(micro_model):
-    return load_checkpoint(micro_model)
+def family(micro_model):
+    return open_family(micro_model)
+
+
+@pytest.fixture(scope="module")
+def network(family):
+    return family.load_network()
 
 
 @pytest.fixture
@@ -54,13 +58,13 @@ def test_the_batches_reach_every_limit_and_pass_none(budget):
     assert 0.99 * budget <= max(map(sum, batches)) <= budget
 
 
-def rounding(checkpoint, precision):
+def rounding(network, precision):
     """A CPU is slow in bfloat16, so that is simulated."""
     if precision == "fp16":
-        return EagerEngine(checkpoint, CPU, precision, limits.MIN_FRAME_BUDGET)
+        return EagerEngine(network, CPU, precision, limits.MIN_FRAME_BUDGET)
     if precision == "fp8":
-        return doubles.Fp8(checkpoint)
-    engine = RoundedEngine(checkpoint, CPU, 7, 7, limits.MIN_FRAME_BUDGET)
+        return doubles.Fp8(network)
+    engine = RoundedEngine(network, CPU, 7, 7, limits.MIN_FRAME_BUDGET)
     engine.precision = precision
     return engine
 
@@ -78,22 +82,23 @@ def rounding(checkpoint, precision):
     ],
 )
 def test_harsh_variants_pass_in_the_precisions_that_they_speak_in(variant, precision, passes, tmp_path):
-    harsh = load_checkpoint(write_variant(variant, tmp_path))
-    report = check_engine(rounding(harsh, precision), harsh)
+    family = open_family(write_variant(variant, tmp_path))
+    harsh = family.load_network()
+    report = check_engine(rounding(harsh, precision), family, harsh)
     assert (report.failure is None, report.lacks) == (passes, None if passes else "precision")
     assert report.error > 1e-3
 
 
 @pytest.mark.usefixtures("short_only")
-def test_a_few_frames_far_off_pass_but_a_garbled_word_does_not(checkpoint):
+def test_a_few_frames_far_off_pass_but_a_garbled_word_does_not(family, network):
     class FlipsAFewKeys(doubles.Double):
         def velocity(self, x, condition, time, layout):
             velocity = super().velocity(x, condition, time, layout)
             return torch.where(torch.from_numpy(layout.position % 20 == 0)[:, None], 0.4 * velocity, velocity)
 
-    assert check_engine(FlipsAFewKeys(checkpoint), checkpoint).failure is None
+    assert check_engine(FlipsAFewKeys(network), family, network).failure is None
     for precision in ("fp16", "fp8"):
-        rows = failed(check_engine(doubles.GarblesOneWord(checkpoint, precision), checkpoint))
+        rows = failed(check_engine(doubles.GarblesOneWord(network, precision), family, network))
         assert {(row.frames, row.measure) for row in rows} == {(77, STRETCH), (129, STRETCH)}
 
 
@@ -104,59 +109,63 @@ def test_a_few_frames_far_off_pass_but_a_garbled_word_does_not(checkpoint):
     ids=["5% too large", "transposed"],
 )
 def test_a_wrong_weight_is_caught_among_hard_heads(tmp_path, precision, name, edit):
-    harsh = load_checkpoint(write_variant("hard heads", tmp_path))
-    wrong = replace(harsh, dit=harsh.dit | {name: edit(harsh.dit[name])})
-    assert {row.measure for row in failed(check_engine(doubles.Double(wrong, precision), harsh))} == {MEDIAN}
+    family = open_family(write_variant("hard heads", tmp_path))
+    harsh = family.load_network()
+    wrong = replace(harsh, weights=harsh.weights | {name: edit(harsh.weights[name])})
+    assert {row.measure for row in failed(check_engine(doubles.Double(wrong, precision), family, harsh))} == {MEDIAN}
 
 
 @pytest.mark.usefixtures("short_only")
 def test_the_wrong_variant_fails_even_the_bound_of_fp8():
-    demo = load_checkpoint(Settings("demo"))
-    engine = doubles.Double(replace(demo, spec=demo.spec.as_variant("v0")), "fp8")
-    assert {row.case for row in failed(check_engine(engine, demo))} == {"alone", "batched"}
+    family = open_family(Settings("demo"))
+    demo = family.load_network()
+    engine = doubles.Double(replace(demo, spec=replace(demo.spec, rotated=1)), "fp8")
+    assert {row.case for row in failed(check_engine(engine, family, demo))} == {"alone", "batched"}
 
 
 @pytest.mark.usefixtures("short_only")
-def test_the_bound_of_fp16_widens_only_for_weights_that_are_sensitive_to_it(checkpoint):
-    offset = {"position.second.bias": checkpoint.dit["position.second.bias"] + 100}  # which every norm takes out again
-    sensitive = replace(checkpoint, dit=checkpoint.dit | offset)
-    report = check_engine(EagerEngine(sensitive, CPU, "fp16", limits.MIN_FRAME_BUDGET), sensitive)
+def test_the_bound_of_fp16_widens_only_for_weights_that_are_sensitive_to_it(family, network):
+    offset = {"position.second.bias": network.weights["position.second.bias"] + 100}  # which every norm takes out again
+    sensitive = replace(network, weights=network.weights | offset)
+    report = check_engine(EagerEngine(sensitive, CPU, "fp16", limits.MIN_FRAME_BUDGET), family, sensitive)
     assert report.failure is None
     assert max(row.error for row in report.rows if row.measure == MEDIAN) > parity.MEDIAN_BOUND
 
-    louder = replace(checkpoint, dit=checkpoint.dit | {"output.weight": 1.05 * checkpoint.dit["output.weight"]})
-    assert {row.bound for row in failed(check_engine(doubles.Double(louder), checkpoint))} == {parity.MEDIAN_BOUND}
+    louder = replace(network, weights=network.weights | {"output.weight": 1.05 * network.weights["output.weight"]})
+    assert {row.bound for row in failed(check_engine(doubles.Double(louder), family, network))} == {parity.MEDIAN_BOUND}
 
 
-def test_half_precision_that_overflows_only_at_the_longest_length(checkpoint):
-    dit = {name: value.clone() for name, value in checkpoint.dit.items() if not name.startswith("blocks.1.")}
-    width = checkpoint.spec.attention_dim
-    dit["blocks.0.qkv.weight"][:width] = dit["blocks.0.qkv.bias"][:width] = 0  # so every key has the same weight
-    dit["blocks.0.qkv.bias"][-width:] = 20  # 4,096 such values pass 65,504, and 2,049 do not
-    model = replace(checkpoint, spec=replace(checkpoint.spec, depth=1), dit=dit)
-    report = check_engine(doubles.SumsValuesInHalf(model), model)
+def test_half_precision_that_overflows_only_at_the_longest_length(family, network):
+    weights = {name: value.clone() for name, value in network.weights.items() if not name.startswith("blocks.1.")}
+    width = network.spec.attention_dim
+    weights["blocks.0.qkv.weight"][:width] = weights["blocks.0.qkv.bias"][:width] = (
+        0  # so every key has the same weight
+    )
+    weights["blocks.0.qkv.bias"][-width:] = 20  # 4,096 such values pass 65,504, and 2,049 do not
+    model = replace(network, spec=replace(network.spec, depth=1), weights=weights)
+    report = check_engine(doubles.SumsValuesInHalf(model), family, model)
     assert {(row.frames, row.error) for row in failed(report)} == {(limits.MAX_FRAMES, math.inf)}
     assert "not finite at 4,096 frames" in report.failure
-    assert Report.from_dict(json.loads(json.dumps(asdict(report)))) == report
+    assert CheckReport.from_dict(json.loads(json.dumps(asdict(report)))) == report
 
 
 @pytest.mark.usefixtures("short_only")
 @pytest.mark.parametrize(
     "build",
     [
-        lambda checkpoint: doubles.GapOneFrameShort(checkpoint, "fp8"),
-        lambda checkpoint: doubles.AttendsOneKeyTooFar(checkpoint, "fp8"),
+        lambda network: doubles.GapOneFrameShort(network, "fp8"),
+        lambda network: doubles.AttendsOneKeyTooFar(network, "fp8"),
         doubles.Fp8WithOneScale,
     ],
     ids=["convolution", "attention", "dynamic scale"],
 )
-def test_a_leak_smaller_than_rounding_is_caught_by_changing_the_neighbours(checkpoint, build):
-    assert {row.case for row in failed(check_engine(build(checkpoint), checkpoint))} == {"neighbours changed"}
+def test_a_leak_smaller_than_rounding_is_caught_by_changing_the_neighbours(family, network, build):
+    assert {row.case for row in failed(check_engine(build(network), family, network))} == {"neighbours changed"}
 
 
 @pytest.mark.usefixtures("short_only")
-def test_one_time_for_a_whole_batch(checkpoint):
-    cases = {row.case for row in failed(check_engine(doubles.OneTimeForAll(checkpoint), checkpoint))}
+def test_one_time_for_a_whole_batch(family, network):
+    cases = {row.case for row in failed(check_engine(doubles.OneTimeForAll(network), family, network))}
     assert cases == {"batched", "neighbours changed"}
 
 
@@ -176,7 +185,18 @@ def test_one_wrong_frame_is_not_hidden_by_the_rest():
     ],
     ids=["short", "silent tail", "overflow"],
 )
-def test_a_faulty_vocoder(micro_model, fault, message):
-    vocos = load_vocoder(micro_model)
-    vocode = TorchVocoder(vocos, CPU)
-    assert message in check_vocoder(lambda mel: fault(vocode(mel)), vocos, CPU).failure
+def test_a_faulty_vocoder(family, fault, message):
+    vocode = family.vocoder.open(CPU)
+    assert message in check_vocoder(lambda mel: fault(vocode(mel)), family.vocoder, CPU).failure
+
+
+@pytest.mark.usefixtures("short_only")
+def test_a_family_of_another_rate_and_mel_is_checked_alike():
+    hum = Hum(Settings("hum"))
+    network, vocode = hum.load_network(), hum.vocoder.open(CPU)
+    assert check_engine(doubles.Double(network), hum, network).failure is None
+    assert failed(check_engine(doubles.GarblesOneWord(network), hum, network))
+    assert check_vocoder(vocode, hum.vocoder, CPU).failure is None
+    assert (
+        "1,920 samples from 4 frames, not 2,560" in check_vocoder(lambda m: vocode(m)[640:], hum.vocoder, CPU).failure
+    )

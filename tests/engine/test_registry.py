@@ -1,10 +1,13 @@
 """Which candidate is chosen, what is remembered of it, and what `f5serve check` prints."""
 
+import errno
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -12,12 +15,10 @@ from typer.testing import CliRunner
 
 from f5serve.cli.main import app
 from f5serve.core.errors import InputError, SetupError
-from f5serve.engine import build, parity
-from f5serve.engine import registry as select
-from f5serve.engine.build import Entry, run_trial
-from f5serve.engine.parity import Report, Row
+from f5serve.engine import build, cache, parity, registry
+from f5serve.engine.parity import CheckReport, CheckRow
 from f5serve.engine.registry import ENGINES, VOCODERS
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.families.registry import open_family
 from tests.engine.doubles import Double, candidate
 
 
@@ -28,18 +29,21 @@ def times():
 
 
 @pytest.fixture(autouse=True)
-def trials(tmp_path, monkeypatch, times):
-    """The names tried so far. Trials stay in this process and at short lengths, to be quick."""
+def checked(tmp_path, monkeypatch, times):
+    """The names checked so far. Checks stay in this process and at short lengths, to be quick."""
     tried = []
 
-    def run_here(candidate, settings, folder, log=None, *, build):
+    def run_here(candidate, family, folder, *, build, real=cache.run_check):
         tried.append(candidate.name)
-        report = run_trial(candidate, settings, folder, build=build)
+        report = real(candidate, family, folder, build=build)
         return replace(report, step_ms=report.step_ms and times[candidate.name])
 
+    def run_here_too(candidate, settings, folder, log, *, build):
+        return run_here(candidate, open_family(settings), folder, build=build)
+
     monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(build, "run_isolated", run_here)
-    monkeypatch.setattr(build, "run_trial", run_here)
+    monkeypatch.setattr(cache, "check_in_child", run_here_too)
+    monkeypatch.setattr(cache, "run_check", run_here)
     monkeypatch.setattr(build, "_time", lambda step, device: 0)
     monkeypatch.setattr(parity, "_batches", lambda _: [("batched", parity.SHORT)])
     monkeypatch.setattr(parity, "MIXED", parity.SHORT)
@@ -58,8 +62,8 @@ def hopper(monkeypatch):
     def precisions(settings):
         return ["fp16", "bf16", "fp32"] if settings.precision == "auto" else [settings.precision]
 
-    monkeypatch.setattr(select, "allowed_kernels", kernels)
-    monkeypatch.setattr(select, "precisions_to_try", precisions)
+    monkeypatch.setattr(registry, "allowed_kernels", kernels)
+    monkeypatch.setattr(registry, "precisions_to_try", precisions)
 
 
 @pytest.fixture
@@ -79,8 +83,16 @@ def check(settings, *flags):
     return CliRunner().invoke(app, ["check", "--model", settings.model, "--device", "cpu", *flags])
 
 
+def select_engine(settings, **choices):
+    return registry.select_engine(open_family(settings), **choices)
+
+
+def select_vocoder(settings, **choices):
+    return registry.select_vocoder(open_family(settings), **choices)
+
+
 def chosen(settings):
-    return select.select_engine(settings).chosen
+    return select_engine(settings).chosen
 
 
 def ways(selection):
@@ -114,23 +126,24 @@ def with_values_scaled(settings, folder, factor):
     ],
     ids=["torch", "tensorrt", "4% behind", "6% behind", "slow when full", "slow when alone"],
 )
-def test_auto_tries_all_and_takes_the_fastest(auto, plant, trials, times, trtllm, tensorrt, winner):
+def test_auto_tries_all_and_takes_the_fastest(auto, plant, checked, times, trtllm, tensorrt, winner):
     plant("trtllm"), plant("tensorrt")
     times.update(trtllm=trtllm, tensorrt=tensorrt)
-    assert (chosen(auto).candidate.name, trials) == (winner, ["trtllm", "tensorrt", "torch"])
+    assert (chosen(auto).candidate.name, checked) == (winner, ["trtllm", "tensorrt", "torch"])
     assert chosen(replace(auto, engine="trtllm")).candidate.name == "trtllm"
 
 
 def test_an_engine_is_timed_on_one_request_and_on_a_full_step(micro_model):
-    checkpoint = load_checkpoint(micro_model)
-    assert [len(step()) for step in build._engine_steps(Double(checkpoint), checkpoint.spec)] == [2_200, 3_300]
+    family = open_family(micro_model)
+    steps = build._engine_steps(Double(network := family.load_network()), family.vocoder.mel, network.spec.dim)
+    assert [len(step()) for step in steps] == [2_200, 3_300]
 
 
 @pytest.mark.parametrize(("plan", "winner"), [((2, 16), "tensorrt"), ((4, 30), "torch")])
 def test_the_faster_vocoder_is_taken(auto, plant, times, plan, winner):
     plant("tensorrt", role="vocoder", loader="sound_vocoder")
     times["tensorrt"] = plan
-    assert select.select_vocoder(auto, allow_plan=True).chosen.candidate.name == winner
+    assert select_vocoder(auto, allow_plan=True).chosen.candidate.name == winner
 
 
 @pytest.mark.usefixtures("hopper")
@@ -138,7 +151,7 @@ def test_the_faster_vocoder_is_taken(auto, plant, times, plan, winner):
 def test_auto_precision_widens_on_the_same_kernels_and_says_so(auto, plant, tmp_path, caplog, factor, cause):
     plant("torch", loader="in_its_precision")
     wide = with_values_scaled(replace(auto, engine="torch"), tmp_path / "wide", factor)
-    selection = select.select_engine(wide)
+    selection = select_engine(wide)
     assert ways(selection) == [("torch", "fp16", "hopper", False), ("torch", "bf16", "hopper", True)]
     assert cause in selection.rows()[0]["reason"]
     assert "fails its check in fp16, so it runs in bf16" in caplog.text
@@ -151,15 +164,15 @@ def test_auto_precision_widens_on_the_same_kernels_and_says_so(auto, plant, tmp_
 def test_float32_is_built_only_if_nothing_else_can_serve(auto, plant, tmp_path):
     plant("tensorrt", loader="in_its_precision"), plant("torch", loader="in_its_precision")
     wide = with_values_scaled(auto, tmp_path / "wide", 2**20)
-    assert [way[1] for way in ways(select.select_engine(wide)) if way[0] == "tensorrt"] == ["fp16"]
-    named = select.select_engine(replace(wide, engine="tensorrt"))
+    assert [way[1] for way in ways(select_engine(wide)) if way[0] == "tensorrt"] == ["fp16"]
+    named = select_engine(replace(wide, engine="tensorrt"))
     assert ways(named) == [("tensorrt", "fp16", None, False), ("tensorrt", "fp32", None, True)]
 
 
 @pytest.mark.usefixtures("hopper")
 def test_kernels_that_do_not_load_give_way_to_others_that_are_checked(auto, plant):
     plant("torch", loader="without_hopper")
-    selection = select.select_engine(replace(auto, engine="torch"))
+    selection = select_engine(replace(auto, engine="torch"))
     assert ways(selection) == [("torch", "fp16", "hopper", False), ("torch", "fp16", "portable", True)]
     assert selection.chosen.report.rows
 
@@ -172,24 +185,24 @@ def test_kernels_that_passed_and_then_do_not_load_are_an_error(auto, plant, monk
     assert chosen(settings).candidate.kernels == "hopper"
     plant("torch", loader="without_hopper")
     with pytest.raises(RuntimeError, match="no compiler"):
-        select.open_engine(load_checkpoint(settings), settings)
+        registry.open_engine(open_family(settings))
 
 
 @pytest.mark.usefixtures("hopper")
 @pytest.mark.parametrize("loader", ["out_of_memory", "without_cublas_memory"])
-def test_a_full_gpu_does_not_condemn_the_fast_kernels(auto, plant, trials, times, loader):
+def test_a_full_gpu_does_not_condemn_the_fast_kernels(auto, plant, checked, times, loader):
     times["trtllm"] = (9, 90)
     plant("trtllm"), plant("torch", loader=loader, builder=None)
     assert chosen(auto).candidate.name == "trtllm"
     plant("torch", loader="in_its_precision", builder=None)
-    assert (chosen(auto).candidate.kernels, trials) == ("hopper", ["trtllm", "torch", "torch"])
+    assert (chosen(auto).candidate.kernels, checked) == ("hopper", ["trtllm", "torch", "torch"])
 
 
 def test_a_failure_in_triton_outlasts_a_check_but_not_naming_the_engine(auto, plant):
     plant("trtllm")
     note = chosen(auto).failure_note
     note.write_text("The model f5_tts failed: no plugin")
-    selection = select.select_engine(auto, afresh=True)
+    selection = select_engine(auto, afresh=True)
     assert selection.chosen.candidate.name == "torch"
     assert selection.rows()[0]["reason"].endswith(f"no plugin. Delete {note} to try it again")
     assert chosen(replace(auto, engine="trtllm")).failure_note == note
@@ -203,8 +216,8 @@ def test_a_check_on_a_busy_gpu_does_not_change_the_choice(auto, plant, times):
         ((9, 90), (1, 8), "trtllm"),
     ]:
         times["trtllm"] = measured
-        select.select_engine(auto, afresh=True)
-        selection = select.select_engine(auto)
+        select_engine(auto, afresh=True)
+        selection = select_engine(auto)
         assert (selection.results[0].report.step_ms, selection.chosen.candidate.name) == (kept, winner)
 
 
@@ -220,10 +233,10 @@ FAULTS = {
 @pytest.mark.parametrize("cause", FAULTS)
 def test_auto_says_why_and_goes_on_but_a_named_engine_stops(auto, plant, cause):
     plant("trtllm", **FAULTS[cause]), plant("tensorrt")
-    selection = select.select_engine(auto)
+    selection = select_engine(auto)
     assert selection.chosen.candidate.name == "tensorrt"
     assert cause in selection.rows()[0]["reason"]
-    assert cause in select.format_table(selection.rows()).splitlines()[1]
+    assert cause in registry.format_table(selection.rows()).splitlines()[1]
     with pytest.raises(SetupError, match=f"The trtllm engine cannot serve: .*{cause}"):
         chosen(replace(auto, engine="trtllm"))
 
@@ -236,59 +249,67 @@ def test_when_none_passes_each_reason_is_given(auto, plant):
 
 def test_the_vocoder_gets_the_same_treatment(auto, plant):
     plant("tensorrt", role="vocoder", loader="quiet_vocoder")
-    assert [row["chosen"] for row in select.select_vocoder(auto, allow_plan=True).rows()] == [False, True]
+    assert [row["chosen"] for row in select_vocoder(auto, allow_plan=True).rows()] == [False, True]
     with pytest.raises(SetupError, match="The tensorrt vocoder cannot serve: it failed 2 of 2 parity checks"):
-        _ = select.select_vocoder(replace(auto, engine="tensorrt"), allow_plan=True).chosen
-    assert select.select_vocoder(replace(auto, engine="tensorrt"), allow_plan=False).chosen.candidate.name == "torch"
+        _ = select_vocoder(replace(auto, engine="tensorrt"), allow_plan=True).chosen
+    assert select_vocoder(replace(auto, engine="tensorrt"), allow_plan=False).chosen.candidate.name == "torch"
 
 
-def test_a_fault_in_the_models_files_stops_before_any_build(auto, plant, trials, tmp_path):
+def test_a_fault_in_the_models_files_stops_before_any_build(auto, plant, checked, tmp_path):
     plant("trtllm")
     (tmp_path / "vocab.txt").write_text(" \na\n")
     with pytest.raises(InputError, match="2,546 text embedding rows"):
-        select.select_engine(replace(auto, vocab=str(tmp_path / "vocab.txt")))
-    assert trials == []
+        select_engine(replace(auto, vocab=str(tmp_path / "vocab.txt")))
+    assert checked == []
 
 
-def test_a_second_start_repeats_no_build_and_no_check(auto, plant, trials, tmp_path):
+def test_a_second_start_repeats_no_build_and_no_check(auto, plant, checked, tmp_path):
     plant("trtllm", builder="refuse"), plant("tensorrt")
 
     def table(settings):
-        return select.select_engine(settings).rows() + select.select_vocoder(settings, allow_plan=True).rows()
+        return select_engine(settings).rows() + select_vocoder(settings, allow_plan=True).rows()
 
     first = table(auto)
-    assert trials == ["trtllm", "tensorrt", "torch", "torch"]
+    assert checked == ["trtllm", "tensorrt", "torch", "torch"]
     moved = replace(auto, model=str(shutil.copytree(auto.model, tmp_path / "moved")), max_queue=3)
-    assert (table(moved), len(trials)) == (first, 4)
+    assert (table(moved), len(checked)) == (first, 4)
 
 
-def test_whatever_shapes_an_engine_is_in_its_key(auto, plant, trials, monkeypatch):
+def test_whatever_shapes_an_engine_is_in_its_key(auto, plant, checked, monkeypatch):
     plant("trtllm")
     folders = {chosen(s).folder for s in (auto, replace(auto, variant="v0"))}
     folders.add(chosen(replace(auto, frame_budget=9_000)).folder)
     for name, value in [("_versions", lambda *_: {"tensorrt": "11"}), ("_source_digest", lambda: "upgraded")]:
-        monkeypatch.setattr(build, name, value)
+        monkeypatch.setattr(cache, name, value)
         folders.add(chosen(auto).folder)
-    assert len(folders) == trials.count("trtllm") == 5
+    assert len(folders) == checked.count("trtllm") == 5
 
 
-@pytest.mark.parametrize("name", ["plan", "verdict.json"])
-def test_a_damaged_entry_is_built_again(auto, plant, trials, name):
+def test_the_source_digest_covers_every_package_and_the_kernels(monkeypatch):
+    read = []
+    monkeypatch.setattr(cache, "file_digest", lambda file: read.append(file.as_posix()))
+    cache._source_digest.__wrapped__()
+    for ending in ("nn/dit.py", "vocoders/vocos.py", "f5/family.py", "hopper/linear.cu", ".cuh", "patch/network.py"):
+        assert any(file.endswith(ending) for file in read), ending
+
+
+@pytest.mark.parametrize("name", ["plan", "result.json"])
+def test_a_damaged_entry_is_built_again(auto, plant, checked, name):
     plant("trtllm")
     (chosen(auto).folder / name).write_text("{")
     assert (chosen(auto).folder / "plan").read_text() == "built"
-    assert trials.count("trtllm") == 2
+    assert checked.count("trtllm") == 2
 
 
-def test_replicas_that_start_together_build_once(auto, plant, trials):
+def test_replicas_that_start_together_build_once(auto, plant, checked):
     plant("trtllm")
     with ThreadPoolExecutor(3) as pool:
         assert len({result.folder for result in pool.map(chosen, [auto] * 3)}) == 1
-    assert trials == ["trtllm", "torch"]
+    assert checked == ["trtllm", "torch"]
 
 
 def test_an_entry_appears_whole_or_not_at_all():
-    entry = Entry("engine-a", {})
+    entry = cache.CacheEntry("engine-a", {})
 
     def interrupted(folder):
         (folder / "plan").write_text("half")
@@ -300,20 +321,29 @@ def test_an_entry_appears_whole_or_not_at_all():
     assert [path.suffix for path in entry.folder.parent.iterdir()] == [".lock"]
 
 
-def test_an_entry_of_format_1_still_opens(tmp_path):
-    folder = tmp_path / "cache/engines-v1/engine-a-7fc4eb5a3e3847cf"
+def test_an_entry_of_format_2_still_opens(tmp_path):
+    folder = tmp_path / "cache/engines-v2/engine-a-7fc4eb5a3e3847cf"
     folder.mkdir(parents=True)
-    row = {"case": "alone", "frames": 50, "error": 0.001, "bound": 0.04}
-    verdict = {"key": {"weights": "0"}, "sizes": {"plan": 5}, "report": {"rows": [row], "failure": None}}
-    (folder / "verdict.json").write_text(json.dumps(verdict))
+    row = {"case": "alone", "frames": 50, "error": 0.001, "bound": 0.04, "measure": "worst frame"}
+    report = {"rows": [row], "failure": None, "lacks": None, "step_ms": [1, 8]}
+    record = {"key": {"weights": "0"}, "sizes": {"plan": 5}, "report": report}
+    (folder / "result.json").write_text(json.dumps(record))
     (folder / "plan").write_text("built")
-    assert Entry("engine-a", {"weights": "0"}).read() == Report((Row("alone", 50, 0.001, 0.04),))
+    assert cache.CacheEntry("engine-a", {"weights": "0"}).read() == CheckReport(
+        (CheckRow("alone", 50, 0.001, 0.04),), step_ms=(1, 8)
+    )
+
+
+def test_a_full_disk_is_the_hosts_fault(auto, monkeypatch):
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    with pytest.raises(SetupError, match=r"Cannot write .*the disk is full"):
+        select_engine(auto)
 
 
 def test_a_cache_that_cannot_be_written_names_its_variable(auto, tmp_path):
     Path(tmp_path, "cache").write_text("a file")
     with pytest.raises(SetupError, match="Set F5SERVE_CACHE_DIR"):
-        select.select_engine(auto)
+        select_engine(auto)
 
 
 def test_check_prints_errors_by_length_and_the_table_of_a_start(auto):
@@ -323,7 +353,7 @@ def test_check_prints_errors_by_length_and_the_table_of_a_start(auto):
     assert "torch vocoder (fp32): passed" in result.output
     rows = [line.split() for line in result.output.splitlines() if "batched" in line and "stretch" in line]
     assert [(row[1], row[-1]) for row in rows] == [("50", "ok"), ("77", "ok"), ("129", "ok"), ("333", "ok")]
-    table = select.format_table(select.select_engine(auto).rows() + select.select_vocoder(auto, allow_plan=True).rows())
+    table = registry.format_table(select_engine(auto).rows() + select_vocoder(auto, allow_plan=True).rows())
     assert table in result.output
     assert table.splitlines()[1].endswith("dropped: it needs a GPU")
     assert table.splitlines()[3].endswith("3.00 ms     24.00 ms  passed, chosen")
@@ -353,7 +383,7 @@ def test_check_revises_what_a_start_remembers(auto, plant):
 
 @pytest.mark.usefixtures("hopper")
 @pytest.mark.parametrize("precision", ["fp8", "bf16"])
-def test_an_engine_is_not_tried_in_a_precision_that_it_lacks(auto, trials, precision):
+def test_an_engine_is_not_tried_in_a_precision_that_it_lacks(auto, checked, precision):
     with pytest.raises(SetupError, match=f"not {precision}"):
         chosen(replace(auto, engine="tensorrt", precision=precision))
-    assert trials == []
+    assert checked == []

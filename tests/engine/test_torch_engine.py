@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from f5serve import Synthesizer
-from f5serve.core import limits
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import check_engine
-from f5serve.engine.torch_engine import allowed_kernels, kernel_families, open_torch_engine
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.engine.registry import allowed_kernels, kernel_sets, open_torch_engine
+from f5serve.families.registry import open_family
 from f5serve.nn.device import check_gpu_in_use, precisions_to_try, resolve_device, resolve_precision
 from f5serve.nn.graphs import Graphs
+from f5serve.streaming.model_info import F5_TTS
 from tests.support.harsh import VARIANTS, write_variant
 from tests.support.programs import write_script
 
@@ -31,7 +31,7 @@ def pretend_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("capability", "precision", "families"),
+    ("capability", "precision", "sets"),
     [
         (None, "fp32", ["plain"]),
         ((7, 5), "fp16", ["plain"]),
@@ -43,8 +43,8 @@ def pretend_gpu(monkeypatch):
         ((12, 0), "fp16", ["portable", "plain"]),
     ],
 )
-def test_kernels_by_capability(capability, precision, families):
-    assert kernel_families(capability, precision) == families
+def test_kernels_by_capability(capability, precision, sets):
+    assert kernel_sets(capability, precision) == sets
 
 
 def test_fp8_where_there_is_none_is_a_clear_error(pretend_gpu):
@@ -97,15 +97,17 @@ def test_kernels_that_cannot_be_forced(forced, error, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8"])
-@pytest.mark.parametrize("family", ["hopper", "portable", "plain"])
-def test_each_family_passes_the_parity_check_unless_it_overflows(family, precision, variant, tmp_path):
+@pytest.mark.parametrize(
+    ("kernels", "precision"), [(name, each) for each in ("fp16", "bf16", "fp8") for name in kernel_sets((9, 0), each)]
+)
+def test_each_kernel_set_passes_the_parity_check_unless_it_overflows(kernels, precision, variant, tmp_path):
     capability = torch.cuda.get_device_capability()
-    if family not in kernel_families(capability, precision) or (precision == "fp8" and capability < (8, 9)):
+    if kernels not in kernel_sets(capability, precision) or (precision == "fp8" and capability < (8, 9)):
         pytest.skip("not on this GPU")
     settings = replace(write_variant(variant, tmp_path), precision=precision)
-    checkpoint = load_checkpoint(settings)
-    report = check_engine(open_torch_engine(checkpoint, settings, kernels=family), checkpoint)
+    family = open_family(settings)
+    network = family.load_network()
+    report = check_engine(open_torch_engine(network, settings, kernels=kernels), family, network)
     if variant == "wide values" and precision != "bf16":
         assert "not finite" in report.failure
     else:
@@ -125,7 +127,7 @@ def test_nothing_compiles_or_captures_once_loaded(monkeypatch):
     monkeypatch.setattr(driver, "compile_source", lambda _: late.append("hopper kernel"))
     for index, seconds in enumerate(np.linspace(0.2, 20, 40).tolist()):
         speech = tts.speak("Yes.", duration=seconds, steps=1 + index % 5, cfg_strength=index % 3)
-        assert len(speech.samples) == pytest.approx(seconds * limits.SAMPLE_RATE, abs=2 * limits.HOP_LENGTH)
+        assert len(speech.samples) == pytest.approx(seconds * F5_TTS.sample_rate, abs=2 * F5_TTS.hop_length)
     assert late == []
 
 

@@ -1,11 +1,13 @@
 """Time our sampler and upstream's on the same weights, and compare each one's mel with the float32 reference.
 
-A request is timed from its mel and tokens on the host to its mel on the host, so noise and the text encoder count.
+A request is timed from its mel and tokens on the host to its mel on the host, so noise and conditioning count.
 """
 
 import gc
+import random
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
@@ -15,24 +17,32 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from f5serve.bench.engine_tasks import mixed_tasks, operations, task_of
-from f5serve.bench.standard import STANDARD_SECONDS
+from f5serve import demo
+from f5serve.audio.decode import decode
+from f5serve.bench.standard import NEW_FRAMES, PROMPT_FRAMES
 from f5serve.bench.upstream import load_upstream
+from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
+from f5serve.core.errors import SetupError
 from f5serve.core.options import Options
-from f5serve.core.settings import Settings
 from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine
-from f5serve.families.f5.load import Checkpoint
+from f5serve.engine.parity import speech_mel
+from f5serve.families.base import Family, FlowTask, Voice
 from f5serve.nn.device import resolve_device, true_float32
-from f5serve.runtime.sampler import Sampler, Task
+from f5serve.nn.dit import DiTSpec, Network
+from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import Worker
+from f5serve.streaming.model_info import F5_TTS
 
 IN_FLIGHT = 32  # requests at once, when saturating
 UPSTREAM_BATCH = 8
+MIXED_PROMPT_SECONDS = (3, 10)
+MIXED_NEW_SECONDS = (1, 15)
 
 
 @dataclass(frozen=True)
-class Plan:
+class EngineRuns:
     repeats: int  # of a lone request; the median counts
     requests: int  # in a saturated run
     steps: Sequence[int] = ()  # other step counts to time
@@ -58,62 +68,95 @@ class Figures:
     by_steps: dict[int, Speed] = field(default_factory=dict)
 
 
+def task_of(family: Family, prompt_frames: int = PROMPT_FRAMES, new_frames: int = NEW_FRAMES) -> FlowTask:
+    """One step of the standard request, unless other lengths are given."""
+    return replace(family.probe_task(speech_mel(prompt_frames, family.vocoder.mel), prompt_frames + new_frames), seed=0)
+
+
+def mixed_tasks(family: Family, count: int) -> list[FlowTask]:
+    draw = random.Random(0)
+
+    def frames(seconds: tuple[float, float]) -> int:
+        return round(draw.uniform(*seconds) * family.info.frame_rate)
+
+    return [task_of(family, frames(MIXED_PROMPT_SECONDS), frames(MIXED_NEW_SECONDS)) for _ in range(count)]
+
+
+def with_steps(family: Family, tasks: Sequence[FlowTask], steps: int | None = None) -> list[FlowTask]:
+    """The tasks with the time grid and the guidance that the family gives a request."""
+    audio, transcript = demo.clip()
+    chunk = Chunk(transcript, Options(steps=steps, seed=0).over(family.info.defaults))
+    # `prepare_voice` would refuse this clip for a model that knows no English.
+    voice = Voice(tasks[0].prompt, transcript, 1.0, family.info.pace(Clip(*decode(audio), transcript)))
+    made = family.flow_task(voice, chunk)
+    real = made.result() if isinstance(made, Future) else made
+    return [replace(task, times=real.times, weights=real.weights) for task in tasks]
+
+
+def operations(spec: DiTSpec, task: FlowTask) -> int:
+    """Floating-point operations in the blocks' GEMMs and attention, over all of a task's steps."""
+    weights = spec.dim * (4 * spec.attention_dim + 2 * spec.ff_dim)
+    per_frame = 2 * weights + 4 * task.frames * spec.attention_dim
+    return per_frame * spec.depth * task.frames * task.branches * (len(task.times) - 1)
+
+
 class EngineBench:
-    def __init__(self, checkpoint: Checkpoint, settings: Settings, plan: Plan) -> None:
-        self._checkpoint, self._settings, self._plan = checkpoint, settings, plan
-        self._device = resolve_device(settings)
-        self._task = task_of(checkpoint, Options(seed=0))
-        reference = Sampler(checkpoint, EagerEngine(checkpoint, self._device, "fp32", settings.frame_budget))
-        self._noise = reference.prepare(self._task).noise
+    def __init__(self, family: Family, network: Network, runs: EngineRuns) -> None:
+        self._family, self._spec, self._runs = family, network.spec, runs
+        self._device, self._seconds = resolve_device(family.settings), NEW_FRAMES / family.info.frame_rate
+        self._task, *self._mixed = with_steps(family, [task_of(family), *mixed_tasks(family, runs.requests)])
+        reference = self._sampler(EagerEngine(network, self._device, "fp32", family.settings.frame_budget))
         with true_float32():
             (self._expected,) = reference.sample([self._task])
 
     def ours(self, name: str, open_engine: Callable[[], Engine]) -> Figures:
         self._forget_memory()
-        with closing(Worker(lambda: Sampler(self._checkpoint, open_engine()))) as worker:
-            mel, speed = worker.submit(self._task).result(), self._speed(worker, self._task)
-            mixed = mixed_tasks(self._checkpoint, self._task.options, self._plan.requests)
-            mixed_rate = sum(task.frames for task in mixed) / _saturate(worker, mixed)
-            by_steps = {
-                steps: self._speed(worker, replace(self._task, options=Options(steps, seed=0)))
-                for steps in self._plan.steps
-            }
-        equal_rate = self._task.frames * speed.audio_per_second / STANDARD_SECONDS
+        with closing(Worker(lambda: self._sampler(open_engine()))) as worker:
+            mel, speed = worker.solve(self._task).result(), self._speed(worker, self._task)
+            mixed_rate = sum(task.frames for task in self._mixed) / _saturate(worker, self._mixed)
+            by_steps = {n: self._speed(worker, *with_steps(self._family, [self._task], n)) for n in self._runs.steps}
+        equal_rate = self._task.frames * speed.audio_per_second / self._seconds
         figures = self._figures(name, worker.sampler.engine.precision, speed, mel)
         return replace(figures, mixed_share=mixed_rate / equal_rate, by_steps=by_steps)
 
     def upstream(self) -> Figures:
         """`CFM.sample`, in float16 on a GPU as upstream runs it. Its saturated figure is that of a batch."""
+        if self._family.info.family != F5_TTS.family:
+            raise SetupError("It runs only F5-TTS models")
         self._forget_memory()
         precision, dtype = ("fp16", torch.float16) if self._device.type == "cuda" else ("fp32", torch.float32)
-        cfm, task = load_upstream(self._settings, self._device, dtype), self._task
+        cfm, task = load_upstream(self._family.settings, self._device, dtype), self._task
+        options = self._family.info.defaults
 
         def sample(count: int) -> Tensor:
-            prompts = task.prompt_mel.expand(count, -1, -1).to(self._device)
-            tokens = torch.tensor([task.tokens] * count, device=self._device)
-            steps, guidance, sway = task.options.steps, task.options.cfg_strength, task.options.sway
+            prompts = task.prompt.expand(count, -1, -1).to(self._device)
+            tokens = torch.tensor([task.conditions] * count, device=self._device)
+            steps, guidance, sway = options.steps, options.cfg_strength, options.sway
             with torch.inference_mode():
                 mels, _ = cfm.sample(
                     prompts, tokens, task.frames, steps=steps, cfg_strength=guidance, sway_sampling_coef=sway
                 )
             return mels.cpu()
 
-        with mock.patch("torch.randn", return_value=self._noise.to(self._device, dtype)):
+        with mock.patch("torch.randn", return_value=task.noise(pinned=False).to(self._device, dtype)):
             (mel,) = sample(1)
-        batch = min(UPSTREAM_BATCH, self._plan.requests)
-        single = _median_seconds(lambda: sample(1), self._plan.repeats)
-        batched = _median_seconds(lambda: sample(batch), min(3, self._plan.repeats))
-        return self._figures("upstream", precision, Speed(1000 * single, batch * STANDARD_SECONDS / batched), mel)
+        batch = min(UPSTREAM_BATCH, self._runs.requests)
+        single = _median_seconds(lambda: sample(1), self._runs.repeats)
+        batched = _median_seconds(lambda: sample(batch), min(3, self._runs.repeats))
+        return self._figures("upstream", precision, Speed(1000 * single, batch * self._seconds / batched), mel)
 
-    def _speed(self, worker: Worker, task: Task) -> Speed:
-        single = _median_seconds(lambda: worker.submit(task).result(), self._plan.repeats)
-        saturated = _saturate(worker, [task] * self._plan.requests)
-        return Speed(1000 * single, self._plan.requests * STANDARD_SECONDS / saturated)
+    def _sampler(self, engine: Engine) -> Sampler:
+        return Sampler(engine, self._family.load_conditioning(engine.device, engine.precision))
+
+    def _speed(self, worker: Worker, task: FlowTask) -> Speed:
+        single = _median_seconds(lambda: worker.solve(task).result(), self._runs.repeats)
+        saturated = _saturate(worker, [task] * self._runs.requests)
+        return Speed(1000 * single, self._runs.requests * self._seconds / saturated)
 
     def _figures(self, name: str, precision: str, speed: Speed, mel: Tensor) -> Figures:
-        new = slice(len(self._task.prompt_mel), None)
+        new = slice(len(self._task.prompt), None)
         error = (mel[new].double() - self._expected[new]).norm() / self._expected[new].norm()
-        rate = operations(self._checkpoint.spec, self._task) * speed.audio_per_second / STANDARD_SECONDS
+        rate = operations(self._spec, self._task) * speed.audio_per_second / self._seconds
         peak = torch.cuda.max_memory_reserved(self._device) / 1e9 if self._device.type == "cuda" else None
         return Figures(name, precision, speed, float(error), rate / 1e12, peak)
 
@@ -125,16 +168,11 @@ class EngineBench:
 
 
 def _median_seconds(run: Callable[[], object], repeats: int) -> float:
-    def timed() -> float:
-        began = time.perf_counter()
-        run()
-        return time.perf_counter() - began
-
-    return statistics.median(timed() for _ in range(repeats))
+    return statistics.median(timeit.repeat(run, setup=gc.enable, number=1, repeat=repeats))  # timeit turns gc off
 
 
-def _saturate(worker: Worker, tasks: Sequence[Task]) -> float:
-    """Seconds from the first submission to the last result."""
+def _saturate(worker: Worker, tasks: Sequence[FlowTask]) -> float:
+    """Seconds from the first task to the last result."""
     began = time.perf_counter()
     running: set[Future[Tensor]] = set()
     for task in tasks:
@@ -142,7 +180,7 @@ def _saturate(worker: Worker, tasks: Sequence[Task]) -> float:
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
                 future.result()
-        running.add(worker.submit(task))
+        running.add(worker.solve(task))
     for future in running:
         future.result()
     return time.perf_counter() - began

@@ -13,15 +13,12 @@ from f5serve.audio.reference import prepare_reference
 from f5serve.bench.wer import BY_CHARACTER, error_rate, language_of
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, SetupError, SynthesisError
-from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import DEFAULTED, Options
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.families.f5.stock import read_stock_model
-from f5serve.families.f5.voice import Voice
+from f5serve.families.base import Family
 from f5serve.nn.device import true_float32
 from f5serve.runtime.pipeline import Pipeline
-from f5serve.streaming.chunker import write_script
-from f5serve.text.normaliser import Normaliser
+from f5serve.streaming.chunker import plan_chunks
 
 SENTENCES = {
     "en": (
@@ -49,15 +46,13 @@ SUSPECTS = """\
   numbers     models read digits badly: have --language en, zh or auto spell them out, or write them in words
   options     a high --speed, few --steps, or an unusual --cfg-strength or --sway can garble a good model"""
 
-_PAUSE = np.zeros(SAMPLE_RATE // 2, np.float32)
-
 
 class Listener:
     """Checks its inputs and loads Whisper when built, so that a fault in them shows before the slow work."""
 
     def __init__(self, clip: Clip, text: str | None, language: str | None, asr_model: str, folder: Path) -> None:
         self._clip, self._folder = clip, folder
-        self._prompt = prepare_reference(clip.samples, clip.rate, clip.transcript)
+        prepare_reference(clip, clip.rate)
         self._language = language_of(clip.transcript if text is None else text, language)
         if text is None and self._language not in SENTENCES:
             which = "the clip's language" if self._language == "none" else self._language
@@ -76,24 +71,25 @@ class Listener:
         for name in ("engine", "reference"):
             check_writable(folder / f"{name}.wav")
 
-    def check_model(self, settings: Settings) -> None:
+    def check_model(self, family: Family) -> None:
         """Refuse a clip or a text that the model cannot be asked to speak, without loading it."""
-        model = read_stock_model(settings)
-        reading = Normaliser.from_settings(settings, model.vocabulary.alphabet)
+        info = family.info.deployed(family.settings)
         try:
-            voice = Voice.of(self._prompt, model.spec.mel, model.vocabulary)
+            pace = family.prepare_voice(self._clip).pace
             for text in self._texts:
-                write_script(text, voice.pace, OPTIONS, reading, streaming=False)
+                plan_chunks(text, pace, OPTIONS.over(info.defaults), info, streaming=False)
         except InputError as error:
             raise InputError(
                 f"{error}. --reference-audio, --reference-text and --text choose what --listen speaks"
             ) from error
 
-    def listen(self, settings: Settings, show: Callable[[str], None]) -> bool:
+    def listen(self, family: Family, show: Callable[[str], None]) -> bool:
         """Whether the engine and the reference both speak the text. Findings go to `show` as they are made."""
         show(f"Listening for: {self._expected}")
-        options = settings.defaults().fill(OPTIONS)  # variables can set these unseen, as under Compose
-        values = ", ".join(f"{name} {getattr(options, name):g}" for name in DEFAULTED)
+        settings, sample_rate = family.settings, family.info.sample_rate
+        defaults = family.info.deployed(settings).defaults  # variables can set these unseen, as under Compose
+        options = OPTIONS.over(defaults)
+        values = ", ".join(f"{name} {getattr(options, name):g}" for name in defaults.given())
         show(f"Speaking with {values} and language {settings.language or 'none'}")
         engine_rate = None
         try:
@@ -106,11 +102,12 @@ class Listener:
         else:
             if label == REFERENCE:
                 show("The chosen engine is the reference itself, so it spoke once.")
-                speaks = self._score(label, samples, show) <= MAX_ERROR_RATE
+                speaks = self._score(label, samples, sample_rate, show) <= MAX_ERROR_RATE
                 show(_conclusion(speaks, speaks))
                 return speaks
-            engine_rate = self._score(label, samples, show)
-        reference_rate = self._score(*self._speak(replace(settings, engine="torch", precision="fp32"), options), show)
+            engine_rate = self._score(label, samples, sample_rate, show)
+        label, samples = self._speak(replace(settings, engine="torch", precision="fp32"), options)
+        reference_rate = self._score(label, samples, sample_rate, show)
         reference_speaks = reference_rate <= MAX_ERROR_RATE
         limit = min(MAX_ERROR_RATE, reference_rate + MAX_EXTRA_RATE)
         engine_speaks = None if engine_rate is None else engine_rate <= limit
@@ -122,18 +119,18 @@ class Listener:
         with closing(Pipeline.load(settings)) as pipeline:
             runs = pipeline.describe()
             is_reference = (runs["engine"], runs["precision"]) == ("torch", "fp32")
-            voice = pipeline.voice(self._clip.samples, self._clip.rate, self._clip.transcript)
+            voice, pause = pipeline.voice(self._clip), np.zeros(pipeline.info.sample_rate // 2, np.float32)
             with true_float32() if is_reference else nullcontext():
-                speeches = [pipeline.narrate(text, voice, options, streaming=False).whole() for text in self._texts]
-                samples = np.concatenate([part for speech in speeches for part in (speech.result(), _PAUSE)])
+                speeches = [pipeline.speak(text, voice, options, streaming=False) for text in self._texts]
+                samples = np.concatenate([part for speech in speeches for part in (*speech, pause)])
         return REFERENCE if is_reference else "{engine} engine, {precision} on {device}".format(**runs), samples
 
-    def _score(self, label: str, samples: np.ndarray, show: Callable[[str], None]) -> float:
+    def _score(self, label: str, samples: np.ndarray, sample_rate: int, show: Callable[[str], None]) -> float:
         path = self._folder / ("reference.wav" if label == REFERENCE else "engine.wav")
-        save_audio(path, samples)
+        save_audio(path, samples, sample_rate)
         # Whisper can repeat itself on gibberish. A transcript twice too long has failed anyway.
         max_tokens = 2 * self._whisper.count_tokens(self._expected) + 16
-        heard = self._whisper.transcribe(samples, SAMPLE_RATE, self._asr_language, max_tokens=max_tokens)
+        heard = self._whisper.transcribe(samples, sample_rate, self._asr_language, max_tokens=max_tokens)
         rate = error_rate([self._expected], [heard], self._language)
         unit = "character" if self._language in BY_CHARACTER else "word"
         show(f"{label}: {unit} error rate {rate:.0%} (limit {MAX_ERROR_RATE:.0%}), saved as {path}\n  heard: {heard}")

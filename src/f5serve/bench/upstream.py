@@ -9,6 +9,8 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -16,9 +18,12 @@ from unittest import mock
 import torch
 
 from f5serve.core.errors import SetupError
+from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
+from f5serve.families.f5.checkpoint import ROTARY_FREQUENCIES, Checkpoint
 from f5serve.families.f5.config import config_document
-from f5serve.families.f5.stock import read_stock_model
+from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.spec import STOCK_SPECS
 
 
 def import_upstream(name: str) -> ModuleType:
@@ -48,11 +53,19 @@ def build_cfm(arch: dict[str, Any], ids: dict[str, int], vocab_size: int) -> Any
 
 def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> Any:
     """Upstream's `CFM`, with the weights and vocabulary that `settings` names, cast as upstream casts it."""
-    stock = read_stock_model(settings)
-    ids = {token: index for index, token in enumerate(stock.vocabulary.tokens)}
-    cfm = build_cfm(config_document(stock.spec)["model"]["arch"], ids, stock.spec.vocab_size)
-    cfm.transformer.load_state_dict(stock.weights | {"rotary_embed.inv_freq": cfm.transformer.rotary_embed.inv_freq})
+    checkpoint = Checkpoint(settings)
+    ids = {token: index for index, token in enumerate(checkpoint.vocabulary.tokens)}
+    cfm = build_cfm(config_document(checkpoint.spec)["model"]["arch"], ids, checkpoint.spec.vocab_size)
+    frequencies = {ROTARY_FREQUENCIES: cfm.transformer.rotary_embed.inv_freq}
+    cfm.transformer.load_state_dict(checkpoint.stock_weights() | frequencies)
     return cfm.to(device, dtype).requires_grad_(False).eval()
+
+
+def with_random_weights(settings: Settings, folder: Path) -> Settings:
+    """Write a seeded model of the size of upstream's `settings.model` into `folder`, and name it instead."""
+    check_choice("With --random-weights, --model", settings.model, tuple(STOCK_SPECS))
+    seeded = write_seeded_model(folder, STOCK_SPECS[settings.model])
+    return replace(settings, model=seeded.model, config=seeded.config, vocab=seeded.vocab, vocoder=seeded.vocoder)
 
 
 @contextmanager

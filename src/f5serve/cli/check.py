@@ -7,17 +7,18 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from f5serve.cli.clips import read_clip
 from f5serve.cli.flags import flag, refuse_flags, with_deployment
-from f5serve.core.clip import read_clip
 from f5serve.core.extras import needs_extra
-from f5serve.core.options import DEFAULTED
+from f5serve.core.fields import declarations
+from f5serve.core.options import DEPLOYMENT, Options
 from f5serve.core.settings import Settings
 from f5serve.gateway.config import Config
 
 if TYPE_CHECKING:  # `--help` must not wait for torch
     from f5serve.engine.build import Result
 
-LISTEN_FLAGS = ("reference_audio", "reference_text", "text", "asr_model", "output", *DEFAULTED)
+LISTEN_FLAGS = ("reference_audio", "reference_text", "text", "asr_model", "output", *declarations(Options, DEPLOYMENT))
 
 app = typer.Typer()
 
@@ -57,22 +58,19 @@ def check(
     with needs_extra("server", "f5serve check"):
         from f5serve.bench.listen import Listener
         from f5serve.engine.registry import format_table, select_engine, select_vocoder
-        from f5serve.families.f5.locate import locate
-        from f5serve.families.f5.variant import settle_variant
+        from f5serve.families.registry import open_family
         from f5serve.nn.device import resolve_device, resolve_precision
-        from f5serve.vocoders.vocos_checkpoint import load_vocoder
 
     resolve_precision(settings)
     listener = None
     if listen:
         listener = Listener(read_clip(reference_audio, reference_text), text, settings.language, asr_model, output)
-    locate(settings)
-    load_vocoder(settings)  # a fault in its files shows before any engine is built
-    settings = settle_variant(settings)
+    family = open_family(settings).resolved()
+    _ = family.vocoder  # a fault in its files shows before any engine is built
     if listener:
-        listener.check_model(settings)
+        listener.check_model(family)
     console, failed = Console(markup=False, highlight=False, soft_wrap=True), False
-    selections = select_engine(settings, afresh=True), select_vocoder(settings, allow_plan=True, afresh=True)
+    selections = select_engine(family, afresh=True), select_vocoder(family, allow_plan=True, afresh=True)
     for selection in selections:
         tried = [result for result in selection.results if result.folder]
         for result in tried:
@@ -82,7 +80,7 @@ def check(
     console.print(format_table([row for selection in selections for row in selection.rows()]))
     if listener:
         console.print()
-        failed |= not listener.listen(settings, console.print)
+        failed |= not listener.listen(family, console.print)
     if failed:
         raise typer.Exit(1)
 

@@ -9,12 +9,11 @@ It asks three things of an engine, and docs/parity.md has the evidence for each 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,16 +22,12 @@ from f5serve.audio.decode import decode, resample
 from f5serve.core import limits
 from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine, RoundedEngine
-from f5serve.families.f5.conditioner import Conditioner, lay_out
-from f5serve.families.f5.conditioning import Conditioning
-from f5serve.families.f5.load import Checkpoint
-from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.families.base import Conditioning, Family
 from f5serve.nn.device import true_float32
+from f5serve.nn.dit import Network
 from f5serve.nn.layout import Layout
 from f5serve.nn.mel import MelSpec, log_mel
-from f5serve.nn.weights import with_weights
-from f5serve.vocoders.vocos import Vocos
-from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint
+from f5serve.vocoders.base import Vocode, Vocoder
 
 STRETCH, MEDIAN, WORST = "worst stretch", "median frame", "worst frame"
 
@@ -41,17 +36,15 @@ STRETCH_BOUND = 0.3
 MEDIAN_BOUND = 1e-2
 # The median's bound widens to this multiple of what rounding does to the plain model. FP8 has the least to spare.
 ROUNDING_SLACK = {"fp32": 4, "fp16": 4, "bf16": 3, "fp8": 2}
-# Bits of mantissa in the blocks' products, and elsewhere. Some engines' float32 is TF32, which has those of float16.
+# Bits of mantissa in the blocks' GEMMs, and elsewhere. Some engines' float32 is TF32, which has those of float16.
 MANTISSAS = {"fp32": (10, 10), "fp16": (10, 10), "bf16": (7, 7), "fp8": (3, 10)}
 NEIGHBOUR_BOUND = 1e-4  # at any precision, since rounding does not depend on the neighbours either
 VOCODER_BOUND = 2e-2
 VOCODER_LENGTHS = (limits.MIN_SPEECH_FRAMES, 600, 777, limits.MAX_FRAMES)
 
-FRAMES_PER_TOKEN = 7  # of English at an easy pace
-
 
 @dataclass(frozen=True)
-class Row:
+class CheckRow:
     """One comparison."""
 
     case: str
@@ -72,8 +65,8 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Report:
-    rows: tuple[Row, ...] = ()
+class CheckReport:
+    rows: tuple[CheckRow, ...] = ()
     failure: str | None = None  # why it may not serve
     lacks: str | None = None  # "precision" or "memory", if more of that might cure the failure
     step_ms: tuple[float, ...] = ()  # of a usual step and a full one, if it passed
@@ -83,7 +76,7 @@ class Report:
         return max((row.error for row in self.rows), default=None)
 
     @classmethod
-    def judging(cls, rows: list[Row]) -> "Report":
+    def judging(cls, rows: list[CheckRow]) -> "CheckReport":
         failed = [row for row in rows if not row.passed]
         if not failed:
             return cls(tuple(rows))
@@ -91,32 +84,22 @@ class Report:
         return cls(tuple(rows), f"it failed {len(failed)} of {len(rows)} parity checks: {worst}", "precision")
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Report":
-        rows = tuple(Row(**row) for row in values["rows"])
-        return cls(rows, values["failure"], values.get("lacks"), tuple(values.get("step_ms", ())))
+    def from_dict(cls, values: dict[str, Any]) -> "CheckReport":
+        rows = tuple(CheckRow(**row) for row in values["rows"])
+        return cls(rows, values["failure"], values["lacks"], tuple(values["step_ms"]))
 
 
 @dataclass(frozen=True)
 class Probe:
-    """An input like a real request's: one sequence, part of the way from noise to the bundled clip.
-
-    Its first third is the prompt.
-    """
+    """One sequence like a real request's, on the way from noise to the bundled clip. Its first third is the prompt."""
 
     frames: int
     time: float
-    branch: int = 0  # 0 has the prompt and the text, and 1 has neither
+    branch: int = 0  # of guidance: 0 has the prompt and the text, and 1 has neither
 
     def state(self, spec: MelSpec) -> Tensor:
         noise = torch.randn(self.frames, spec.channels, generator=torch.Generator().manual_seed(self.frames))
         return noise.lerp(speech_mel(self.frames, spec), self.time)
-
-    def prompt(self, spec: MelSpec) -> Tensor:
-        return speech_mel(self.frames // 3, spec)
-
-    def tokens(self, vocabulary: Vocabulary) -> list[int]:
-        said = vocabulary.encode(f"{demo.clip()[1]} ")
-        return [said[index % len(said)] for index in range(self.frames // FRAMES_PER_TOKEN)]
 
 
 def speech_mel(frames: int, spec: MelSpec) -> Tensor:
@@ -131,7 +114,7 @@ def _clip_mel(spec: MelSpec) -> Tensor:
     return log_mel(torch.tensor(resample(samples, rate, spec.sample_rate)), spec)
 
 
-SHORTEST = Probe(int(limits.MIN_REFERENCE_SECONDS * limits.FRAME_RATE) + limits.MIN_SPEECH_FRAMES, time=0.9)
+SHORTEST = Probe(50, time=0.9)  # about the shortest reference and speech together
 ODD = Probe(333, time=0.05)
 USUAL = Probe(1_100, time=0.3)
 LONG = Probe(2_049, time=0.0)
@@ -140,33 +123,29 @@ SHORT = (SHORTEST, Probe(129, time=0.5, branch=1), Probe(77, time=0.7))
 MIXED = (ODD, SHORT[0], USUAL, *SHORT[1:])
 
 
-def check_engine(engine: Engine, checkpoint: Checkpoint, *, is_reference: bool = False) -> Report:
+def check_engine(engine: Engine, family: Family, network: Network, *, is_reference: bool = False) -> CheckReport:
     """The reference can differ from itself only through its neighbours, so it is spared all but one batch."""
     with torch.inference_mode():
-        comparison = _Comparison(engine, checkpoint)
+        check = _EngineCheck(engine, family, network)
         batches = [("batched", (*MIXED, LONGEST))] if is_reference else _batches(engine.frame_budget)
-        rows = [row for case, batch in batches for row in comparison.against_reference(case, batch)]
-        return Report.judging(rows + comparison.with_other_neighbours(SHORT if is_reference else MIXED))
+        rows = [row for case, batch in batches for row in check.against_reference(case, batch)]
+        return CheckReport.judging(rows + check.with_other_neighbours(SHORT if is_reference else MIXED))
 
 
-def check_vocoder(
-    vocode: Callable[[np.ndarray], np.ndarray], checkpoint: VocoderCheckpoint, device: torch.device
-) -> Report:
-    vocos, spec = with_weights(lambda: Vocos(checkpoint.spec), checkpoint.weights).to(device), checkpoint.spec.mel
-    rows: list[Row] = []
+def check_vocoder(vocode: Vocode, vocoder: Vocoder, device: torch.device) -> CheckReport:
+    reference, spec = vocoder.reference().to(device), vocoder.mel
+    rows: list[CheckRow] = []
     for frames in VOCODER_LENGTHS:
         # From inside a word, so that the shortest is not silent.
         mel = speech_mel(frames + 100, spec)[100:].T.contiguous()
-        with true_float32():
-            expected = vocos(mel[None].to(device))[0].cpu()
-        found = torch.tensor(vocode(mel.numpy()))
-        if found.shape != expected.shape:
-            return Report(
-                tuple(rows), f"it made {found.numel():,} samples from {frames:,} frames, not {len(expected):,}"
-            )
+        with true_float32(), torch.inference_mode():
+            expected = reference(mel[None].to(device))[0].cpu()
+        found, length = torch.tensor(vocode(mel.numpy())), (frames - vocoder.lost_frames) * spec.hop_length
+        if found.shape != (length,):
+            return CheckReport(tuple(rows), f"it made {found.numel():,} samples from {frames:,} frames, not {length:,}")
         error = worst_frame(found.view(-1, spec.hop_length), expected.view(-1, spec.hop_length))
-        rows.append(Row("alone", frames, error, VOCODER_BOUND))
-    return Report.judging(rows)
+        rows.append(CheckRow("alone", frames, error, VOCODER_BOUND))
+    return CheckReport.judging(rows)
 
 
 def frame_errors(found: Tensor, expected: Tensor) -> Tensor:
@@ -194,33 +173,33 @@ def _batches(frame_budget: int) -> list[tuple[str, Sequence[Probe]]]:
     ]
 
 
-class _Comparison:
-    """The engine gets its conditions as it does in service, so the text encoder's precision is checked with it."""
+class _EngineCheck:
+    """The engine gets its conditions as it does in service, so the conditioning's precision is checked with it."""
 
-    def __init__(self, engine: Engine, checkpoint: Checkpoint) -> None:
-        self._engine, self._checkpoint = engine, checkpoint
-        self._conditioning = Conditioning(checkpoint, engine.device, engine.precision)
-        self._dit = EagerEngine(checkpoint, engine.device, "fp32", engine.frame_budget)
-        self._conditioner = with_weights(lambda: Conditioner(checkpoint.spec), checkpoint.conditioner).to(engine.device)
+    def __init__(self, engine: Engine, family: Family, network: Network) -> None:
+        self._engine, self._family, self._network, self._mel = engine, family, network, family.vocoder.mel
+        self._conditioning = family.load_conditioning(engine.device, engine.precision)
+        self._plain_conditioning = family.load_conditioning(engine.device, "fp32", reference=True)
+        self._plain = EagerEngine(network, engine.device, "fp32", engine.frame_budget)
         self._expected, self._rounding = cache(self._reference), cache(self._median_when_rounded)
 
-    def against_reference(self, case: str, batch: Sequence[Probe]) -> list[Row]:
+    def against_reference(self, case: str, batch: Sequence[Probe]) -> list[CheckRow]:
         """For each length in the batch and each measure, the row of its worst sequence."""
         rows = []
         for probe, found in zip(batch, self._run(batch), strict=True):
             errors = frame_errors(found, self._expected(probe))
             stretch = float(errors.square().unfold(0, STRETCH_FRAMES, 1).mean(dim=1).max().sqrt())
-            rows.append(Row(case, probe.frames, stretch, STRETCH_BOUND, STRETCH))
+            rows.append(CheckRow(case, probe.frames, stretch, STRETCH_BOUND, STRETCH))
             median, bound = float(errors.median()), MEDIAN_BOUND
             if bound < median < math.inf:
                 bound = min(max(bound, ROUNDING_SLACK[self._engine.precision] * self._rounding(probe)), STRETCH_BOUND)
-            rows.append(Row(case, probe.frames, median, bound, MEDIAN))
+            rows.append(CheckRow(case, probe.frames, median, bound, MEDIAN))
         rows.sort(key=lambda row: (row.frames, row.error / row.bound))
         return sorted(
             {(row.frames, row.measure): row for row in rows}.values(), key=lambda row: (row.frames, row.measure)
         )
 
-    def with_other_neighbours(self, batch: Sequence[Probe]) -> list[Row]:
+    def with_other_neighbours(self, batch: Sequence[Probe]) -> list[CheckRow]:
         """Change the contents of every other sequence, and then of the rest. Those left alone must not move."""
         before, again = self._run(batch), self._run(batch)
         # Kernels that add in no fixed order differ from run to run, and that is no leak.
@@ -231,7 +210,9 @@ class _Comparison:
             kept = range(first, len(batch), 2)
             others = [Probe(probe.frames, 0.95 if probe.time < 0.5 else 0.0, 1 - probe.branch) for probe in batch]
             after = self._run([batch[index] if index in kept else others[index] for index in range(len(batch))])
-            rows += [Row("neighbours changed", batch[i].frames, worst_frame(after[i], before[i]), bound) for i in kept]
+            for index in kept:
+                error = worst_frame(after[index], before[index])
+                rows.append(CheckRow("neighbours changed", batch[index].frames, error, bound))
         return sorted(rows, key=lambda row: row.frames)
 
     def _median_when_rounded(self, probe: Probe) -> float:
@@ -241,25 +222,21 @@ class _Comparison:
     @cached_property
     def _rounded(self) -> Engine:
         engine = self._engine
-        return RoundedEngine(self._checkpoint, engine.device, *MANTISSAS[engine.precision], engine.frame_budget)
-
-    def _run(self, batch: Sequence[Probe], engine: Engine | None = None) -> list[Tensor]:
-        spec, vocabulary = self._checkpoint.spec.mel, self._checkpoint.vocabulary
-        conditions = []
-        for probe in batch:
-            prepared = self._conditioning.prepare(probe.prompt(spec), probe.tokens(vocabulary), probe.frames)
-            conditions.append(self._conditioning.encode(prepared, probe.frames, 2).chunk(2)[probe.branch])
-        return self._velocities(engine or self._engine, batch, torch.cat(conditions))
+        return RoundedEngine(self._network, engine.device, *MANTISSAS[engine.precision], engine.frame_budget)
 
     def _reference(self, probe: Probe) -> Tensor:
-        spec = self._checkpoint.spec
-        inputs = lay_out(spec, probe.prompt(spec.mel), probe.tokens(self._checkpoint.vocabulary), probe.frames)
         with true_float32():
-            condition = self._conditioner(*(part.to(self._engine.device) for part in inputs))[probe.branch]
-            return self._velocities(self._dit, [probe], condition)[0]
+            return self._run([probe], self._plain, self._plain_conditioning)[0]
 
-    def _velocities(self, engine: Engine, batch: Sequence[Probe], condition: Tensor) -> list[Tensor]:
-        x = torch.cat([probe.state(self._checkpoint.spec.mel) for probe in batch]).to(engine.device)
+    def _run(
+        self, batch: Sequence[Probe], engine: Engine | None = None, conditioning: Conditioning | None = None
+    ) -> list[Tensor]:
+        """Each probe's velocity, on the CPU."""
+        engine, conditioning, conditions = engine or self._engine, conditioning or self._conditioning, []
+        for probe in batch:
+            task = self._family.probe_task(speech_mel(probe.frames // 3, self._mel), probe.frames)
+            conditions.append(conditioning.encode(conditioning.prepare(task), task).chunk(2)[probe.branch])
+        x = torch.cat([probe.state(self._mel) for probe in batch]).to(engine.device)
         layout = Layout(tuple(probe.frames for probe in batch))
-        velocity = engine.velocity(x, condition, torch.tensor([probe.time for probe in batch]), layout)
+        velocity = engine.velocity(x, torch.cat(conditions), torch.tensor([probe.time for probe in batch]), layout)
         return list(velocity.to("cpu", copy=True).split(list(layout.lengths)))

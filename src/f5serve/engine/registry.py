@@ -2,46 +2,57 @@
 
 import logging
 import math
+import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+import torch
+
 from f5serve.core.errors import SetupError
+from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
 from f5serve.engine.base import Engine
-from f5serve.engine.build import Candidate, Result, result_for
-from f5serve.engine.parity import Report
+from f5serve.engine.build import Candidate, Result
+from f5serve.engine.cache import result_for
+from f5serve.engine.eager import EagerEngine
+from f5serve.engine.parity import CheckReport
 from f5serve.engine.tensorrt.build import PRECISIONS as TENSORRT_PRECISIONS
-from f5serve.engine.torch_engine import allowed_kernels
-from f5serve.families.f5.load import Checkpoint
-from f5serve.families.f5.stock import read_stock_model
-from f5serve.nn.device import precisions_to_try, resolve_device
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.families.base import Family
+from f5serve.nn.device import precisions_to_try, resolve_device, resolve_precision
+from f5serve.nn.dit import Network
+from f5serve.vocoders.base import Vocode, Vocoder
 
 log = logging.getLogger(__name__)
 
 MARGIN = 1.05  # of those within this of the fastest, the first in the order below serves
+KERNELS_VARIABLE = "F5SERVE_KERNELS"
 
 
-def _built(role: str, name: str, loader: str, builder: str) -> Candidate:
-    package = f"f5serve.engine.{name}"
-    return Candidate(
-        role, name, f"{package}.{loader}:load", f"{package}.{builder}:build", f"{package}.load:versions", True
-    )
+def _built(role: str, name: str, module: str) -> Candidate:
+    return Candidate(role, name, f"{module}:load", f"{module}:build", f"{module}:versions", needs_gpu=True)
 
 
 ENGINES = {
-    "trtllm": _built("engine", "trtllm", "load", "build"),
-    "tensorrt": _built("engine", "tensorrt", "load", "build"),
-    "torch": Candidate("engine", "torch", "f5serve.engine.torch_engine:open_torch_engine"),
+    "trtllm": _built("engine", "trtllm", "f5serve.engine.trtllm.build"),
+    "tensorrt": _built("engine", "tensorrt", "f5serve.engine.tensorrt.build"),
+    "torch": Candidate("engine", "torch", f"{__name__}:open_torch_engine"),
 }
 VOCODERS = {
-    "tensorrt": _built("vocoder", "tensorrt", "vocoder", "vocoder"),
-    "torch": Candidate("vocoder", "torch", "f5serve.vocoders.torch_vocoder:load"),
+    "tensorrt": _built("vocoder", "tensorrt", "f5serve.engine.tensorrt.vocoder"),
+    "torch": Candidate("vocoder", "torch", f"{__name__}:open_torch_vocoder"),
 }
+FUSED_KERNELS = {
+    "hopper": "f5serve.engine.cuda.hopper.kernels:HopperKernels",
+    "portable": "f5serve.engine.cuda.portable:PortableKernels",
+}
+
+Check = Callable[[Candidate], Result]
 
 
 @dataclass(frozen=True)
@@ -102,39 +113,34 @@ def format_table(rows: Sequence[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def select_engine(settings: Settings, *, afresh: bool = False) -> Selection:
-    """`afresh` checks again what the cache knows. A fault in the model's files is raised before anything is built."""
-    return _select_engine(settings, read_stock_model(settings).fingerprint, afresh)
-
-
-def select_vocoder(settings: Settings, *, allow_plan: bool, afresh: bool = False) -> Selection:
-    """`allow_plan` says whether the caller can run a TensorRT plan, which goes with a named TensorRT engine."""
-    if settings.engine == "torch" or not allow_plan:
-        vocoders = [VOCODERS["torch"]]
-    else:
-        vocoders = list(VOCODERS.values()) if settings.engine == "auto" else [VOCODERS["tensorrt"]]
-    return _select(lambda check: list(map(check, vocoders)), settings, load_vocoder(settings).fingerprint, afresh)
-
-
-def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
+def open_engine(family: Family) -> Engine:
     """The chosen engine, just as it was checked. A program that asks for the reference itself waits for no check."""
+    settings = family.settings
     last = engine_candidates(settings)[-1]
     if last.is_reference(resolve_device(settings)):
         [precision], [kernels] = precisions_to_try(settings), allowed_kernels(settings)
-        return replace(last, precision=precision, kernels=kernels).load(checkpoint, settings, None)
-    chosen = _select_engine(settings, checkpoint.fingerprint, afresh=False).chosen
+        return replace(last, precision=precision, kernels=kernels).load(family.load_network(), settings, None)
+    chosen = select_engine(family).chosen
     log.info("The %s runs the model", chosen.candidate)
-    return chosen.candidate.load(checkpoint, settings, chosen.folder)
+    return chosen.candidate.load(family.load_network(), settings, chosen.folder)
 
 
 def engine_candidates(settings: Settings) -> list[Candidate]:
     return list(ENGINES.values()) if settings.engine == "auto" else [ENGINES[settings.engine]]
 
 
-Check = Callable[[Candidate], Result]
+def select_vocoder(family: Family, *, allow_plan: bool, afresh: bool = False) -> Selection:
+    """`allow_plan` says whether the caller can run a TensorRT plan, which goes with a named TensorRT engine."""
+    if family.settings.engine == "torch" or not allow_plan:
+        vocoders = [VOCODERS["torch"]]
+    else:
+        vocoders = list(VOCODERS.values()) if family.settings.engine == "auto" else [VOCODERS["tensorrt"]]
+    return _select(lambda check: list(map(check, vocoders)), family, afresh)
 
 
-def _select_engine(settings: Settings, fingerprint: str, afresh: bool) -> Selection:
+def select_engine(family: Family, *, afresh: bool = False) -> Selection:
+    """`afresh` checks again what the cache knows. A fault in the model's files is raised before anything is built."""
+    settings = family.settings
     precisions = precisions_to_try(settings)  # a device or precision that this host lacks is no candidate's fault
 
     def check_all(check: Check) -> list[Result]:
@@ -147,7 +153,7 @@ def _select_engine(settings: Settings, fingerprint: str, afresh: bool) -> Select
             results += [each for engine in engines for each in _climb(engine, ["fp32"], settings, check)]
         return results
 
-    selection = _select(check_all, settings, fingerprint, afresh)
+    selection = _select(check_all, family, afresh)
     if (best := selection.best) and best.candidate.precision != precisions[0]:
         log.warning("This model fails its check in %s, so it runs in %s", precisions[0], best.candidate.precision)
     return selection
@@ -159,11 +165,11 @@ def _climb(engine: Candidate, precisions: list[str], settings: Settings, check: 
     try:
         if engine.name == "tensorrt" and not (precisions := [p for p in precisions if p in TENSORRT_PRECISIONS]):
             raise SetupError(f"it runs in {' or '.join(TENSORRT_PRECISIONS)}, not {engine.precision}")
-        families = allowed_kernels(replace(settings, precision=engine.precision)) if engine.name == "torch" else [None]
+        sets = allowed_kernels(replace(settings, precision=engine.precision)) if engine.name == "torch" else [None]
     except SetupError as error:
-        yield Result(engine, Report(failure=str(error)))
+        yield Result(engine, CheckReport(failure=str(error)))
         return
-    for kernels in families:
+    for kernels in sets:
         for precision in precisions:
             yield (result := check(replace(engine, precision=precision, kernels=kernels)))
             if _can_serve(result) or result.report.lacks == "memory":  # slow kernels must not outlive a full GPU
@@ -172,15 +178,13 @@ def _climb(engine: Candidate, precisions: list[str], settings: Settings, check: 
                 break
 
 
-def _select(
-    check_all: Callable[[Check], list[Result]], settings: Settings, fingerprint: str, afresh: bool
-) -> Selection:
+def _select(check_all: Callable[[Check], list[Result]], family: Family, afresh: bool) -> Selection:
     """While anything passes, a failed build is not repeated at every start."""
     known: dict[Candidate, Result] = {}
 
     def check(candidate: Candidate, *, retry: bool) -> Result:
         if not (candidate in known and known[candidate].fresh):
-            known[candidate] = result = result_for(candidate, settings, fingerprint, retry=retry, recheck=afresh)
+            known[candidate] = result = result_for(candidate, family, retry=retry, recheck=afresh)
             if result.fresh and result.report.failure:
                 log.warning("Dropped the %s: %s", candidate, result.report.failure)
         return known[candidate]
@@ -205,3 +209,42 @@ def _failure_in_triton(result: Result) -> str | None:
             cause = note.read_text(encoding="utf-8", errors="replace").rstrip(".")
             return f"Triton did not start with it. {cause}. Delete {note} to try it again"
     return None
+
+
+def kernel_sets(capability: tuple[int, int] | None, precision: str) -> list[str]:
+    """What the `torch` engine can run on, fastest first. A CPU has no capability."""
+    sets = []
+    if capability is not None and precision != "fp32":
+        sets += ["hopper"] * (capability == (9, 0)) + ["portable"] * (capability >= (8, 0))
+    return sets + ["plain"] * (precision != "fp8")
+
+
+def allowed_kernels(settings: Settings) -> list[str]:
+    """The kernel sets to try, in order."""
+    device, precision = resolve_device(settings), resolve_precision(settings)
+    sets = kernel_sets(torch.cuda.get_device_capability(device) if device.type == "cuda" else None, precision)
+    forced = os.environ.get(KERNELS_VARIABLE) or "auto"
+    check_choice(KERNELS_VARIABLE, forced, ("auto", *FUSED_KERNELS, "plain"))
+    if forced != "auto" and forced not in sets:
+        usable = " or ".join(sets)
+        raise SetupError(f"{KERNELS_VARIABLE} is {forced}, but {precision} on {device} can use only {usable} kernels")
+    return sets if forced == "auto" else [forced]
+
+
+def open_torch_engine(
+    network: Network, settings: Settings, folder: Path | None = None, *, kernels: str = "plain"
+) -> Engine:
+    """On these kernels or not at all, since any others have not been checked."""
+    device, precision = resolve_device(settings), resolve_precision(settings)
+    if kernels == "plain":
+        return EagerEngine(network, device, precision, settings.frame_budget)
+    from f5serve.engine.cuda.engine import FusedEngine
+
+    kernel_set = resolve_name(FUSED_KERNELS[kernels])
+    if not kernel_set.fits(network.spec):
+        raise SetupError(f"the {kernels} kernels need {kernel_set.needs}")
+    return FusedEngine(network, kernel_set, device, precision, settings.frame_budget)
+
+
+def open_torch_vocoder(vocoder: Vocoder, settings: Settings, folder: Path | None) -> Vocode:
+    return vocoder.open(resolve_device(settings))

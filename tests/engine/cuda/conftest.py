@@ -9,8 +9,8 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
 
 
-@pytest.fixture(params=["interpreted", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("portable", "hopper"))])
-def family(request):
+@pytest.fixture
+def kernel_set(request):
     """A class of kernels, and the device to run it on."""
     pytest.importorskip("triton")
     if request.param == "hopper":

@@ -9,22 +9,28 @@ from torch import nn
 
 from f5serve.engine.cuda.hopper.tiling import COSTS
 from f5serve.engine.cuda.layers import FP8, Epilogue, fp8_linear, half_convolution, half_linear
-from f5serve.families.f5.spec import ModelSpec
 from f5serve.nn import dit
 from f5serve.nn.layout import Layout
+from tests.engine.cuda.cases import for_each_kernel_set, on_gpu
 
-SPEC = ModelSpec(dim=256, depth=1, heads=2, ff_dim=384)
+SPEC = dit.DiTSpec(channels=100, dim=256, depth=1, heads=2, head_dim=64, ff_dim=384, rotated=2)
 SLOTS = 4
 BOUNDS = {torch.float16: 3e-3, torch.bfloat16: 2.4e-2, FP8: 8e-2}  # by the type that a result is stored in
+LENGTHS = [(131, 5, 64), on_gpu((1100, 1, 193, 128, 4096, 385))]
+# The interpreter has no bfloat16 GEMMs, and does not round to FP8 as a GPU does.
+NARROW = [pytest.param(torch.float16, id="fp16"), on_gpu(torch.bfloat16, "bf16"), on_gpu(FP8, "fp8")]
+VARIANTS = {"v1": SPEC, "v0": replace(SPEC, rotated=1), "qk_norm": replace(SPEC, qk_norm=True)}
 
 
 class Step:
     """Kernels with a batch loaded. Rows past its last frame hold NaN, as an earlier batch may have left them."""
 
-    def __init__(self, family, lengths, spec=SPEC, narrow=torch.float16):
+    def __init__(self, kernel_set, lengths, spec=SPEC, narrow=torch.float16):
+        if narrow == FP8 and torch.cuda.get_device_capability() < (8, 9):
+            pytest.skip("needs a GPU with FP8")
         self.half = torch.float16 if narrow == FP8 else narrow
         torch.manual_seed(sum(lengths))
-        kind, self.device = family
+        kind, self.device = kernel_set
         self.layout, self.rows = Layout(lengths), sum(lengths) + 70
         self.kernels = kind(spec, self.rows, self.device)
         slots = [(3 * index + 1) % SLOTS for index in range(len(lengths))]
@@ -60,44 +66,31 @@ class Step:
         assert rest.isnan().all()
 
 
-@pytest.fixture(params=[(131, 5, 64), pytest.param((1100, 1, 193, 128, 4096, 385), marks=pytest.mark.gpu)], ids=str)
-def lengths(request):
-    return request.param
-
-
-@pytest.fixture(
-    params=[torch.float16, *(pytest.param(each, marks=pytest.mark.gpu) for each in (torch.bfloat16, FP8))],
-    ids=["fp16", "bf16", "fp8"],
-)
-def narrow(request):
-    """The interpreter has no bfloat16 products, and does not round to FP8 as a GPU does."""
-    if request.param == FP8 and torch.cuda.get_device_capability() < (8, 9):
-        pytest.skip("needs a GPU with FP8")
-    return request.param
-
-
 def gain_for(dtype):
     return 3.0 if dtype == FP8 else 1.0
 
 
-def test_norm(family, lengths, narrow):
-    step = Step(family, lengths, narrow=narrow)
+@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
+def test_norm(kernel_set, lengths, narrow):
+    step = Step(kernel_set, lengths, narrow=narrow)
     (x, values), out = step.random(SPEC.dim, spread=30), step.buffer(SPEC.dim, narrow)
     tables, modulation = step.table(SPEC.dim, 2)
     step.kernels.norm(x, out, *tables, gain_for(narrow))
     step.check(out, gain_for(narrow) * dit.modulate(values, *modulation))
 
 
-def test_product_with_gelu(family, lengths, narrow):
-    step = Step(family, lengths, narrow=narrow)
+@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
+def test_gemm_with_gelu(kernel_set, lengths, narrow):
+    step = Step(kernel_set, lengths, narrow=narrow)
     (x, values), out = step.random(SPEC.dim, narrow, spread=3), step.buffer(SPEC.ff_dim, narrow)
     layer, plain = step.layer(SPEC.dim, SPEC.ff_dim, narrow == FP8)
     step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.GELU, gain=gain_for(narrow))
     step.check(out, gain_for(narrow) * F.gelu(plain(values), approximate="tanh"))
 
 
-def test_gated_product_joins_the_residual(family, lengths, narrow):
-    step = Step(family, lengths, narrow=narrow)
+@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
+def test_gated_gemm_joins_the_residual(kernel_set, lengths, narrow):
+    step = Step(kernel_set, lengths, narrow=narrow)
     (x, values), (out, before) = step.random(SPEC.ff_dim, narrow), step.random(SPEC.dim)
     layer, plain = step.layer(SPEC.ff_dim, SPEC.dim, narrow == FP8)
     tables, gates = step.table(SPEC.dim, 2)
@@ -105,47 +98,43 @@ def test_gated_product_joins_the_residual(family, lengths, narrow):
     step.check(out, before + gates[1] * plain(values))
 
 
-@pytest.mark.parametrize("changes", [{}, {"rotated_heads": 1}, {"qk_norm": True}], ids=["v1", "v0", "qk_norm"])
-def test_product_with_rotation(family, lengths, narrow, changes):
-    spec = replace(SPEC, **changes)
-    if not family[0].fits(spec):
-        pytest.skip("these kernels leave such a model to the portable ones")
-    step = Step(family, lengths, spec, narrow)
+@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW, spec=[pytest.param(v, id=name) for name, v in VARIANTS.items()])
+def test_gemm_with_rotation(kernel_set, lengths, narrow, spec):
+    step = Step(kernel_set, lengths, spec, narrow)
     (x, values), out = step.random(spec.dim, narrow), step.buffer(3 * spec.attention_dim)
     layer, plain = step.layer(spec.dim, 3 * spec.attention_dim, narrow == FP8)
-    *turned, value = plain(values).unflatten(1, (3, spec.heads, spec.head_dim)).unbind(1)
+    *rotated, value = plain(values).unflatten(1, (3, spec.heads, spec.head_dim)).unbind(1)
     if spec.qk_norm:
         weights = 1 + torch.rand(2, spec.head_dim)
         layer = replace(layer, head_norm=weights.to(step.device))
-        turned = [F.rms_norm(part, [spec.head_dim], weights[index], dit.EPS) for index, part in enumerate(turned)]
+        rotated = [F.rms_norm(part, [spec.head_dim], weights[index], dit.EPS) for index, part in enumerate(rotated)]
     angles = dit.position_angles(torch.from_numpy(step.layout.position), spec.head_dim)[:, None]
-    turned = [dit.rotate(part, angles.cos(), angles.sin(), spec.rotated) for part in turned]
+    rotated = [dit.rotate(part, angles.cos(), angles.sin(), spec.rotated) for part in rotated]
     step.kernels.linear(x, step.kernels.arrange(layer), out, Epilogue.ROTATE)
-    step.check(out, torch.stack([*turned, value], dim=1).flatten(1))
+    step.check(out, torch.stack([*rotated, value], dim=1).flatten(1))
 
 
-@pytest.mark.parametrize("epilogue", [Epilogue.STORE, Epilogue.ADD], ids=lambda epilogue: epilogue.name)
-def test_plain_product_of_an_odd_width(family, lengths, epilogue):
-    step = Step(family, lengths)
+@for_each_kernel_set(lengths=LENGTHS, epilogue=[pytest.param(e, id=e.name) for e in (Epilogue.STORE, Epilogue.ADD)])
+def test_plain_gemm_of_an_odd_width(kernel_set, lengths, epilogue):
+    step = Step(kernel_set, lengths)
     (x, values), (out, before) = step.random(SPEC.dim), step.random(100)
     layer, plain = step.layer(SPEC.dim, 100, fp8=False)
     step.kernels.linear(x, layer, out, epilogue)
     step.check(out, plain(values) + (epilogue == Epilogue.ADD) * before)
 
 
-def test_attention_stays_within_each_sequence(family, lengths, narrow):
-    step = Step(family, lengths, narrow=narrow)
+@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
+def test_attention_stays_within_each_sequence(kernel_set, lengths, narrow):
+    step = Step(kernel_set, lengths, narrow=narrow)
     (qkv, values), out = step.random(3 * SPEC.attention_dim, spread=1.5), step.buffer(SPEC.attention_dim, narrow)
     step.kernels.attention(qkv, out, gain_for(narrow))
     expected = dit.attend_in_turn(lengths, *values.unflatten(1, (3, SPEC.heads, SPEC.head_dim)).unbind(1)).flatten(1)
     step.check(out, gain_for(narrow) * expected)
 
 
-@pytest.mark.parametrize(
-    "dim", [256, pytest.param(768, marks=pytest.mark.gpu), pytest.param(1024, marks=pytest.mark.gpu)]
-)
-def test_convolutions_stop_at_the_ends_of_a_sequence(family, dim, narrow):
-    step = Step(family, (40, 5, 64) if dim == 256 else (1100, 1, 193, 128), replace(SPEC, dim=dim), narrow)
+@for_each_kernel_set(dim=[256, on_gpu(768), on_gpu(1024)], narrow=NARROW)
+def test_convolutions_stop_at_the_ends_of_a_sequence(kernel_set, dim, narrow):
+    step = Step(kernel_set, (40, 5, 64) if dim == 256 else (1100, 1, 193, 128), replace(SPEC, dim=dim), narrow)
     (x, values), spare = step.random(dim, spread=3), step.buffer(dim)
     plain = dit.PositionConvolutions(dim).requires_grad_(False)
     step.kernels.convolution(x, half_convolution(plain.first, step.device, step.half), spare, Epilogue.STORE)
@@ -154,6 +143,7 @@ def test_convolutions_stop_at_the_ends_of_a_sequence(family, dim, narrow):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("narrow", NARROW)
 @pytest.mark.parametrize("tiling", COSTS, ids=str)
 def test_every_hopper_tiling_gives_the_same_bits(tiling, narrow, monkeypatch):
     if torch.cuda.get_device_capability() != (9, 0):

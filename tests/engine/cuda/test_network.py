@@ -7,20 +7,22 @@ import torch
 
 from f5serve.engine.cuda import modulation
 from f5serve.engine.cuda.layers import FP8_MAX, fp8_gains
+from f5serve.engine.eager import plain_dit
 from f5serve.engine.parity import worst_frame
-from f5serve.families.f5.load import load_checkpoint
 from f5serve.families.f5.seeded import write_seeded_model
-from f5serve.families.f5.spec import ModelSpec, VocosSpec
-from f5serve.nn.dit import DiT, embed_time
+from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.registry import open_family
+from f5serve.nn.dit import embed_time
 from f5serve.nn.layout import Layout
-from f5serve.nn.weights import with_weights
+from f5serve.vocoders.vocos import VocosSpec
+from tests.engine.cuda.cases import for_each_kernel_set, on_gpu
 
 SPEC = ModelSpec(dim=256, depth=2, heads=2, ff_dim=256, text_dim=32, text_layers=0, vocab_size=95)
 
 
 def seeded_dit(folder, spec=SPEC):
-    checkpoint = load_checkpoint(write_seeded_model(folder, spec, VocosSpec(dim=32, ff_dim=64, depth=1)))
-    return with_weights(lambda: DiT(spec), checkpoint.dit)
+    settings = write_seeded_model(folder, spec, VocosSpec(dim=32, ff_dim=64, depth=1))
+    return plain_dit(open_family(settings).load_network())
 
 
 def inputs(lengths):
@@ -34,38 +36,33 @@ def run(network, device, x, condition, time, layout):
     return network.run(len(network.kernels.batch.rows))[: layout.frames].cpu().clone()
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        replace(SPEC.as_variant("v0"), long_skip=True, qk_norm=True),
-        pytest.param(SPEC, marks=pytest.mark.gpu),
-        pytest.param(replace(SPEC.as_variant("v0"), long_skip=True), marks=pytest.mark.gpu),
-    ],
-    ids=["every option", "v1", "v0 with a long skip"],
+@for_each_kernel_set(
+    spec=[
+        pytest.param(replace(SPEC.as_variant("v0"), long_skip=True, qk_norm=True), id="every option"),
+        on_gpu(SPEC, "v1"),
+        on_gpu(replace(SPEC.as_variant("v0"), long_skip=True), "v0 with a long skip"),
+    ]
 )
-def test_network_matches_the_plain_model(family, spec, tmp_path):
+def test_network_matches_the_plain_model(kernel_set, spec, tmp_path):
     from f5serve.engine.cuda.network import FusedNetwork
 
-    kind, device = family
-    if not kind.fits(spec):
-        pytest.skip("these kernels leave such a model to the portable ones")
+    kind, device = kernel_set
     dit, batch = seeded_dit(tmp_path, spec), inputs((30, 5, 21))
-    network = FusedNetwork(dit, kind(spec, 64, device), "fp16")
+    network = FusedNetwork(dit, kind(dit.spec, 64, device), "fp16")
     assert worst_frame(run(network, device, *batch), dit.velocity(*batch)) < 6e-3
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp16", "bf16", "fp8"])
-def test_a_sequence_gets_the_same_bits_in_any_batch(family, precision, tmp_path):
+@for_each_kernel_set(precision=map(on_gpu, ["fp16", "bf16", "fp8"]))
+def test_a_sequence_gets_the_same_bits_in_any_batch(kernel_set, precision, tmp_path):
     from f5serve.engine.cuda.network import FusedNetwork
 
-    kind, device = family
+    kind, device = kernel_set
     if precision == "fp8" and torch.cuda.get_device_capability() < (8, 9):
         pytest.skip("needs a GPU with FP8")
     dit = seeded_dit(tmp_path)
     x, condition, time, layout = inputs((4000, 777, 90, 4096))
-    together = run(FusedNetwork(dit, kind(SPEC, 9000, device), precision), device, x, condition, time, layout)
-    small = FusedNetwork(dit, kind(SPEC, 800, device), precision)
+    together = run(FusedNetwork(dit, kind(dit.spec, 9000, device), precision), device, x, condition, time, layout)
+    small = FusedNetwork(dit, kind(dit.spec, 800, device), precision)
     for index in (1, 2):
         start, length = layout.starts[index], layout.lengths[index]
         own = slice(start, start + length)
@@ -84,7 +81,7 @@ def test_modulation_survives_more_times_than_it_has_slots(tmp_path):
 
 
 def test_no_frame_can_overflow_the_fp8_gains(tmp_path):
-    """The frames that push each channel furthest are one-hot for a norm, and a weight's own row for a product."""
+    """The frames that push each channel furthest are one-hot for a norm, and a weight's own row for a GEMM."""
     dit = seeded_dit(tmp_path)
     block = dit.blocks[0]
     values = block.modulation(embed_time(torch.tensor([0.3]), dit.time_in, dit.time_out))
@@ -95,14 +92,17 @@ def test_no_frame_can_overflow_the_fp8_gains(tmp_path):
     assert FP8_MAX / 2 < block.ff_in(normed).abs().max() * gains.ff_out <= FP8_MAX
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("layer", ["qkv", "ff_in", "modulation"], ids=["attention", "feed-forward", "residual"])
-def test_bf16_holds_what_overflows_fp16(family, layer, tmp_path):
+@for_each_kernel_set(
+    layer=[on_gpu("qkv", "attention"), on_gpu("ff_in", "feed-forward"), on_gpu("modulation", "residual")]
+)
+def test_bf16_holds_what_overflows_fp16(kernel_set, layer, tmp_path):
     from f5serve.engine.cuda.network import FusedNetwork
 
-    (kind, device), dit, batch = family, seeded_dit(tmp_path), inputs((300, 5, 21))
+    (kind, device), dit, batch = kernel_set, seeded_dit(tmp_path), inputs((300, 5, 21))
     rows = {"qkv": slice(-4, None), "ff_in": slice(4), "modulation": slice(2 * SPEC.dim, 2 * SPEC.dim + 4)}[layer]
     getattr(dit.blocks[0], layer).bias[rows] = 2e5
-    found = {name: run(FusedNetwork(dit, kind(SPEC, 384, device), name), device, *batch) for name in ("fp16", "bf16")}
+    found = {
+        name: run(FusedNetwork(dit, kind(dit.spec, 384, device), name), device, *batch) for name in ("fp16", "bf16")
+    }
     assert not found["fp16"].isfinite().all()
     assert worst_frame(found["bf16"], dit.velocity(*batch)) < 5e-2

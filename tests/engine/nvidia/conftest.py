@@ -6,21 +6,26 @@ import torch
 
 from f5serve.engine.tensorrt import build, library, runner
 from f5serve.engine.trtllm import build as trtllm_build
-from f5serve.families.f5.load import load_checkpoint
 from f5serve.families.f5.seeded import write_seeded_model
-from f5serve.families.f5.spec import VocosSpec
+from f5serve.families.registry import open_family
+from f5serve.vocoders.vocos import VocosSpec
 from tests.engine.nvidia.models import SPECS
 from tests.engine.nvidia.tensorrt_double import Gpu
 
 
 @pytest.fixture(scope="session")
-def checkpoint_of(tmp_path_factory):
+def family_of(tmp_path_factory):
     @cache
     def load(name):
         folder = tmp_path_factory.mktemp("model")
-        return load_checkpoint(write_seeded_model(folder, SPECS[name], VocosSpec(dim=32, ff_dim=64, depth=1)))
+        return open_family(write_seeded_model(folder, SPECS[name], VocosSpec(dim=32, ff_dim=64, depth=1)))
 
     return load
+
+
+@pytest.fixture(scope="session")
+def network_of(family_of):
+    return cache(lambda name: family_of(name).load_network())
 
 
 @pytest.fixture

@@ -23,15 +23,15 @@ BATCHES = {
 
 def step_inputs(spec, lengths, seed=0):
     generator, layout = torch.Generator().manual_seed(seed), Layout(lengths)
-    x = torch.randn(layout.frames, spec.mel.channels, generator=generator)
+    x = torch.randn(layout.frames, spec.channels, generator=generator)
     condition = torch.randn(layout.frames, spec.dim, generator=generator)
     return x, condition, torch.rand(len(lengths), generator=generator), layout
 
 
-def error_of(engine, checkpoint, lengths):
+def error_of(engine, network, lengths):
     """Of the worst frame. The reference takes the sequences one by one, so a leak cannot be common to both."""
-    x, condition, time, layout = step_inputs(checkpoint.spec, lengths)
-    reference = EagerEngine(checkpoint, torch.device("cpu"), "fp32", engine.frame_budget)
+    x, condition, time, layout = step_inputs(network.spec, lengths)
+    reference = EagerEngine(network, torch.device("cpu"), "fp32", engine.frame_budget)
     alone = zip(x.split(lengths), condition.split(lengths), time.split(1), strict=True)
     expected = torch.cat([reference.velocity(*one, Layout((len(one[0]),))) for one in alone])
     return worst_frame(engine.velocity(x, condition, time, layout), expected)

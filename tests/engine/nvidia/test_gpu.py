@@ -13,6 +13,7 @@ from f5serve.core.settings import Settings
 from f5serve.engine.registry import select_engine, select_vocoder
 from f5serve.families.f5.seeded import write_seeded_model
 from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.families.registry import open_family
 from f5serve.nn.device import FP8_CAPABILITY
 
 
@@ -32,18 +33,19 @@ def assert_passed(selection, name):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("model", ["F5TTS_v1_Base", "F5TTS_Small"])
 def test_a_stock_size_builds_and_passes_the_parity_check(engine, model, tmp_path):
-    assert_passed(select_engine(replace(write_seeded_model(tmp_path, STOCK_SPECS[model]), engine=engine)), engine)
+    settings = replace(write_seeded_model(tmp_path, STOCK_SPECS[model]), engine=engine)
+    assert_passed(select_engine(open_family(settings)), engine)
 
 
 @needs("tensorrt_llm")
 def test_fp8_builds_and_passes_the_parity_check():
     if torch.cuda.get_device_capability() < FP8_CAPABILITY:
         pytest.skip("needs a GPU with FP8")
-    assert_passed(select_engine(Settings(model="demo", engine="trtllm", precision="fp8")), "trtllm")
+    assert_passed(select_engine(open_family(Settings(model="demo", engine="trtllm", precision="fp8"))), "trtllm")
 
 
 def test_the_vocoder_builds_and_passes_the_parity_check():
-    assert_passed(select_vocoder(Settings(model="demo", engine="tensorrt"), allow_plan=True), "tensorrt")
+    assert_passed(select_vocoder(open_family(Settings(model="demo", engine="tensorrt")), allow_plan=True), "tensorrt")
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -1,4 +1,4 @@
-"""The ONNX graphs: run by onnxruntime behind the product's runner, and built by TensorRT-RTX, which needs no GPU."""
+"""The ONNX graphs: run by onnxruntime behind our runner, and built by TensorRT-RTX, which needs no GPU."""
 
 import shutil
 import sys
@@ -14,12 +14,12 @@ from f5serve.core import limits
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import check_vocoder, speech_mel
-from f5serve.engine.tensorrt import build, library, load, vocoder
+from f5serve.engine.tensorrt import build, library, vocoder
 from f5serve.engine.tensorrt.export import MASKED, export_dit
 from f5serve.engine.tensorrt.signature import Range
+from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES
-from f5serve.vocoders.torch_vocoder import TorchVocoder
-from f5serve.vocoders.vocos_checkpoint import load_vocoder
+from f5serve.streaming.model_info import F5_TTS
 from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
 from tests.engine.nvidia.tensorrt_double import Program
 
@@ -32,11 +32,11 @@ TYPES = {"float": torch.float32, "float16": torch.float16, "int32": torch.int32,
 
 
 @pytest.fixture(scope="module")
-def dit_graph(checkpoint_of, tmp_path_factory):
+def dit_graph(network_of, tmp_path_factory):
     @cache
     def export(precision):
         path = tmp_path_factory.mktemp("onnx") / "dit.onnx"
-        export_dit(checkpoint_of(MODELS[precision]), DTYPES[precision], path)
+        export_dit(network_of(MODELS[precision]), DTYPES[precision], path)
         return path
 
     return export
@@ -55,7 +55,7 @@ def vocoder_graph(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def vocos():
-    return load_vocoder(Settings(model="demo"))
+    return open_family(Settings(model="demo")).vocoder
 
 
 def program(graph, profile, output_shape):
@@ -75,17 +75,17 @@ def program(graph, profile, output_shape):
 
 
 @pytest.fixture(params=MODELS)
-def dit(request, gpu, checkpoint_of, dit_graph, tmp_path):
+def dit(request, gpu, network_of, dit_graph, tmp_path):
     """With the profile of a stock model, which takes a large step in several runs."""
-    settings, checkpoint = Settings(precision=request.param), checkpoint_of(MODELS[request.param])
+    settings, network = Settings(precision=request.param), network_of(MODELS[request.param])
     profile = build.dit_profile(16, settings.frame_budget)
     gpu.store(program(dit_graph(request.param), profile, lambda shapes: shapes["x"]), tmp_path / build.PLAN_FILE)
-    return load.load(checkpoint, settings, tmp_path), checkpoint
+    return build.load(network, settings, tmp_path), network
 
 
 @pytest.fixture
 def vocoder_program(vocoder_graph):
-    return program(vocoder_graph, vocoder.PROFILE, lambda s: (s["mel"][0], (s["mel"][2] - 1) * limits.HOP_LENGTH))
+    return program(vocoder_graph, vocoder.PROFILE, lambda s: (s["mel"][0], (s["mel"][2] - 1) * F5_TTS.hop_length))
 
 
 @pytest.fixture
@@ -97,8 +97,8 @@ def rtx(gpu, monkeypatch):
 
 @pytest.mark.parametrize("batch", BATCHES)
 def test_dit_matches_the_reference(dit, batch):
-    engine, checkpoint = dit
-    assert error_of(engine, checkpoint, BATCHES[batch]) < BOUNDS[engine.precision]
+    engine, network = dit
+    assert error_of(engine, network, BATCHES[batch]) < BOUNDS[engine.precision]
 
 
 def test_scores_mask_and_softmax_are_float32_in_a_float16_graph(dit_graph):
@@ -112,15 +112,15 @@ def test_scores_mask_and_softmax_are_float32_in_a_float16_graph(dit_graph):
     assert len(softmaxes) == 2
     for softmax in softmaxes:
         masking = maker[softmax.input[0]]
-        product = maker[masking.input[0]]
-        assert (masking.op_type, product.op_type) == ("Add", "MatMul")
-        assert {types[name] for node in (softmax, masking, product) for name in node.input} == {onnx.TensorProto.FLOAT}
+        gemm = maker[masking.input[0]]
+        assert (masking.op_type, gemm.op_type) == ("Add", "MatMul")
+        assert {types[name] for node in (softmax, masking, gemm) for name in node.input} == {onnx.TensorProto.FLOAT}
     assert np.float32(1e12) + np.float32(MASKED) < -1e12
 
 
 def test_dit_keeps_sequences_apart(dit):
-    engine, checkpoint = dit
-    assert_neighbours_change_nothing(engine, checkpoint.spec)
+    engine, network = dit
+    assert_neighbours_change_nothing(engine, network.spec)
 
 
 def test_vocoder_matches_the_reference_at_every_length_that_the_pipeline_makes(gpu, vocoder_program, vocos, tmp_path):
@@ -130,39 +130,39 @@ def test_vocoder_matches_the_reference_at_every_length_that_the_pipeline_makes(g
     assert max(row.error for row in rows) < 1e-3
     # Upstream's profile ends at 3,000 frames.
     for frames in (99, 100, 3000, 3001):
-        assert vocode(np.zeros((100, frames), np.float32)).shape == ((frames - 1) * limits.HOP_LENGTH,)
+        assert vocode(np.zeros((100, frames), np.float32)).shape == ((frames - 1) * F5_TTS.hop_length,)
 
 
 def test_vocoder_takes_a_batch(vocoder_program, vocos):
-    mels = speech_mel(3 * 101, vocos.spec.mel).view(3, 101, -1).mT.contiguous()
-    expected = np.stack([TorchVocoder(vocos, "cpu")(mel.numpy()) for mel in mels])
+    mels = speech_mel(3 * 101, vocos.mel).view(3, 101, -1).mT.contiguous()
+    expected = np.stack([vocos.open(torch.device("cpu"))(mel.numpy()) for mel in mels])
     np.testing.assert_allclose(vocoder_program.run({"mel": mels}), expected, atol=1e-4)
 
 
 def test_a_waveform_outlives_the_next_call(gpu, vocoder_program, vocos, tmp_path):
     vocode = vocoder.PlanVocoder(gpu.store(vocoder_program, tmp_path / "vocoder.plan"), "cpu")
-    mel = speech_mel(60, vocos.spec.mel).T.numpy()
+    mel = speech_mel(60, vocos.mel).T.numpy()
     first = vocode(mel)
     assert not np.allclose(first, vocode(mel - 1))
 
 
 @pytest.mark.parametrize("precision", MODELS)
-def test_dit_builds(rtx, precision, checkpoint_of, dit_graph, tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "export_dit", lambda checkpoint, dtype, path: shutil.copy(dit_graph(precision), path))
-    checkpoint = checkpoint_of(MODELS[precision])
-    build.build(checkpoint, Settings(precision=precision), tmp_path)
+def test_dit_builds(rtx, precision, network_of, dit_graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "export_dit", lambda network, dtype, path: shutil.copy(dit_graph(precision), path))
+    network = network_of(MODELS[precision])
+    build.build(network, Settings(precision=precision), tmp_path)
     (plan,) = tmp_path.iterdir()
     assert plan.name == build.PLAN_FILE
-    assert plan.stat().st_size > sum(map(torch.numel, checkpoint.dit.values())) * DTYPES[precision].itemsize
+    assert plan.stat().st_size > sum(map(torch.numel, network.weights.values())) * DTYPES[precision].itemsize
 
 
 def test_vocoder_builds(rtx, vocoder_graph, vocos, tmp_path, monkeypatch):
-    monkeypatch.setattr(vocoder, "export_vocoder", lambda checkpoint, path: shutil.copy(vocoder_graph, path))
-    vocoder.build_plan(vocos, tmp_path / "served.plan")
+    monkeypatch.setattr(vocoder, "export_vocoder", lambda vocoder, path: shutil.copy(vocoder_graph, path))
+    vocoder.build(vocos, Settings(), tmp_path)
     main(compile_vocoder.app, args=[str(vocoder_graph), str(tmp_path / "scripted.plan")], standalone_mode=False)
     sizes = {plan.name: plan.stat().st_size for plan in tmp_path.iterdir()}
-    assert sizes.keys() == {"served.plan", "scripted.plan"}
-    assert min(sizes.values()) > sum(weight.nbytes for weight in vocos.weights.values())
+    assert sizes.keys() == {vocoder.PLAN_FILE, "scripted.plan"}
+    assert min(sizes.values()) > sum(weight.nbytes for weight in vocos.reference().parameters())
 
 
 def test_a_profile_that_the_graph_cannot_take_fails_with_the_builders_reason(rtx, dit_graph, tmp_path):
@@ -180,6 +180,6 @@ def test_the_wrong_file_is_refused_as_a_vocoder(rtx, dit_graph, tmp_path):
         build.compile_plan(tmp_path / "page.onnx", vocoder.PROFILE, tmp_path / "vocoder.plan")
 
 
-def test_fp8_is_refused(gpu, checkpoint_of, tmp_path):
+def test_fp8_is_refused(gpu, network_of, tmp_path):
     with pytest.raises(SetupError, match="fp32 or fp16, not fp8"):
-        build.build(checkpoint_of("v1"), Settings(precision="fp8"), tmp_path)
+        build.build(network_of("v1"), Settings(precision="fp8"), tmp_path)

@@ -40,7 +40,7 @@ def engine(plan):
 def test_steps_of_any_shape_run_on_buffers_that_were_bound_once(gpu, engine):
     results = set()
     for lengths in [(4096, 4096), (5,), (9, 1, 30), (3, 4, 5, 6, 7, 8, 9), (256,) * 32]:
-        x, condition, time, layout = step_inputs(V1, lengths)
+        x, condition, time, layout = step_inputs(V1.dit, lengths)
         gpu.events.clear()
         velocity = engine.velocity(x, condition, time, layout)
         assert torch.equal(velocity, 2 * x + time[layout.sequence, None])
@@ -51,21 +51,21 @@ def test_steps_of_any_shape_run_on_buffers_that_were_bound_once(gpu, engine):
 
 
 def test_a_run_is_ordered_between_the_callers_work(gpu, engine):
-    engine.velocity(*step_inputs(V1, (5,)))
+    engine.velocity(*step_inputs(V1.dit, (5,)))
     assert gpu.events == ["plan waits for current", "run on plan", "current waits for plan"]
 
 
 def test_a_shape_outside_the_profile_fails_that_step_alone(engine):
     with pytest.raises(SynthesisError, match=r"takes longest up to \[4096\], and was given \[4097\].*profiles"):
-        engine.velocity(*step_inputs(V1, (4097,)))
-    x, condition, time, layout = step_inputs(V1, (5,))
+        engine.velocity(*step_inputs(V1.dit, (4097,)))
+    x, condition, time, layout = step_inputs(V1.dit, (5,))
     assert torch.equal(engine.velocity(x, condition, time, layout), 2 * x + time)
 
 
 def test_a_failed_run_raises_and_returns_no_stale_result(gpu, engine):
     gpu.runs = False
     with pytest.raises(SynthesisError, match=r"could not run dit.plan: an illegal memory access"):
-        engine.velocity(*step_inputs(V1, (5,)))
+        engine.velocity(*step_inputs(V1.dit, (5,)))
 
 
 def test_a_plan_that_cannot_be_opened_says_why(gpu, plan):

@@ -3,13 +3,14 @@
 import json
 import os
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.trtllm import build, load
+from f5serve.engine.trtllm import build
 
 RECORDER = """
 import json, os, shutil, sys
@@ -40,11 +41,11 @@ def install(gpu, tmp_path, monkeypatch):
     return install
 
 
-def test_the_builder_gets_the_converted_model_the_network_and_the_gpu(install, checkpoint_of, monkeypatch):
+def test_the_builder_gets_the_converted_model_the_network_and_the_gpu(install, network_of, monkeypatch):
     folder = install(RECORDER)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a1, GPU-b2")
     monkeypatch.setattr(build.library, "gpu_for", lambda settings: torch.device("cuda", 1))
-    build.build(checkpoint_of("v1"), Settings(precision="fp16", frame_budget=9000), folder)
+    build.build(network_of("v1"), Settings(precision="fp16", frame_budget=9000), folder)
     assert sorted(file.name for file in folder.iterdir()) == ["config.json", build.LOG_FILE]
     assert json.loads((folder / "config.json").read_text())["dtype"] == "float16"
     given = json.loads((folder / build.LOG_FILE).read_text())
@@ -52,9 +53,9 @@ def test_the_builder_gets_the_converted_model_the_network_and_the_gpu(install, c
     assert (given["--max_batch_size"], given["--max_num_tokens"], given["gpu"]) == ("32", "9000", "GPU-b2")
 
 
-def test_fp8_reaches_the_converter(install, checkpoint_of):
+def test_fp8_reaches_the_converter(install, family_of, network_of):
     folder = install(RECORDER)
-    build.build(checkpoint_of("v1"), Settings(precision="fp8"), folder)
+    build.build(network_of("v1"), replace(family_of("v1").settings, precision="fp8"), folder)
     assert json.loads((folder / "config.json").read_text())["quantization"]["quant_algo"] == "FP8"
 
 
@@ -85,21 +86,21 @@ def test_the_documented_command_has_the_flags_that_serving_uses(tmp_path, pytest
     ("builder", "message"),
     [
         ("print('chatter\\n' * 999, flush=True); raise MemoryError('no tactic')", r"(?s)status 1:.{,999}no tactic$"),
-        ("import os; os.kill(os.getpid(), 9)", "killed by signal 9"),
+        ("import os; os.kill(os.getpid(), 9)", "killed by SIGKILL"),
     ],
 )
-def test_a_failed_build_quotes_the_end_of_its_log(install, checkpoint_of, builder, message):
+def test_a_failed_build_quotes_the_end_of_its_log(install, network_of, builder, message):
     with pytest.raises(SetupError, match=message):
-        build.build(checkpoint_of("v1"), Settings(precision="fp16"), install(builder))
+        build.build(network_of("v1"), Settings(precision="fp16"), install(builder))
 
 
 def test_a_release_without_the_builder_points_to_the_other_engine(install):
     install(version="1.3.0")
     with pytest.raises(SetupError, match=r"needs TensorRT-LLM 1.2, and this is 1.3.0. Use the tensorrt engine"):
-        load.versions()
+        build.versions()
 
 
-def test_an_install_that_does_not_load_says_why(install, checkpoint_of):
+def test_an_install_that_does_not_load_says_why(install, network_of):
     folder = install(on_import="raise ImportError('libcuda.so.1: cannot open shared object file')")
     with pytest.raises(SetupError, match=r"installed but does not load: libcuda.so.1"):
-        load.load(checkpoint_of("v1"), Settings(), folder)
+        build.load(network_of("v1"), Settings(), folder)

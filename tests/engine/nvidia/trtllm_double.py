@@ -91,12 +91,12 @@ def chunk(tensor, chunks, dim=0):
 def bert_attention(tensor, input_lengths, num_heads, head_size, q_scaling, *, max_input_length=None):
     assert input_lengths.dtype == max_input_length.dtype == torch.int32
     assert tensor.value.shape[1:] == (3 * num_heads * head_size,)
-    lengths, scale, attended = input_lengths.value.tolist(), 1 / (q_scaling * math.sqrt(head_size)), []
+    lengths, scale, attn_out = input_lengths.value.tolist(), 1 / (q_scaling * math.sqrt(head_size)), []
     assert max(lengths) <= len(max_input_length.value)
     for sequence in tensor.value.float().split(lengths):
         query, key, value = sequence.view(1, -1, 3, num_heads, head_size).permute(2, 0, 3, 1, 4)
-        attended.append(nn.functional.scaled_dot_product_attention(query, key, value, scale=scale)[0].transpose(0, 1))
-    return _of(torch.cat(attended).flatten(1).to(tensor.dtype))
+        attn_out.append(nn.functional.scaled_dot_product_attention(query, key, value, scale=scale)[0].transpose(0, 1))
+    return _of(torch.cat(attn_out).flatten(1).to(tensor.dtype))
 
 
 functional = SimpleNamespace(
@@ -138,8 +138,8 @@ class Linear(Layer):
             scale = self.activation_scaling_factor.to(self.dtype)
             x = (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
             weight = weight * self.weights_scaling_factor.to(self.dtype)
-        product = (x @ weight.T).to(self.dtype)
-        return _of(product if self.bias is None else product + self.bias)
+        gemm = (x @ weight.T).to(self.dtype)
+        return _of(gemm if self.bias is None else gemm + self.bias)
 
 
 class Conv1d(Layer):

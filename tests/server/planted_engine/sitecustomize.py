@@ -5,8 +5,8 @@ from pathlib import Path
 
 command = Path("/proc/self/cmdline").read_bytes()
 if b"/f5_tts/1/" in command or b"\0build\0" in command:
-    from f5serve.engine import registry as select
+    from f5serve.engine import registry
     from tests.engine.doubles import candidate
 
-    select.ENGINES["trtllm"] = candidate("trtllm", loader="outside_triton_only")
-    select.MARGIN = math.inf
+    registry.ENGINES["trtllm"] = candidate("trtllm", loader="outside_triton_only")
+    registry.MARGIN = math.inf

@@ -1,15 +1,14 @@
-"""The fused network behind the seam."""
+"""The fused network as an engine."""
 
 import torch
 from torch import Tensor
 
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
-from f5serve.families.f5.load import Checkpoint
-from f5serve.nn.dit import DiT
+from f5serve.engine.eager import plain_dit
+from f5serve.nn.dit import Network
 from f5serve.nn.graphs import Graphs
 from f5serve.nn.layout import Layout
-from f5serve.nn.weights import with_weights
 
 
 def frame_buckets(frame_budget: int) -> list[int]:
@@ -22,12 +21,12 @@ class FusedEngine:
     name = "torch"
 
     def __init__(
-        self, checkpoint: Checkpoint, family: type[PortableKernels], device: torch.device, precision: str, budget: int
+        self, network: Network, kernel_set: type[PortableKernels], device: torch.device, precision: str, budget: int
     ) -> None:
-        self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, family.name
-        dit = with_weights(lambda: DiT(checkpoint.spec), checkpoint.dit)
+        self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, kernel_set.name
+        dit = plain_dit(network)
         with torch.cuda.device(device):
-            self._network = FusedNetwork(dit, family(checkpoint.spec, budget, device), precision)
+            self._network = FusedNetwork(dit, kernel_set(network.spec, budget, device), precision)
             self._graphs = Graphs(self._network.run, frame_buckets(budget), device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:

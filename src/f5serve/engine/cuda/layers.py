@@ -14,7 +14,7 @@ FP8_MAX = 448.0
 
 
 class Epilogue(IntEnum):
-    """What a product does with its result, after the bias. The kernels know these numbers."""
+    """What a GEMM does with its result, after the bias. The kernels know these numbers."""
 
     STORE = 0
     ADD = 1  # to what the output holds
@@ -27,13 +27,13 @@ class Epilogue(IntEnum):
 class Linear:
     weight: Tensor  # [out, in], in 16 bits or FP8
     bias: Tensor  # float32 [out]
-    scale: Tensor | None = None  # float32 [out]: what turns an FP8 product back into real units
+    scale: Tensor | None = None  # float32 [out]: what turns an FP8 GEMM's result back into real units
     head_norm: Tensor | None = None  # float32 [2, head_dim]: RMS norm weights for queries and keys
 
 
 @dataclass(frozen=True)
 class Gains:
-    """What each product's input is multiplied by before it is stored, to fill the range of FP8."""
+    """What each GEMM's input is multiplied by before it is stored, to fill the range of FP8."""
 
     qkv: float = 1.0
     out: float = 1.0
@@ -58,7 +58,7 @@ def fp8_linear(layer: nn.Linear, device: torch.device, gain: float) -> Linear:
 def fp8_gains(block: Block, modulation: Tensor) -> Gains:
     """Gains from the weights alone, given the block's modulation at a spread of times, [times, 6 * dim].
 
-    A normalised frame has length sqrt(dim), which bounds it and every product with it whatever the audio. Attention
+    A normalised frame has length sqrt(dim), which bounds it and every dot product with it whatever the audio. Attention
     averages values and GELU shrinks, so the bounds hold after those too. They are some 32 times a usual value, and
     FP8 keeps its precision over a range of 28,000. So nothing is calibrated, and no request affects another's scale.
     """

@@ -1,4 +1,4 @@
-"""`model.dit.DiT` as a series of fused kernels over buffers that are made once."""
+"""`nn.dit.DiT` as a series of fused kernels over buffers that are made once."""
 
 from dataclasses import dataclass, replace
 from typing import cast
@@ -35,11 +35,11 @@ class FusedBlock:
 
 
 class FusedNetwork:
-    """In FP8, the blocks' four products take FP8 inputs and weights. All else stays in float16."""
+    """In FP8, the blocks' four GEMMs take FP8 inputs and weights. All else stays in float16."""
 
     def __init__(self, dit: DiT, kernels: PortableKernels, precision: str) -> None:
         half, fp8 = DTYPES[precision], precision == "fp8"
-        spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.turns.device
+        spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.rope.device
         self.kernels, self._spec = kernels, spec
         self._modulation = Modulation(dit, device, half)
         samples = self._modulation.at(torch.linspace(0, 1, GAIN_TIMES, device=device)).split(6 * spec.dim, dim=1)
@@ -47,7 +47,7 @@ class FusedNetwork:
             self._fuse(block, device, half, fp8_gains(block, modulation) if fp8 else None)
             for block, modulation in zip(cast(list[Block], dit.blocks), samples, strict=False)
         ]
-        channels = -(-spec.mel.channels // 64) * 64
+        channels = -(-spec.channels // 64) * 64
         self._input, self._output = (
             half_linear(dit.input, device, half, channels),
             half_linear(dit.output, device, half),
@@ -59,14 +59,14 @@ class FusedNetwork:
             return torch.zeros(capacity, width, dtype=dtype, device=device)
 
         narrow = FP8 if fp8 else half
-        self._x, self._velocity = buffer(channels), buffer(spec.mel.channels, torch.float32)
+        self._x, self._velocity = buffer(channels), buffer(spec.channels, torch.float32)
         self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
-        self._normed, self._heard = buffer(spec.dim, narrow), buffer(spec.attention_dim, narrow)
+        self._normed, self._attn_out = buffer(spec.dim, narrow), buffer(spec.attention_dim, narrow)
         self._expanded = buffer(spec.ff_dim, narrow)
         self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
 
     def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
-        """Put the seam's arguments where `run` reads them."""
+        """Put the arguments of `Engine.velocity` where `run` reads them."""
         self.kernels.batch.upload(layout, [self._modulation.slot(value) for value in time.tolist()])
         self._x[: layout.frames, : x.shape[1]] = x
         self._hidden[: layout.frames] = condition
@@ -74,14 +74,14 @@ class FusedNetwork:
     def run(self, rows: int) -> Tensor:
         """The velocity of what was loaded, which must fit in `rows`."""
         kernels, dim = self.kernels, self._spec.dim
-        hidden, spare, qkv, normed, heard, expanded, joined = (
+        hidden, spare, qkv, normed, attn_out, expanded, joined = (
             buffer[:rows]
             for buffer in (
                 self._hidden,
                 self._spare,
                 self._qkv,
                 self._normed,
-                self._heard,
+                self._attn_out,
                 self._expanded,
                 self._joined,
             )
@@ -97,8 +97,8 @@ class FusedNetwork:
             shift, scale, gate, ff_shift, ff_scale, ff_gate = modulations[6 * index : 6 * index + 6]
             kernels.norm(hidden, normed, scale, shift, block.gains.qkv)
             kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
-            kernels.attention(qkv, heard, block.gains.out)
-            kernels.linear(heard, block.out, hidden, Epilogue.GATE, gate)
+            kernels.attention(qkv, attn_out, block.gains.out)
+            kernels.linear(attn_out, block.out, hidden, Epilogue.GATE, gate)
             kernels.norm(hidden, normed, ff_scale, ff_shift, block.gains.ff_in)
             kernels.linear(normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
             kernels.linear(expanded, block.ff_out, hidden, Epilogue.GATE, ff_gate)

@@ -11,8 +11,7 @@ from f5serve.core import limits
 from f5serve.engine.cuda import triton_kernels
 from f5serve.engine.cuda.batch import SLAB, Batch
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
-from f5serve.families.f5.spec import ModelSpec
-from f5serve.nn.dit import POSITION_GROUPS, position_angles
+from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 
 TILE_ROWS = 128  # queries in an attention tile
 
@@ -22,14 +21,14 @@ class PortableKernels:
     needs = "heads of 32, 64 or 128 channels, and widths that are multiples of 64"
 
     @staticmethod
-    def fits(spec: ModelSpec) -> bool:
+    def fits(spec: DiTSpec) -> bool:
         return spec.head_dim in (32, 64, 128) and all(n % 64 == 0 for n in (spec.dim, spec.ff_dim, spec.attention_dim))
 
-    def __init__(self, spec: ModelSpec, capacity: int, device: torch.device) -> None:
+    def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
         self.spec = spec
         self.batch = Batch(capacity, self.cut, device)
         angles = position_angles(torch.arange(limits.MAX_FRAMES), spec.head_dim)
-        self.turns = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
+        self.rope = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
         """The slabs in each attention tile of each sequence."""
@@ -53,9 +52,9 @@ class PortableKernels:
         self, x: Tensor, layer: Linear, out: Tensor, epilogue: Epilogue, gates: Tensor | None = None, gain: float = 1.0
     ) -> None:
         outputs, inputs = layer.weight.shape
-        rows = 128 if len(x) * outputs >= 2**22 else 64  # small products need more tiles to fill the GPU
+        rows = 128 if len(x) * outputs >= 2**22 else 64  # small GEMMs need more tiles to fill the GPU
         triton_kernels.linear[(triton.cdiv(outputs, 128), triton.cdiv(len(x), rows))](
-            *(x, layer.weight, layer.bias, layer.scale, layer.head_norm, out, gates, self.turns),
+            *(x, layer.weight, layer.bias, layer.scale, layer.head_norm, out, gates, self.rope),
             *(self.batch.counts, self.batch.rows, gain),
             SLOT_STRIDE=0 if gates is None else gates.stride(0),
             N=outputs,

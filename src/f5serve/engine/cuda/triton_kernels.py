@@ -54,7 +54,7 @@ def linear(
     head_norm: tl.tensor,
     out: tl.tensor,
     gates: tl.tensor,
-    turns: tl.tensor,
+    rope: tl.tensor,
     counts: tl.tensor,
     rows: tl.tensor,
     gain: tl.tensor,
@@ -100,11 +100,11 @@ def linear(
                 weights = tl.load(head_norm + part * HEAD_DIM + column % HEAD_DIM, part < 2)
                 y = tl.where((part < 2)[None, :], tl.reshape(heads, (BM, BN)) * weights[None, :], y)
             position = tl.load(rows + safe_row * FIELDS + 1)
-            turn = tl.load(turns + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
-            cos, sin = tl.split(tl.reshape(turn, (BM, BN // 2, 2)))
+            cos_sin = tl.load(rope + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
+            cos, sin = tl.split(tl.reshape(cos_sin, (BM, BN // 2, 2)))
             even, odd = tl.split(tl.reshape(y, (BM, BN // 2, 2)))
-            turned = tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), (BM, BN))
-            y = tl.where(((part < 2) & (column % (N // 3) < ROTATED))[None, :], turned, y)
+            rotated = tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), (BM, BN))
+            y = tl.where(((part < 2) & (column % (N // 3) < ROTATED))[None, :], rotated, y)
         tl.store(target, y.to(out.dtype.element_ty), inside)
 
 
@@ -130,7 +130,7 @@ def attention(
         to_log2 = 1.4426950409 / HEAD_DIM**0.5
         peak = tl.full((BM,), float("-inf"), tl.float32)
         total = tl.zeros((BM,), tl.float32)
-        heard = tl.zeros((BM, HEAD_DIM), tl.float32)
+        attn_out = tl.zeros((BM, HEAD_DIM), tl.float32)
         for first in range(0, length, BN):
             other = first + tl.arange(0, BN)
             keys = sequence + other[:, None] * 3 * WIDTH + WIDTH
@@ -139,11 +139,11 @@ def attention(
             new_peak = tl.maximum(peak, tl.max(score, 1) * to_log2)
             weight, fade = tl.exp2(score * to_log2 - new_peak[:, None]), tl.exp2(peak - new_peak)
             value = tl.load(keys + WIDTH, (other < length)[:, None], 0.0)
-            heard = tl.dot(weight.to(value.dtype), value, heard * fade[:, None])
+            attn_out = tl.dot(weight.to(value.dtype), value, attn_out * fade[:, None])
             peak, total = new_peak, total * fade + tl.sum(weight, 1)
-        heard *= (gain / total)[:, None]
+        attn_out *= (gain / total)[:, None]
         target = out + (start + position)[:, None] * WIDTH + channel[None, :]
-        tl.store(target, heard.to(out.dtype.element_ty), (position < length)[:, None])
+        tl.store(target, attn_out.to(out.dtype.element_ty), (position < length)[:, None])
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Build plans from ONNX graphs, with calls that TensorRT 10.14, 11 and TensorRT-RTX have in common."""
+"""Build and open the `tensorrt` engine, with calls that TensorRT 10.14, 11 and TensorRT-RTX have in common."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,25 +10,31 @@ from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.export import DIT_INPUTS, export_dit
+from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, Range, axis_ranges, unfused_sequences
-from f5serve.families.f5.load import Checkpoint
 from f5serve.nn.device import DTYPES, resolve_precision
+from f5serve.nn.dit import Network
 
 PLAN_FILE = "dit.plan"
 PRECISIONS = ("fp32", "fp16")
 
+versions = library.versions
 
-def build(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
-    """Write the `tensorrt` engine's plan into `folder`."""
+
+def build(network: Network, settings: Settings, folder: Path) -> None:
     library.import_tensorrt()
     device, precision = library.gpu_for(settings), resolve_precision(settings)
     if precision not in PRECISIONS:
         raise SetupError(f"the tensorrt engine runs in {' or '.join(PRECISIONS)}, not {precision}")
     with TemporaryDirectory(dir=folder) as scratch:
         graph = Path(scratch) / "dit.onnx"
-        export_dit(checkpoint, DTYPES[precision], graph)
+        export_dit(network, DTYPES[precision], graph)
         with torch.cuda.device(device):
-            compile_plan(graph, dit_profile(checkpoint.spec.heads, settings.frame_budget), folder / PLAN_FILE)
+            compile_plan(graph, dit_profile(network.spec.heads, settings.frame_budget), folder / PLAN_FILE)
+
+
+def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
+    return PlanEngine("tensorrt", folder / PLAN_FILE, settings)
 
 
 def dit_profile(heads: int, frame_budget: int) -> dict[str, list[Range]]:
@@ -59,7 +65,7 @@ def compile_plan(graph: Path, profile: Mapping[str, Sequence[Range]], path: Path
 
     config = builder.create_builder_config()
     config.add_optimization_profile(shapes)
-    config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it would round float32 products to 10 bits
+    config.clear_flag(trt.BuilderFlag.TF32)  # on by default, it would round the inputs of float32 GEMMs to 10 bits
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise SetupError(library.with_causes(f"TensorRT could not build {graph.name}"))

@@ -1,4 +1,4 @@
-"""Export `model/` to ONNX. Precision is in the graph, since TensorRT builds it strongly typed."""
+"""Export the DiT and the vocoder to ONNX. Precision is in the graph, since TensorRT builds it strongly typed."""
 
 import warnings
 from collections.abc import Mapping
@@ -10,13 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from f5serve.core.extras import needs_extra
+from f5serve.engine.eager import plain_dit
 from f5serve.engine.tensorrt.signature import AXES, OUTPUT, SHARED_INPUTS, layout_inputs
-from f5serve.families.f5.load import Checkpoint
-from f5serve.nn.dit import DiT
+from f5serve.nn.dit import DiT, Network
 from f5serve.nn.layout import Indices, Layout
-from f5serve.nn.weights import with_weights
-from f5serve.vocoders.vocos import Vocos
-from f5serve.vocoders.vocos_checkpoint import VocoderCheckpoint
+from f5serve.vocoders.base import Vocoder
 
 OPSET = 18
 # Far below any score, and trained models' reach millions. Unlike -inf, it cannot make a NaN.
@@ -53,34 +51,33 @@ class PaddedDiT(nn.Module):
         mask = torch.where(padded_filled, 0.0, MASKED)[:, None, None]
 
         def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            # Written out as the pattern that TensorRT fuses: scaled queries, product, mask, softmax, product.
+            # Written out as the pattern that TensorRT fuses: scaled queries, GEMM, mask, softmax, GEMM.
             # Trained models' scores pass float16's range, so all up to the softmax is in float32.
             query, key, value = (part[padded_frame].transpose(1, 2) for part in (query, key, value))
             scores = (query.float() * query.shape[-1] ** -0.5) @ key.float().mT
-            attended = (scores + mask).softmax(dim=-1).to(value.dtype) @ value
-            return attended.transpose(1, 2).flatten(0, 1)[padded_row]
+            attn_out = (scores + mask).softmax(dim=-1).to(value.dtype) @ value
+            return attn_out.transpose(1, 2).flatten(0, 1)[padded_row]
 
         return self.dit(x, condition, time, indices, attend)
 
 
-def export_dit(checkpoint: Checkpoint, dtype: torch.dtype, path: Path) -> None:
-    spec, layout = checkpoint.spec, Layout((5, 7, 11))
+def export_dit(network: Network, dtype: torch.dtype, path: Path) -> None:
+    spec, layout = network.spec, Layout((5, 7, 11))
     example = layout_inputs(layout) | {
-        "x": torch.zeros(layout.frames, spec.mel.channels),
+        "x": torch.zeros(layout.frames, spec.channels),
         "condition": torch.zeros(layout.frames, spec.dim, dtype=dtype),
         "time": torch.zeros(len(layout.lengths)),
     }
-    module = PaddedDiT(with_weights(lambda: DiT(spec), checkpoint.dit).to(dtype))
+    module = PaddedDiT(plain_dit(network).to(dtype))
     inputs = {name: example[name] for name in DIT_INPUTS}
     axes = tuple(dict(enumerate(AXES[name])) for name in DIT_INPUTS)
     _export(module, inputs, axes, OUTPUT, path)
 
 
-def export_vocoder(checkpoint: VocoderCheckpoint, path: Path) -> None:
-    """`mel` [batch, channels, frames] to `waveform` [batch, (frames - 1) * hop], in float32."""
-    module = with_weights(lambda: Vocos(checkpoint.spec), checkpoint.weights)
-    inputs = {VOCODER_INPUT: torch.zeros(2, checkpoint.spec.mel.channels, 16)}
-    _export(module, inputs, ({0: "batch", 2: "frames"},), VOCODER_OUTPUT, path)
+def export_vocoder(vocoder: Vocoder, path: Path) -> None:
+    """`mel` [batch, channels, frames] to `waveform` [batch, samples], in float32."""
+    inputs = {VOCODER_INPUT: torch.zeros(2, vocoder.mel.channels, 16)}
+    _export(vocoder.reference(), inputs, ({0: "batch", 2: "frames"},), VOCODER_OUTPUT, path)
 
 
 def _export(module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[Any, ...], output: str, path: Path) -> None:

@@ -29,6 +29,11 @@ def import_tensorrt() -> Any:
     return tensorrt
 
 
+def versions() -> dict[str, str]:
+    """A plan loads only in the TensorRT that built it."""
+    return {"tensorrt": import_tensorrt().__version__}
+
+
 def gpu_for(settings: Settings) -> torch.device:
     device = resolve_device(settings)
     if device.type != "cuda":

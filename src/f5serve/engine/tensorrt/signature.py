@@ -16,7 +16,7 @@ AXES = {
     "x": ("frames",),
     "condition": ("frames",),
     "time": ("sequences",),
-    # model.layout.Indices
+    # nn.layout.Indices
     "sequence": ("frames",),
     "position": ("frames",),
     "spaced_row": ("frames",),

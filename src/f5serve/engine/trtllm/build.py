@@ -1,8 +1,7 @@
-"""Convert a checkpoint and run `trtllm-build` on it. Nothing is copied into the installed package."""
+"""Build the `trtllm` engine with `trtllm-build`, and open it. Nothing is copied into the installed package."""
 
 import os
-import subprocess
-import sys
+from importlib import import_module, metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,42 +10,59 @@ import torch
 from f5serve.core import limits
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import SetupError
+from f5serve.core.extras import needs_extra
+from f5serve.core.process import Child, ending
 from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
+from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import axis_ranges, unfused_sequences
 from f5serve.engine.trtllm.convert import ARCHITECTURE, convert
 from f5serve.engine.trtllm.fp8 import measure_peaks
-from f5serve.engine.trtllm.load import versions
-from f5serve.families.f5.load import Checkpoint
+from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES, resolve_precision
+from f5serve.nn.dit import Network
 
+PLAN_FILE = "rank0.engine"
 LOG_FILE = "trtllm-build.log"
 LOG_LINES = 8  # quoted in an error
 
 
-def build(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
+def versions() -> dict[str, str]:
+    """Read without importing TensorRT-LLM, which is slow and starts MPI."""
+    with needs_extra("trtllm", "The trtllm engine"):
+        version = metadata.version("tensorrt_llm")
+    if version.split(".")[:2] != ["1", "2"]:
+        raise SetupError(f"the trtllm engine needs TensorRT-LLM 1.2, and this is {version}. Use the tensorrt engine")
+    return {"tensorrt_llm": version} | library.versions()
+
+
+def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
+    versions()
+    try:
+        import_module("tensorrt_llm")  # registers the attention plugin
+    except (ImportError, OSError) as error:
+        raise SetupError(f"TensorRT-LLM is installed but does not load: {error}") from error
+    return PlanEngine("trtllm", folder / PLAN_FILE, settings)
+
+
+def build(network: Network, settings: Settings, folder: Path) -> None:
     """Write the `trtllm` engine, its config.json and the builder's log into `folder`."""
     versions()
     device, precision = library.gpu_for(settings), resolve_precision(settings)
     dtype = str(DTYPES[precision]).removeprefix("torch.")
-    peaks = measure_peaks(checkpoint, device) if precision == "fp8" else None
+    family = open_family(settings)
+    peaks = measure_peaks(family, network, family.vocoder.mel, device) if precision == "fp8" else None
     torch.cuda.empty_cache()
     generation = torch.cuda.get_device_capability(device)[0]
-    with TemporaryDirectory(dir=folder) as scratch:
-        convert(checkpoint.spec, checkpoint.dit, Path(scratch), dtype, peaks)
-        flags = build_flags(Path(scratch), folder, checkpoint.spec.heads, dtype, settings.frame_budget, generation)
-        with (folder / LOG_FILE).open("wb") as log:
-            status = subprocess.run(
-                [sys.executable, "-m", "tensorrt_llm.commands.build", *flags],
-                env=os.environ | {"CUDA_VISIBLE_DEVICES": _visible_name(device)},  # it builds on GPU 0
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-            ).returncode
+    with TemporaryDirectory(dir=folder) as scratch, (folder / LOG_FILE).open("wb") as log:
+        convert(network, Path(scratch), dtype, peaks)
+        flags = build_flags(Path(scratch), folder, network.spec.heads, dtype, settings.frame_budget, generation)
+        visible = {"CUDA_VISIBLE_DEVICES": _visible_name(device)}  # it builds on GPU 0
+        with Child.python("tensorrt_llm.commands.build", *flags, variables=visible, stdout=log, stderr=log) as child:
+            status = child.wait()
     if status:
         lines = (folder / LOG_FILE).read_text(encoding="utf-8", errors="replace").splitlines()
-        ending = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        raise SetupError("\n".join([f"trtllm-build {ending}:", *lines[-LOG_LINES:]]))
+        raise SetupError("\n".join([f"trtllm-build {ending(status)}:", *lines[-LOG_LINES:]]))
 
 
 def build_flags(converted: Path, output: Path, heads: int, dtype: str, frame_budget: int, generation: int) -> list[str]:

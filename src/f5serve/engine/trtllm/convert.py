@@ -1,4 +1,4 @@
-"""Write a checkpoint as TensorRT-LLM's config.json and rank0.safetensors, for the network in patch/."""
+"""Write a network as TensorRT-LLM's config.json and rank0.safetensors, for the network in patch/."""
 
 import json
 import shutil
@@ -14,24 +14,22 @@ from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_choice
 from f5serve.engine.trtllm import fp8
-from f5serve.families.f5.spec import ModelSpec
+from f5serve.nn.dit import DiTSpec, Network
 
 ARCHITECTURE = "F5ServeDiT"
 FORMAT_VERSION = 1
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 
 
-def convert(
-    spec: ModelSpec, dit: Mapping[str, Tensor], folder: Path, dtype: str, peaks: Mapping[str, float] | None = None
-) -> None:
-    """The layers in `peaks`, from `fp8.measure_peaks`, are stored in FP8. The text encoder runs beside the engine."""
+def convert(network: Network, folder: Path, dtype: str, peaks: Mapping[str, float] | None = None) -> None:
+    """The layers in `peaks`, from `fp8.measure_peaks`, are stored in FP8. The conditioning runs beside the engine."""
     check_choice("dtype", dtype, tuple(DTYPES))
-    weights = {name: _stored(name, weight, dtype) for name, weight in dit.items()}
-    config = _config(spec, dtype)
+    weights = {name: _stored(name, weight, dtype) for name, weight in network.weights.items()}
+    config = _config(network.spec, dtype)
     if peaks:
         for layer, peak in peaks.items():
-            weights |= fp8.quantised(layer, dit[f"{layer}.weight"], peak, DTYPES[dtype])
-        config["quantization"] = {"quant_algo": "FP8", "exclude_modules": _other_linears(dit, peaks)}
+            weights |= fp8.quantised(layer, network.weights[f"{layer}.weight"], peak, DTYPES[dtype])
+        config["quantization"] = {"quant_algo": "FP8", "exclude_modules": _other_linears(network.weights, peaks)}
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "rank0.safetensors")
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
@@ -40,7 +38,7 @@ def convert(
 
 
 def _stored(name: str, weight: Tensor, dtype: str) -> Tensor:
-    """Names are model/'s. TensorRT-LLM keeps a 1-D convolution as a 2-D one that is one wide."""
+    """TensorRT-LLM keeps a 1-D convolution as a 2-D one that is one wide."""
     stored = (weight[..., None] if weight.ndim == 3 else weight).to(DTYPES[dtype]).contiguous()
     if not stored.isfinite().all():
         raise InputError(
@@ -54,7 +52,7 @@ def _other_linears(weights: Mapping[str, Tensor], quantised: Mapping[str, float]
     return sorted(set(linears) - set(quantised))
 
 
-def _config(spec: ModelSpec, dtype: str) -> dict[str, Any]:
+def _config(spec: DiTSpec, dtype: str) -> dict[str, Any]:
     return {
         "architecture": ARCHITECTURE,
         "dtype": dtype,
@@ -68,7 +66,7 @@ def _config(spec: ModelSpec, dtype: str) -> dict[str, Any]:
         "mapping": {"world_size": 1, "tp_size": 1, "pp_size": 1},
         # TensorRT-LLM passes keys that it does not know on to the network.
         "format_version": FORMAT_VERSION,
-        "mel_channels": spec.mel.channels,
+        "mel_channels": spec.channels,
         "rotated_heads": spec.rotated,
         "long_skip": spec.long_skip,
     }

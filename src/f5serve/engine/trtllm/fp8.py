@@ -1,8 +1,10 @@
 """Static FP8 scales for the blocks' linear layers. Being static, they cannot couple one request to another."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +12,13 @@ from torch import Tensor, nn
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
+from f5serve.core.clip import Clip
 from f5serve.core.errors import NonFiniteError
-from f5serve.families.f5.conditioner import Conditioner, lay_out
-from f5serve.families.f5.load import Checkpoint
-from f5serve.nn.dit import DiT
+from f5serve.engine.eager import plain_dit
+from f5serve.families.base import Family
+from f5serve.nn.dit import Network
 from f5serve.nn.layout import Layout
-from f5serve.nn.mel import log_mel
-from f5serve.nn.weights import with_weights
+from f5serve.nn.mel import MelSpec, log_mel
 
 LAYERS = ("qkv", "out", "ff_in", "ff_out")  # of each block; nearly all of the DiT's work
 LARGEST = torch.finfo(torch.float8_e4m3fn).max
@@ -24,10 +26,19 @@ TIMES = (0.0, 0.2, 0.6, 0.95)
 HEADROOM = 2.0  # for speech unlike the clips. FP8 has an exponent, so this costs range at the small end only
 
 
-def measure_peaks(checkpoint: Checkpoint, device: torch.device) -> dict[str, float]:
-    """The largest magnitude that enters each of the layers, in the float32 reference."""
-    dit = with_weights(lambda: DiT(checkpoint.spec), checkpoint.dit).to(device)
-    peaks = {f"blocks.{index}.{layer}": 0.0 for index in range(checkpoint.spec.depth) for layer in LAYERS}
+def measure_peaks(
+    family: Family,
+    network: Network,
+    spec: MelSpec,
+    device: torch.device,
+    conditions: Callable[[str], Any] | None = None,
+) -> dict[str, float]:
+    """The largest magnitude that enters each of the layers, in the float32 reference.
+
+    `conditions` turns a clip's transcript into a task's conditions, in place of those of the family's probe.
+    """
+    dit = plain_dit(network).to(device)
+    peaks = {f"blocks.{index}.{layer}": 0.0 for index in range(network.spec.depth) for layer in LAYERS}
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
         if not math.isfinite(peak := inputs[0].abs().max().item()):
@@ -36,20 +47,24 @@ def measure_peaks(checkpoint: Checkpoint, device: torch.device) -> dict[str, flo
 
     for name in peaks:
         dit.get_submodule(name).register_forward_pre_hook(partial(record, name))
-    for x, condition, time in _clip_steps(checkpoint):
+    for x, condition, time in _clip_steps(family, spec, conditions):
         layout = Layout((len(x), len(x)))
         dit.velocity(x.repeat(2, 1).to(device), condition.to(device), torch.full((2,), time), layout)
     return peaks
 
 
-def _clip_steps(checkpoint: Checkpoint) -> Iterator[tuple[Tensor, Tensor, float]]:
+def _clip_steps(
+    family: Family, spec: MelSpec, conditions: Callable[[str], Any] | None
+) -> Iterator[tuple[Tensor, Tensor, float]]:
     """Points on the way from noise to each bundled clip, with its first half as the prompt, and both branches."""
-    spec, generator = checkpoint.spec, torch.Generator().manual_seed(0)
-    conditioner = with_weights(lambda: Conditioner(spec), checkpoint.conditioner)
+    conditioning = family.load_conditioning(torch.device("cpu"), "fp32", reference=True)
+    generator = torch.Generator().manual_seed(0)
     for audio, transcript in map(demo.clip, demo.VOICES):
-        mel = log_mel(torch.from_numpy(prepare_reference(*decode(audio), transcript).samples), spec.mel)
-        tokens = checkpoint.vocabulary.encode(transcript)
-        condition = conditioner(*lay_out(spec, mel[: len(mel) // 2], tokens, len(mel))).flatten(0, 1)
+        speech, _ = prepare_reference(Clip(*decode(audio), transcript), spec.sample_rate)
+        mel = log_mel(torch.from_numpy(speech.samples), spec)  # a family that knows no English would refuse the voice
+        task = family.probe_task(mel[: len(mel) // 2], len(mel))
+        task = replace(task, conditions=conditions(transcript)) if conditions else task
+        condition = conditioning.encode(conditioning.prepare(task), task)
         for time in TIMES:
             yield torch.randn(mel.shape, generator=generator).lerp(mel, time), condition, time
 

@@ -1,7 +1,7 @@
 // Attention within each of a batch's sequences, for heads of 64 channels, by one resident block a multiprocessor.
 //
 // One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the exponentials cost as
-// much as the products, so the two overlap: while one warpgroup takes a softmax, the others use the tensor cores.
+// much as the GEMMs, so the two overlap: while one warpgroup takes a softmax, the others use the tensor cores.
 // Each starts the scores of a block of keys together with the weighing of the block before.
 //
 // A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
@@ -88,7 +88,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         continue;
       }
       const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
-      float scores[BN / 2], heard[HEAD_DIM / 2] = {};
+      float scores[BN / 2], attn_out[HEAD_DIM / 2] = {};
       u32 weights[BN / 16][4];
       Softmax softmax;
       u64 values;  // of the block that `weights` belongs to
@@ -101,12 +101,12 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         mma_commit();
       };
       const auto start_weighing = [&] {
-        pin(heard), mma_begin();
-        UNROLL for (int i = 0; i < BN / 16; ++i) weigh(heard, weights[i], values + i * ROW_BYTES, 1);
+        pin(attn_out), mma_begin();
+        UNROLL for (int i = 0; i < BN / 16; ++i) weigh(attn_out, weights[i], values + i * ROW_BYTES, 1);
         mma_commit();
       };
       const auto end_weighing = [&] {
-        mma_wait<0>(), pin(heard);
+        mma_wait<0>(), pin(attn_out);
         if (lane == 0) barrier_arrive(in_use);
       };
       const auto keep_weights = [&] {
@@ -132,7 +132,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         softmax.update(scores);
         pin(scores);
         end_weighing();
-        UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) heard[i] *= softmax.fade[i / 2 % 2];
+        UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) attn_out[i] *= softmax.fade[i / 2 % 2];
         keep_weights();
       }
       if (lane == 0) barrier_arrive(query_ring.freed());
@@ -148,7 +148,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
         Out* to = out + (tile.start + position) * WIDTH + tile.channel + lane % 4 * 2;
         if (position < tile.length)
           UNROLL for (int i = 0; i < HEAD_DIM / 8; ++i)
-            store_pair(to + 8 * i, heard[4 * i + 2 * r] * factor, heard[4 * i + 2 * r + 1] * factor);
+            store_pair(to + 8 * i, attn_out[4 * i + 2 * r] * factor, attn_out[4 * i + 2 * r + 1] * factor);
       }
     }
   }

@@ -98,7 +98,7 @@ DEVICE void mma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory")
 DEVICE void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int PENDING>
 DEVICE void mma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
-// Stops the compiler from moving uses of registers across a wait for the product that owns them.
+// Stops the compiler from moving uses of registers across a wait for the GEMM that owns them.
 template <int N>
 DEVICE void pin(float (&values)[N]) {
   UNROLL for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");

@@ -1,7 +1,7 @@
 // A position convolution with groups of 64 channels, then Mish, by one resident block a multiprocessor.
 //
 // One warpgroup streams the taps' weights, and GROUPS of them take 64 frames each. A warpgroup loads its frames once,
-// with those within reach and zeros beyond the sequence's ends. Each tap is then a product that starts a row later.
+// with those within reach and zeros beyond the sequence's ends. Each tap is then a GEMM that starts a row later.
 //
 // Given: DIM, REACH, GROUPS, STAGES, WINDOW_ROWS, ADDS (to what the output holds), and
 // mma(sums, a, b, accumulate) for 16 input channels.

@@ -13,12 +13,11 @@ from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
 from f5serve.engine.cuda.hopper.tiling import choose_tiling
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.portable import PortableKernels
-from f5serve.families.f5.spec import ModelSpec
-from f5serve.nn.dit import POSITION_GROUPS
+from f5serve.nn.dit import POSITION_GROUPS, DiTSpec
 
 
 @cache
-def _load(source: sources.Source, device: torch.device) -> Kernel:
+def _load(source: sources.KernelSource, device: torch.device) -> Kernel:
     with torch.cuda.device(device):
         return Kernel(source.text, source.threads, source.shared_bytes)
 
@@ -28,13 +27,13 @@ class HopperKernels(PortableKernels):
     needs = "heads of 64 channels without qk_norm, and a width that is a multiple of 256"
 
     @staticmethod
-    def fits(spec: ModelSpec) -> bool:
+    def fits(spec: DiTSpec) -> bool:
         sizes_fit = spec.dim % 256 == 0 and spec.ff_dim % 128 == 0 and spec.attention_dim % 128 == 0
         return sizes_fit and spec.head_dim == sources.HEAD_DIM and not spec.qk_norm
 
     @cached_property
     def _multiprocessors(self) -> int:
-        return torch.cuda.get_device_properties(self.turns.device).multi_processor_count
+        return torch.cuda.get_device_properties(self.rope.device).multi_processor_count
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
         return cut_to_fill(lengths, sources.TILE_SLABS, self._multiprocessors / self.spec.heads)
@@ -62,7 +61,7 @@ class HopperKernels(PortableKernels):
             min(tiling.tiles(len(x), outputs), self._multiprocessors // tiling.cluster * tiling.cluster),
             tensor_map(x, tiling.rows),
             tensor_map(layer.weight, tiling.columns // tiling.cluster),
-            *(layer.bias, layer.scale, out, gates, self.turns, self.batch.counts, self.batch.rows, gain),
+            *(layer.bias, layer.scale, out, gates, self.rope, self.batch.counts, self.batch.rows, gain),
         )
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:

@@ -1,7 +1,7 @@
 // out = epilogue(x weight' + bias), by one resident block a multiprocessor.
 //
 // One warpgroup starts copies and GROUPS of them multiply. They either share each tile or, with ALTERNATE, take whole
-// tiles in turn, so that one's epilogue hides behind the other's product. With CLUSTER 2, a pair of blocks works on
+// tiles in turn, so that one's epilogue hides behind the other's GEMM. With CLUSTER 2, a pair of blocks works on
 // the same columns and each fetches half of the weights for both.
 //
 // The weight's rows are shuffled within each 32, so that a thread's accumulators are eight neighbouring channels and
@@ -21,7 +21,7 @@ struct Operands {
   const float *bias, *scale;
   Out* out;
   const u16* gates;
-  const float* turns;
+  const float* rope;
   float gain;
 };
 
@@ -46,16 +46,16 @@ DEVICE int row_offset(int r) { return r / 2 * 64 + r % 2 * 8; }
 DEVICE void finish(const float (&sums)[SLABS][BN / 2], const Operands& p, int row, int column, int frames,
                    const int (&about)[ROWS]) {
   Out* const corner = p.out + row * N + column;
-  // A head is two chunks wide, so every other chunk turns by the same angles.
+  // A head is two chunks wide, so every other chunk rotates by the same angles.
   UNROLL for (int half = 0; half < 2; ++half) {
-    Eight turn[ROWS];
+    Eight cos_sin[ROWS];
     if (EPILOGUE == ROTATE)
       UNROLL for (int r = 0; r < ROWS; ++r)
-        turn[r] = Eight::constant(p.turns + about[r] * HEAD_DIM + (column + 32 * half) % HEAD_DIM);
+        cos_sin[r] = Eight::constant(p.rope + about[r] * HEAD_DIM + (column + 32 * half) % HEAD_DIM);
     UNROLL for (int c = half; c < CHUNKS; c += 2) {
       const bool inside = N % BN == 0 || column + 32 * c < N;
       const int n = inside ? column + 32 * c : 0;
-      const bool turned = n < N / 3 * 2 && (ROTATED == N / 3 || n % (N / 3) < ROTATED);
+      const bool rotated = n < N / 3 * 2 && (ROTATED == N / 3 || n % (N / 3) < ROTATED);
       const Eight bias = Eight::constant(p.bias + n), scale = sizeof(In) == 1 ? Eight::constant(p.scale + n) : Eight{};
       UNROLL for (int r = 0; r < ROWS; ++r) {
         Out* const to = corner + row_offset(r) * N + 32 * c;
@@ -68,7 +68,8 @@ DEVICE void finish(const float (&sums)[SLABS][BN / 2], const Operands& p, int ro
         if (EPILOGUE == GELU)
           UNROLL for (int i = 0; i < 8; ++i) y.at[i] = gelu(y.at[i], sizeof(Out) == 1 ? p.gain : 1);
         if (EPILOGUE == ROTATE)
-          UNROLL for (int i = 0; i < 8; i += 2) rotate(y.at[i], y.at[i + 1], turn[r].at[i], turn[r].at[i + 1], turned);
+          UNROLL for (int i = 0; i < 8; i += 2)
+            rotate(y.at[i], y.at[i + 1], cos_sin[r].at[i], cos_sin[r].at[i + 1], rotated);
         if (EPILOGUE == GATE) {
           const Eight gate = Eight::constant(p.gates + about[r] * SLOT_STRIDE + n);
           UNROLL for (int i = 0; i < 8; ++i) y.at[i] *= gate.at[i];
@@ -86,9 +87,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1)
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
 void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, const float* bias,
-            const float* scale, Out* out, const u16* gates, const float* turns, const int* counts,
+            const float* scale, Out* out, const u16* gates, const float* rope, const int* counts,
             const int4* rows, float gain) {
-  const Operands p{bias, scale, out, gates, turns, gain};
+  const Operands p{bias, scale, out, gates, rope, gain};
   const u32 stages = shared_base();
   Ring<STAGES> ring{stages + STAGES * STAGE_BYTES};
   const int frames = __ldg(counts), group = warpgroup(), rank = blockIdx.x % CLUSTER;

@@ -11,7 +11,7 @@ DEVICE float warp_mean(float sum) {
 extern "C" __global__ __launch_bounds__(32 * WARPS) void kernel(
     const u16* x, Out* out, const u16* scales, const u16* shifts, const int* counts, const int4* rows, float gain) {
   admit_next_kernel();
-  // Last frame first: the product before wrote those last and the one after reads the first ones first, so both
+  // Last frame first: the GEMM before wrote those last and the one after reads the first ones first, so both
   // ends are still in the L2 cache.
   const int row = __ldg(counts) - 1 - int(blockIdx.x * WARPS + threadIdx.x / 32), column = threadIdx.x % 32 * 8;
   const int slot = __ldg(&rows[max(row, 0)].x) * SLOT_STRIDE;

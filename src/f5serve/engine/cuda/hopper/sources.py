@@ -21,16 +21,16 @@ TAP_STAGES, WINDOW_ROWS = 16, 96
 EPILOGUES = (Epilogue.GATE, Epilogue.GELU, Epilogue.ROTATE)
 
 
-class Source(NamedTuple):
+class KernelSource(NamedTuple):
     text: str
     threads: int
     shared_bytes: int = 0
 
 
 @cache
-def norm(dim: int, slot_stride: int, out: torch.dtype) -> Source:
+def norm(dim: int, slot_stride: int, out: torch.dtype) -> KernelSource:
     text = _text("norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out))
-    return Source(text, 32 * NORM_WARPS)
+    return KernelSource(text, 32 * NORM_WARPS)
 
 
 @cache
@@ -43,7 +43,7 @@ def linear(
     rotated: int,
     x: torch.dtype,
     out: torch.dtype,
-) -> Source:
+) -> KernelSource:
     text = _text(
         "linear.cu",
         x,
@@ -63,11 +63,11 @@ def linear(
         In=_storage(x),
         Out=_storage(out),
     )
-    return Source(text, (tiling.groups + 1) * WARPGROUP, tiling.stages * tiling.stage_bytes + SHARED_OVERHEAD)
+    return KernelSource(text, (tiling.groups + 1) * WARPGROUP, tiling.stages * tiling.stage_bytes + SHARED_OVERHEAD)
 
 
 @cache
-def attention(heads: int, out: torch.dtype) -> Source:
+def attention(heads: int, out: torch.dtype) -> KernelSource:
     text = _text(
         "attention.cu",
         out,
@@ -80,11 +80,11 @@ def attention(heads: int, out: torch.dtype) -> Source:
         Out=_storage(out),
     )
     rows = 2 * (TILE_SLABS * SLAB + ATTENTION_STAGES * ATTENTION_KEYS)  # two tiles of queries; keys and values
-    return Source(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
+    return KernelSource(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
 
 
 @cache
-def convolution(dim: int, adds: bool, dtype: torch.dtype) -> Source:
+def convolution(dim: int, adds: bool, dtype: torch.dtype) -> KernelSource:
     text = _text(
         "convolution.cu",
         dtype,
@@ -97,7 +97,7 @@ def convolution(dim: int, adds: bool, dtype: torch.dtype) -> Source:
         ADDS=int(adds),
     )
     rows = TILE_SLABS * WINDOW_ROWS + TAP_STAGES * GROUP_WIDTH
-    return Source(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
+    return KernelSource(text, (TILE_SLABS + 1) * WARPGROUP, rows * ROW_BYTES + SHARED_OVERHEAD)
 
 
 def _storage(dtype: torch.dtype) -> str:

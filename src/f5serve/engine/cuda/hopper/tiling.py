@@ -1,4 +1,4 @@
-"""Choose a product's tile. A lone request makes only one to three tiles a multiprocessor, so the fit matters most."""
+"""Choose a GEMM's tile. A lone request makes only one to three tiles a multiprocessor, so the fit matters most."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -33,7 +33,7 @@ class Tiling:
 
 
 # Microseconds for a launch, for each wave of tiles, and for each 128 bytes of input in a wave's rows.
-# They are least-squares fits to the four products of Base, from 800 to 17,600 rows, on an H100 SXM.
+# They are least-squares fits to the four GEMMs of Base, from 800 to 17,600 rows, on an H100 SXM.
 COSTS = {
     Tiling(64, 128, alternate=True): (0.66, 0.86, 0.259),
     Tiling(128, 96): (1.36, 1.07, 0.338),

@@ -1,4 +1,4 @@
-"""Trials in real child processes."""
+"""Checks in real child processes."""
 
 import re
 import sys
@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from f5serve.core.errors import InputError
-from f5serve.engine import registry as select
-from f5serve.engine.build import TIME_LIMIT_VARIABLE, run_isolated
-from f5serve.families.f5.load import load_checkpoint
+from f5serve.engine import registry
+from f5serve.engine.child import TIME_LIMIT_VARIABLE, check_in_child
+from f5serve.families.registry import open_family
 from tests.engine.doubles import Double, candidate
 from tests.support.programs import started
 
@@ -38,38 +38,38 @@ def ended(pid):
 
 def test_auto_outlives_a_builder_that_crashes(micro_model, tmp_path, monkeypatch):
     monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(select, "ENGINES", {"a": candidate("a", builder="crash"), "b": candidate("b")})
-    settings = replace(micro_model, engine="auto", device="cpu")
-    selection = select.select_engine(settings)
+    monkeypatch.setattr(registry, "ENGINES", {"a": candidate("a", builder="crash"), "b": candidate("b")})
+    family = open_family(replace(micro_model, engine="auto", device="cpu"))
+    selection = registry.select_engine(family)
 
     crashed, chosen = selection.results
     assert chosen is selection.chosen
     assert len(chosen.report.step_ms) == 2
     assert {row.frames for row in chosen.report.rows if row.case == "alone"} == {50, 333, 1_100, 2_049, 4_096}
-    assert "its process crashed (Segmentation fault)" in crashed.report.failure
+    assert "its process was killed by SIGSEGV" in crashed.report.failure
     [log] = tmp_path.glob("*/engine-a-*.log")
     assert str(log) in crashed.report.failure
     assert "in crash" in log.read_text()
     assert eventually(lambda: all(map(ended, builder_processes(log))))
     assert not list(tmp_path.rglob("half a plan"))
 
-    assert isinstance(select.open_engine(load_checkpoint(settings), settings), Double)
+    assert isinstance(registry.open_engine(family), Double)
 
 
 def test_a_builder_that_hangs_is_stopped(micro_model, tmp_path, monkeypatch):
     monkeypatch.setenv(TIME_LIMIT_VARIABLE, "0.5")
     before = psutil.Process().children()
-    report = run_isolated(candidate("a", builder="hang"), micro_model, tmp_path, tmp_path / "log", build=True)
+    report = check_in_child(candidate("a", builder="hang"), micro_model, tmp_path, tmp_path / "log", build=True)
     assert report.failure == f"it did not finish within 0.5 s, the limit set by {TIME_LIMIT_VARIABLE}"
     assert set(psutil.Process().children()) <= set(before)
 
 
 def test_a_builder_does_not_outlive_a_server_that_is_killed(micro_model, tmp_path, pytestconfig):
     program = f"""
-from f5serve.engine.build import *
+from f5serve.engine.child import *
 hanging, folder = Candidate(**{asdict(candidate("a", builder="hang"))}), Path({str(tmp_path)!r})
 sys.path.append({str(pytestconfig.rootpath)!r})
-run_isolated(hanging, Settings(**{asdict(micro_model)}), folder, folder / "log", build=True)
+check_in_child(hanging, Settings.from_flat({micro_model.flat()}), folder, folder / "log", build=True)
 """
     with started([sys.executable, "-c", program]):
         pids = eventually(lambda: builder_processes(tmp_path / "log"))
@@ -81,4 +81,4 @@ run_isolated(hanging, Settings(**{asdict(micro_model)}), folder, folder / "log",
 def test_a_wrong_time_limit(micro_model, tmp_path, monkeypatch, limit):
     monkeypatch.setenv(TIME_LIMIT_VARIABLE, limit)
     with pytest.raises(InputError, match=f"{TIME_LIMIT_VARIABLE} must be a number of seconds above 0"):
-        run_isolated(candidate("a"), micro_model, tmp_path, tmp_path / "log", build=True)
+        check_in_child(candidate("a"), micro_model, tmp_path, tmp_path / "log", build=True)
