@@ -15,7 +15,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from multiprocessing.connection import Connection
@@ -29,12 +29,9 @@ import typer
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.chunk import Chunk
-from f5serve.core.limits import SAMPLE_RATE
-from f5serve.core.options import Options
-from f5serve.gateway.voices.voice import check_clip
-from f5serve.streaming.chunker import write_script
-from f5serve.text.normaliser import Normaliser
+from f5serve.gateway.voices.clips import check_clip, read_upload
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import ModelInfo
 from tests.support.gateway import GatewayProcess, gateway_process
 from tests.support.texts import passage
 from tests.support.tone_triton import ToneTriton
@@ -45,6 +42,7 @@ LEAD_SECONDS = 1.0  # a stand-in answers a chunk this long before it is due, as 
 UNPACED_STEPS = 1  # a request with so many steps is answered at once
 JOIN_SECONDS = 15
 PROCESSES = min(8, psutil.cpu_count())  # of stand-ins, and of listeners, which would otherwise wait for their own GIL
+INFO = ModelInfo.described({"language": "auto"})  # as the gateway sees the stand-ins
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -86,9 +84,8 @@ def ask(connection: HTTPConnection, format: str, text: str = TEXT, key: str = "-
 
 def added_first_audio(url: str, triton: str, format: str, text: str, seconds: float) -> np.ndarray:
     """Time a stream's first bytes against a bare gRPC call for its first chunk, by turns. Gives each gap in ms."""
-    path, transcript = demo.clip()
-    speaker = check_clip(*decode(path), transcript)
-    line = next(write_script(text, speaker.pace, Options(), Normaliser("auto"), streaming=True).lines)
+    clip = check_clip(read_upload(*demo.clip()))
+    first = next(plan_chunks(text, INFO.pace(clip), INFO.defaults.seeded(), INFO, streaming=True))
     added, end = [], time.perf_counter() + seconds
     with closing(GrpcClient(triton)) as client:
         while time.perf_counter() < end or len(added) < 10:
@@ -96,7 +93,7 @@ def added_first_audio(url: str, triton: str, format: str, text: str, seconds: fl
                 connection.connect()
                 time.sleep(0.05)  # for the last stream's cancellation
                 started = time.perf_counter()
-                client.submit(speaker.clip, Chunk(line.text, line.options, str(started), 0, 0.0, True)).result()
+                client.synthesize(clip, replace(first, stream=str(started), first=True)).result()
                 between = time.perf_counter()
                 ask(connection, format, text).read1()
                 added.append(1000 * (time.perf_counter() - between - (between - started)))
@@ -154,7 +151,7 @@ def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, secon
         begun = time.perf_counter() + 2
         full, starts = begun + JOIN_SECONDS, begun + np.linspace(0, JOIN_SECONDS, streams, False)
         # A listener is done once it holds the audio up to its end, so that lies a chunk beyond the timing's.
-        group = partial(listen_together, gateway.url, format, 2 * SAMPLE_RATE * coded / plain, full + seconds + 20)
+        group = partial(listen_together, gateway.url, format, 2 * INFO.sample_rate * coded / plain, full + seconds + 20)
         groups = processes.map(group, [starts[index::PROCESSES] for index in range(PROCESSES)])
         time.sleep(full - time.perf_counter())
         before = usage(gateway)

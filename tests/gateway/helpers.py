@@ -7,6 +7,7 @@ import av
 import httpx2
 import numpy as np
 import openai
+import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -117,6 +118,13 @@ def metric(http, name, **labels):
     families = text_string_to_metric_families(http.get("/metrics").text)
     samples = (sample for family in families for sample in family.samples if labels.items() <= sample.labels.items())
     return sum(sample.value for sample in samples if sample.name == f"f5serve_gateway_{name}")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def assert_same_speech(one, other):

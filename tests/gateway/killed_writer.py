@@ -12,17 +12,18 @@ import signal
 import sys
 from pathlib import Path
 
+from f5serve.core import writing
 from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.voices import folder
-from f5serve.gateway.voices.intake import Intake
 from f5serve.gateway.voices.store import VoiceStore
+from f5serve.gateway.voices.upload import VoiceUpload
 
 
 def die_at_line(number):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename != folder.__file__:
+        if frame.f_code.co_filename not in (folder.__file__, writing.__file__):
             return None
         if event == "line" and next(lines) == number:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -42,7 +43,7 @@ def is_killed(name, arm, number):
     copy = shutil.copytree(store, Path(out) / f"{name}-{number}")
     if not (child := os.fork()):
         arm(number)
-        VoiceStore(copy).replace(OPERATOR, "mine", Intake(None, Path(clip), transcript, {"steps": 9}))
+        VoiceStore(copy).replace(OPERATOR, "mine", VoiceUpload(None, Path(clip), transcript, {"steps": 9}))
         os._exit(0)
     return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 

@@ -6,9 +6,12 @@ from contextlib import closing
 
 import openai
 import pytest
+from fastapi import WebSocket, WebSocketDisconnect
+from fastapi.testclient import TestClient
 
 from f5serve.core.errors import InputError
-from f5serve.gateway.config import parse_origins
+from f5serve.gateway.app import create_app
+from f5serve.gateway.config import Config, parse_origins
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import LINDA, SPEECH, VOICES, as_key, connect, refusal, sdk, speak, upload
 from tests.support.gateway import running_gateway
@@ -57,6 +60,20 @@ def test_every_route_needs_a_key_but_the_health_checks_and_the_page(holder):
             assert "API key" in refusal(client.request(method, path), 401), path
         assert [client.get(path).status_code for path in (*OPEN, "/", "/web/app.js")] == [200] * 4
     assert holder(None).get("/web/%2e%2e/keys.py").status_code == 404
+
+
+@pytest.mark.parametrize("path", ["/v1/socket", "/web/socket"])
+def test_a_websocket_is_refused_before_any_route_sees_it(triton, tmp_path, path):
+    app, reached = create_app(Config(triton=triton.address, voices_dir=tmp_path, keys=KEYS)), []
+
+    @app.websocket(path)
+    async def accept(socket: WebSocket):
+        reached.append(path)
+        await socket.accept()
+
+    with TestClient(app) as client, pytest.raises(WebSocketDisconnect), client.websocket_connect(path):
+        pass
+    assert not reached
 
 
 def test_the_sdk_knows_a_wrong_key(holder):

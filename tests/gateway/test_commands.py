@@ -12,11 +12,23 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
+from f5serve.cli.gateway import GatewayFlags
 from f5serve.cli.main import app
 from f5serve.gateway.config import Config
 from f5serve.gateway.keys import Keys
 from f5serve.gateway.run import warn_if_open
-from tests.gateway.helpers import JOHN, LINDA, SEVERAL_CHUNKS, VOICES, WORDS, connect, speak, streaming, upload
+from tests.gateway.helpers import (
+    JOHN,
+    LINDA,
+    SEVERAL_CHUNKS,
+    VOICES,
+    WORDS,
+    connect,
+    has_ended,
+    speak,
+    streaming,
+    upload,
+)
 from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
 from tests.support.tone_triton import chunk_index
@@ -59,8 +71,9 @@ def test_the_gateway_listens_on_localhost_without_torch_and_drains_on_sigterm(tr
 def test_a_killed_gateway_leaves_no_encoder(triton, tmp_path):
     with gateway_process(triton.address, tmp_path) as gateway, connect(gateway.url) as http:
         assert speak(http, response_format="mp3").is_success
-        [encoder] = psutil.Process(gateway.process.pid).children()
-    wait_for(lambda: not encoder.is_running() or encoder.status() == psutil.STATUS_ZOMBIE, "the encoder to end")
+        children = psutil.Process(gateway.process.pid).children()
+        assert sum("f5serve.gateway.encoder_worker" in each.cmdline() for each in children) == 1
+    wait_for(lambda: all(map(has_ended, children)), "the encoder to end")
 
 
 @pytest.mark.parametrize(
@@ -99,6 +112,22 @@ def test_a_wrong_setting_stops_the_gateway_with_its_cause(f5serve, http, triton,
     assert "log_level must be one of debug" in refusal("--log-level", "loud")
     assert "SCHEME://HOST" in refusal("--allow-origin", "example.com")
     assert "none was given" in refusal("--api-keys", " ")
+
+
+def test_a_child_gateway_reads_from_its_variables_what_its_parent_was_given(monkeypatch, tmp_path):
+    def values(config):
+        return vars(config) | {"keys": config.keys.names()}
+
+    parent = GatewayFlags(
+        declared=Config(voices_dir=tmp_path, metrics_key="scraper", max_voices=0, grace=1.5),
+        routes=["de = a:1, b:2", "fi=c:3"],
+        api_keys="ann:one, bob:two",
+        allow_origin=["https://a.example", "https://b.example"],
+    )
+    started = []
+    monkeypatch.setattr("f5serve.gateway.run.run", lambda config, *_: started.append(config))
+    assert CliRunner().invoke(app, ["gateway"], env=parent.variables()).exit_code == 0
+    assert values(*started) == values(parent.config(Config.triton)) | {"routes": {"de": "a:1,b:2", "fi": "c:3"}}
 
 
 def test_voices_are_added_changed_bound_and_deleted(f5serve, tmp_path):

@@ -35,7 +35,10 @@ async def encoded(encoding):
 def test_streams_that_share_processes_get_the_bytes_of_an_encoder_of_their_own(monkeypatch):
     monkeypatch.setattr(encoders, "STREAMS_A_PROCESS", 1)
     monkeypatch.setattr(encoders, "MAX_PROCESSES", 2)
-    outputs, before = [Output(name, 48_000, streamed) for name in FORMATS for streamed in (True, False)], workers()
+    outputs, before = (
+        [Output(name, 24_000, 48_000, streamed) for name in FORMATS for streamed in (True, False)],
+        workers(),
+    )
 
     async def together():
         with closing(Encoders()) as pool, ExitStack() as opened:
@@ -43,19 +46,19 @@ def test_streams_that_share_processes_get_the_bytes_of_an_encoder_of_their_own(m
             return results, len(workers() - before)
 
     results, processes = asyncio.run(together())
-    for (name, rate, streamed), result in zip(outputs, results, strict=True):
-        own = Encoder(name, rate, streamed=streamed)
+    for (name, source_rate, rate, streamed), result in zip(outputs, results, strict=True):
+        own = Encoder(name, source_rate, rate, streamed=streamed)
         assert result == b"".join(own.write(each, last=index == len(NOISE)) for index, each in enumerate(NOISE, 1))
     assert processes == min(2, len(psutil.Process().cpu_affinity()))
     assert workers() <= before
 
 
 def test_a_process_that_dies_fails_its_streams_and_is_replaced():
-    before, mp3 = workers(), Output("mp3", 24_000, True)
+    before, mp3 = workers(), Output("mp3", 24_000, 24_000, True)
 
     async def kill_midway():
         with closing(Encoders()) as pool:
-            with pool.open(Output("mp3", 7, True)) as wrong, pytest.raises(F5ServeError, match="sample_rate"):
+            with pool.open(Output("mp3", 24_000, 7, True)) as wrong, pytest.raises(F5ServeError, match="sample_rate"):
                 await wrong.write(NOISE[0])
             with pool.open(mp3) as encoding:
                 await encoding.write(NOISE[0])

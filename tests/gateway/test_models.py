@@ -60,7 +60,7 @@ def test_a_large_lexicon_is_fetched_only_when_it_has_changed(digest):
         assert [client.describe()["lexicon"]["SQL"] for _ in range(20)] == ["sequel"] * 20
         assert triton.asked == {protocol.MODEL: 2, protocol.STREAM_MODEL: 19 if digest else 1}
         if digest:
-            triton._deployment["lexicon"]["SQL"], triton.digest = "squeal", "two"
+            triton.deployment["lexicon"]["SQL"], triton.digest = "squeal", "two"
             assert client.describe()["lexicon"]["SQL"] == "squeal"
         triton.close()
         assert not client.ready()

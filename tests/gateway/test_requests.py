@@ -9,6 +9,7 @@ import pytest
 import soundfile
 
 from f5serve.core.options import Options
+from f5serve.streaming.model_info import F5_TTS
 from tests.gateway.helpers import (
     JOHN,
     LINDA,
@@ -44,7 +45,7 @@ def test_every_option_reaches_triton(http, triton):
 
 def test_nulls_and_unknown_fields_change_nothing(http, triton):
     speak(http, seed=1, speed=None, voice=None, model=None, instructions="Be cheerful.", user="someone")
-    assert triton.calls[0].options == Options(seed=1)
+    assert triton.calls[0].options == Options(seed=1).over(F5_TTS.defaults)
 
 
 def test_a_header_names_the_fields_that_had_no_effect(http):

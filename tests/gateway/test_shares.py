@@ -1,11 +1,12 @@
 """What one request or one key may take of the gateway's memory and threads."""
 
+import asyncio
 import json
 import random
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
@@ -49,13 +50,13 @@ def test_whole_replies_share_a_budget_that_no_key_can_fill(start, triton, cleanu
     held = []
     for key in ("ann", "ann", "ann", "bob"):
         if key == "bob":
-            assert "those of one key 30 MB" in refusal(speak(http, text, **whole), 429)
+            assert "30 MB for one key" in refusal(speak(http, text, **whole), 429)
         triton.before = lambda call: call.options.steps == 3 and call.ended.wait()
         held.append(post_by_hand(http, json.dumps({"input": text, "steps": 3, **whole}), key=key))
         wait_for(lambda: megabytes() == pytest.approx(len(held) * 190 * 48_000, rel=0.01), "the reservation")
     http.headers.update(as_key("bob"))
-    assert "may hold 40 MB" in refusal(speak(http, text, **whole), 429)
-    assert "may hold 40 MB" in refusal(speak(http, reference_audio="A" * 9_000_000, reference_text="A."), 429)
+    assert "limit of 40 MB" in refusal(speak(http, text, **whole), 429)
+    assert "limit of 40 MB" in refusal(speak(http, reference_audio="A" * 9_000_000, reference_text="A."), 429)
     assert "limit is 30" in refusal(speak(http, text, **whole | {"sample_rate": 48_000, "duration": 400}), 400)
     assert speak(http, stream=False).status_code == speak(http, text, duration=190).status_code == 200
     for connection in held:
@@ -128,12 +129,38 @@ def test_no_lane_runs_wider_than_its_width_and_nothing_is_lost():
             running[queue] -= 1
         return 1 / (index % 50)
 
-    with closing(Lanes()) as lanes:
+    async def run_all():
         queues = [(chance.choice("ab"), chance.choice(list(WIDTHS))) for _ in range(600)]
-        futures = [lanes.submit(*queue, partial(work, queue, index)) for index, queue in enumerate(queues)]
-        assert not wait(futures, 60).not_done
-    assert [each.exception() is not None for each in futures] == [index % 50 == 0 for index in range(600)]
+        with closing(Lanes()) as lanes:
+            runs = (lanes.run(*queue, work, queue, index) for index, queue in enumerate(queues))
+            return await asyncio.gather(*runs, return_exceptions=True)
+
+    failed = [isinstance(each, ZeroDivisionError) for each in asyncio.run(run_all())]
+    assert failed == [index % 50 == 0 for index in range(600)]
     assert all(count <= WIDTHS[lane] for (_, lane), count in widest.items()) and max(widest.values()) > 1
+
+
+def test_cancelled_work_keeps_its_place_if_it_has_begun_and_is_dropped_if_not():
+    begun, go, done = threading.Event(), threading.Event(), []
+
+    def slow():
+        begun.set()
+        go.wait(60)
+        done.append("begun")
+
+    async def cancel_two_of_three():
+        with closing(Lanes()) as lanes:
+            works = slow, partial(done.append, "waiting"), partial(done.append, "kept")
+            *cancelled, kept = (asyncio.create_task(lanes.run("ann", "long", work)) for work in works)
+            await asyncio.to_thread(begun.wait, 60)
+            for task in cancelled:
+                task.cancel()
+            await asyncio.wait([kept], timeout=0.1)
+            go.set()
+            await kept
+
+    asyncio.run(cancel_two_of_three())
+    assert done == ["begun", "kept"]
 
 
 def test_a_keys_planners_work_one_at_a_time_and_the_least_served_first(monkeypatch):

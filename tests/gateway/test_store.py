@@ -12,45 +12,59 @@ import soundfile
 
 from f5serve.core.errors import SetupError
 from f5serve.gateway.keys import OPERATOR, Keys
-from f5serve.gateway.voices.errors import NameTakenError, VoiceLimitError
-from f5serve.gateway.voices.intake import Intake
 from f5serve.gateway.voices.store import VoiceStore
+from f5serve.gateway.voices.upload import VoiceUpload
+from f5serve.gateway.voices.voice import NameTakenError, VoiceLimitError
 from tests.gateway.helpers import JOHN, LINDA, VOICES, WORDS, refusal, speak, upload
+from tests.support.disk import room_for
 
 HERE = Path(__file__).parent
 OLD = (soundfile.info(JOHN).frames, WORDS, 7)
 NEW = (soundfile.info(LINDA).frames, f"{WORDS} Yes.", 9)
 
 
-def intake(version):
-    return Intake(None, JOHN if version == OLD else LINDA, version[1], {"steps": version[2]})
+def sent(version):
+    return VoiceUpload(None, JOHN if version == OLD else LINDA, version[1], {"steps": version[2]})
 
 
 def stored(store):
-    voice, speaker = store.load(OPERATOR, "mine")
-    return len(speaker.clip.samples), speaker.clip.transcript, voice.options["steps"]
+    voice, clip = store.load(OPERATOR, "mine")
+    return len(clip.samples), clip.transcript, voice.options["steps"]
 
 
 def test_a_kill_at_any_point_of_a_write_leaves_the_old_voice_or_the_new(tmp_path):
-    VoiceStore(tmp_path / "store").create(OPERATOR, "mine", intake(OLD))
+    VoiceStore(tmp_path / "store").create(OPERATOR, "mine", sent(OLD))
     writer = [sys.executable, HERE / "killed_writer.py", tmp_path / "store", tmp_path / "left", LINDA, NEW[1]]
     subprocess.run(writer, check=True, cwd=tmp_path)
+    assert list(tmp_path.rglob("*.part"))
     outcomes = []
     for root in (tmp_path / "left").iterdir():
         store = VoiceStore(root)
         outcomes.append(stored(store))
         assert [voice.name for voice in store.voices(OPERATOR)] == ["mine", "john", "ljspeech"]
-        store.delete(OPERATOR, "mine")  # the dead writer's lock is free
+        store.replace(OPERATOR, "mine", sent(OLD))  # the dead writer's lock is free
+        assert not list(root.rglob("*.part"))
+        store.delete(OPERATOR, "mine")
     assert set(outcomes) == {OLD, NEW}
     assert min(outcomes.count(OLD), outcomes.count(NEW)) > 3
 
 
+def test_a_full_disk_is_the_operators_problem_and_leaves_the_old_voice(tmp_path):
+    store = VoiceStore(tmp_path)
+    store.create(OPERATOR, "mine", sent(OLD))
+    with pytest.raises(SetupError, match="cannot be written") as refused, room_for(200_000):
+        store.replace(OPERATOR, "mine", sent(NEW))
+    assert str(tmp_path) not in str(refused.value)
+    assert stored(store) == OLD
+    assert not list(tmp_path.rglob("*.part"))
+
+
 def test_a_reader_never_sees_half_of_a_replacement(tmp_path):
-    VoiceStore(tmp_path).create(OPERATOR, "mine", intake(OLD))
+    VoiceStore(tmp_path).create(OPERATOR, "mine", sent(OLD))
 
     def rewrite(version):
         for _ in range(10):
-            VoiceStore(tmp_path).replace(OPERATOR, "mine", intake(version))
+            VoiceStore(tmp_path).replace(OPERATOR, "mine", sent(version))
 
     with ThreadPoolExecutor() as threads:
         writers = [threads.submit(rewrite, version) for version in (OLD, NEW)]
@@ -64,7 +78,7 @@ def test_a_reader_never_sees_half_of_a_replacement(tmp_path):
 @pytest.mark.parametrize(("names", "error"), [("aaaaaa", NameTakenError), ("abcdef", VoiceLimitError)])
 def test_racing_writers_cannot_share_a_name_or_pass_the_limit(tmp_path, names, error):
     with ThreadPoolExecutor(len(names)) as threads:
-        tries = [threads.submit(VoiceStore(tmp_path, 1).create, "key", name, intake(OLD)) for name in names]
+        tries = [threads.submit(VoiceStore(tmp_path, 1).create, "key", name, sent(OLD)) for name in names]
     assert sorted(isinstance(each.exception(), error) for each in tries) == [False] + [True] * 5
 
 
@@ -92,7 +106,7 @@ def test_a_damaged_voice_is_named_hides_no_other_and_can_be_deleted(start, trito
 def test_a_store_of_a_later_format_is_refused_and_left_alone(tmp_path):
     store = VoiceStore(tmp_path)
     (tmp_path / "store.json").write_text('{"format": 2}')
-    for attempt in (lambda: VoiceStore(tmp_path), lambda: store.create(OPERATOR, "mine", intake(OLD))):
+    for attempt in (lambda: VoiceStore(tmp_path), lambda: store.create(OPERATOR, "mine", sent(OLD))):
         with pytest.raises(SetupError, match=r"format 2.*Upgrade"):
             attempt()
     assert (tmp_path / "store.json").read_text() == '{"format": 2}'

@@ -11,21 +11,23 @@ import psutil
 import pytest
 import soundfile
 
+from f5serve.audio.decode import decode, resample
 from f5serve.core.errors import InputError
 from f5serve.gateway.voices import whisper
 from f5serve.gateway.voices.cut import cut_transcript, find_pause
-from tests.gateway.helpers import JOHN, LINDA, VOICES, WORDS, connect, refusal, sdk, upload, wav
-from tests.support.gateway import running_gateway
+from tests.gateway.helpers import JOHN, LINDA, VOICES, WORDS, connect, has_ended, refusal, sdk, upload, wav
+from tests.support.gateway import fake_torch, running_gateway
 from tests.support.servers import wait_for
 from tests.support.tone_triton import ToneTriton, tone
 
 JOHNS, LINDAS = (soundfile.read(clip, dtype="float32")[0] for clip in (JOHN, LINDA))
 
 
-def long_clip(times):
+def long_clip(times, rate=24_000):
     """The bundled sentence `times` over, with its longest pause after the second."""
     parts = [(JOHNS, LINDAS)[index % 2] for index in range(times)]
-    return wav(np.concatenate([*parts[:2], np.zeros(19_200), *parts[2:]])), " ".join([WORDS] * times)
+    samples = np.concatenate([*parts[:2], np.zeros(19_200), *parts[2:]])
+    return wav(resample(samples, 24_000, rate), rate), " ".join([WORDS] * times)
 
 
 def words(text):
@@ -46,8 +48,7 @@ def hearing(tmp_path_factory):
 
 @pytest.fixture
 def without_the_extra(tmp_path, monkeypatch):
-    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    fake_torch(monkeypatch, tmp_path)
 
 
 def test_whisper_writes_a_missing_transcript_for_correction(hearing):
@@ -64,8 +65,10 @@ def test_the_sdk_gets_a_draft_transcript(hearing):
     assert "does not know the language" in refusal(unknown, 400)
 
 
-def test_a_long_clip_is_cut_at_a_pause_together_with_its_transcript(hearing):
-    voice = upload(hearing, "long", *long_clip(5), language="en").json()
+@pytest.mark.parametrize("rate", [24_000, 44_100])
+def test_a_long_clip_is_cut_at_a_pause_together_with_its_transcript(hearing, rate):
+    voice = upload(hearing, f"long {rate}", *long_clip(5, rate), language="en").json()
+    assert decode(hearing.get(f"{VOICES}/{voice['id']}/audio").content)[1] == rate
     assert voice["transcript"] == f"{WORDS} {WORDS}"
     assert voice["seconds"] == pytest.approx((len(JOHNS) + len(LINDAS)) / 24_000 + 0.4, abs=0.3)
     assert "cut at a pause" in voice["notes"][0]
@@ -85,11 +88,9 @@ def test_without_the_extra_errors_say_what_is_missing_and_nothing_is_cut_alone(s
 
 def test_a_whisper_that_is_installed_but_fails_is_reported_with_its_cause(start, triton, tmp_path, monkeypatch, caplog):
     def failure(torch, status):
-        (tmp_path / "torch.py").write_text(torch)
+        fake_torch(monkeypatch, tmp_path, torch)
         return refusal(upload(http, transcript=""), status)
 
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     http = start(triton.address)
     for torch, cause in [
         ("raise ImportError('libtorch.so: undefined symbol')", "libtorch.so: undefined symbol"),
@@ -107,15 +108,15 @@ def test_a_whisper_that_is_installed_but_fails_is_reported_with_its_cause(start,
 
 
 def test_a_whisper_that_is_still_loading_ends_with_its_parent(tmp_path, monkeypatch):
-    for name in ("torch", "transformers"):
-        (tmp_path / f"{name}.py").write_text("import time; print('Loading', flush=True); time.sleep(100)")
+    (tmp_path / "torch.py").write_text("import time; print('Loading', flush=True); time.sleep(1_000)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    command = [sys.executable, "-m", "f5serve.asr.worker", "any"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as worker:
-        worker.stdin.write(b'{"bytes": 0, "language": null}\n')
-        assert worker.stderr.readline() == b"Loading\n"
-        worker.stdin.close()
-        assert worker.wait(60) == 0
+    command = [sys.executable, "-m", "f5serve", "voices", "add", "mine", JOHN, "--voices-dir", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=0) as parent:
+        assert parent.stderr.readline() == b"Loading\n"
+        children = psutil.Process(parent.pid).children()
+        parent.kill()
+    assert children
+    wait_for(lambda: all(map(has_ended, children)), "the worker to end")
 
 
 def test_a_dead_whisper_is_started_again_and_none_outlives_the_gateway(start, triton, without_the_extra, cleanup):
@@ -159,6 +160,6 @@ def test_the_cut_is_found_in_any_transcript_though_a_word_is_misheard():
 
 def test_no_cut_is_made_without_a_pause_or_with_another_clips_transcript():
     with pytest.raises(InputError, match="no pause"):
-        find_pause(tone(20))
+        find_pause(tone(20), 24_000)
     with pytest.raises(InputError, match="does not match"):
         cut_transcript("Four score and seven years ago our fathers brought forth", WORDS, WORDS)

@@ -177,7 +177,7 @@ def test_any_kind_of_file_gives_the_same_clip(http):
     clips = {
         "8 kHz": wav(soxr.resample(SAMPLES, 24_000, 8_000), 8_000, subtype="PCM_U8"),
         "stereo": wav(np.stack([soxr.resample(SAMPLES, 24_000, 44_100)] * 2, 1), 44_100, subtype="PCM_24"),
-        **{format: encode(SAMPLES, format, 48_000) for format in ("flac", "mp3", "opus", "aac")},
+        **{format: encode(SAMPLES, 24_000, format, 48_000) for format in ("flac", "mp3", "opus", "aac")},
     }
     for name, clip in clips.items():
         assert stored_seconds(name, clip) == pytest.approx(plain, rel=0.02), name

@@ -27,6 +27,13 @@ def running_gateway(triton, voices_dir, **fields):
             thread.join()
 
 
+def fake_torch(monkeypatch, folder, code="raise ModuleNotFoundError(name='torch')"):
+    """For the Whisper workers that start from now on, which import from where this process does."""
+    (folder / "torch.py").write_text(code)
+    monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+
 @dataclass
 class GatewayProcess:
     process: subprocess.Popen

@@ -2,6 +2,7 @@ import os
 import re
 import sys
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,12 +11,22 @@ from playwright.sync_api import expect
 
 from f5serve.core.errors import InputError
 from f5serve.gateway.keys import Keys
+from tests.support.gateway import fake_torch
 from tests.support.programs import program, run
-from tests.support.servers import PATIENCE
-from tests.support.tone_triton import chunk_index, length
+from tests.support.servers import PATIENCE, wait_for
+from tests.support.tone_triton import ToneTriton, chunk_index, length
 from tests.web.helpers import CLIP, LONG, WORDS, button, choose, field, hold_later_chunks, save, speak
 
 MARKUP = """<img src=x onerror="throw 1"> it's $HOME "é" 好"""
+COUNT_PLAYED = """() => {
+    const start = AudioBufferSourceNode.prototype.start;
+    window.played = 0;
+    AudioBufferSourceNode.prototype.start = function (when) {
+        window.played += this.buffer.duration;
+        window.rates = [this.buffer.sampleRate, this.context.sampleRate];
+        start.call(this, when);
+    };
+}"""
 
 
 def inked(page):
@@ -29,16 +40,7 @@ def inked(page):
 def test_speech_plays_before_the_rest_is_made_and_downloads_whole(visit, triton):
     release = hold_later_chunks(triton)
     page = visit()
-    page.evaluate(
-        """() => {
-            const start = AudioBufferSourceNode.prototype.start;
-            window.played = 0;
-            AudioBufferSourceNode.prototype.start = function (when) {
-                window.played += this.buffer.duration;
-                start.call(this, when);
-            };
-        }"""
-    )
+    page.evaluate(COUNT_PLAYED)
     assert inked(page) < 0.05
     page.get_by_label("Seed", exact=True).fill("7")
     speak(page, LONG)
@@ -56,6 +58,41 @@ def test_speech_plays_before_the_rest_is_made_and_downloads_whole(visit, triton)
     assert len(samples) / rate == pytest.approx(sum(map(length, triton.calls)), abs=1)
     assert len(samples) / rate == pytest.approx(page.evaluate("played"), abs=0.01)
     assert np.abs(np.fft.rfft(samples[:rate])).argmax() == 440
+
+
+def test_each_model_shows_its_own_defaults_and_is_played_and_saved_at_its_own_rate(visit):
+    with closing(ToneTriton(sample_rate=32_000, hop_length=640, steps=10, cfg_strength=0.7)) as other:
+        page = visit(routes={"other": other.address})
+        page.evaluate(COUNT_PLAYED)
+        for model, rate, steps, guidance in [("other", 32_000, "10", "0.7"), ("f5-tts", 24_000, "16", "2")]:
+            page.get_by_label("Model").select_option(model)
+            expect(page.get_by_label("Steps")).to_have_attribute("placeholder", steps)
+            expect(page.get_by_label("Cfg strength")).to_have_attribute("placeholder", guidance)
+            page.evaluate("played = 0")
+            speak(page, "Exactly twenty-eight letters")
+            page.wait_for_function("() => played > 0")
+            with page.expect_download() as download:
+                button(page, "Download").click()
+            samples, saved_rate = soundfile.read(download.value.path())
+            assert [saved_rate, *page.evaluate("rates")] == [rate] * 3
+            assert [len(samples) / rate, page.evaluate("played")] == pytest.approx([2, 2], abs=0.01)
+            assert np.abs(np.fft.rfft(samples[:rate])).argmax() == 440
+            expect(page.locator("#length")).to_have_text("2.0 s")
+
+
+def test_a_model_that_starts_after_the_page_is_played_at_the_rate_of_its_reply(visit, triton):
+    triton.close()
+    page = visit(prepare=lambda page: page.clock.install())
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    page.evaluate(COUNT_PLAYED)
+    expect(page.get_by_label("Steps")).to_have_attribute("placeholder", "default")
+    with closing(ToneTriton(triton.port, sample_rate=32_000, steps=10)):
+        wait_for(lambda: page.request.get(f"{page.url}ready").ok, "Triton")
+        speak(page, "Hello there.")
+        expect(page.locator("#first-audio")).to_contain_text("ms")
+        assert page.evaluate("rates") == [32_000, 32_000]
+        page.clock.resume()
+        expect(page.get_by_label("Steps")).to_have_attribute("placeholder", "10")
 
 
 def test_stop_cancels_the_work_and_keeps_what_was_heard(visit, triton):
@@ -127,8 +164,7 @@ def test_a_recording_becomes_a_voice(visit):
 
 
 def test_without_whisper_or_with_a_bad_file_the_page_says_what_to_do(visit, tmp_path, monkeypatch):
-    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    fake_torch(monkeypatch, tmp_path)
     page = visit()
     choose(page, CLIP)
     expect(page.locator("#clone-note")).to_contain_text("Type what the clip says")
@@ -189,7 +225,7 @@ def test_it_works_by_keyboard_alone(visit, triton):
     hold_later_chunks(triton)
     page = visit()
     reached = []
-    for _ in range(16):
+    for _ in range(18):
         page.keyboard.press("Tab")
         reached.append(page.evaluate("document.activeElement.id || document.activeElement.name"))
     wanted = ["voice", "text", "speed", "speak", "record", "choose", "transcript", "name", "save"]

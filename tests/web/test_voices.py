@@ -15,7 +15,7 @@ def test_a_voices_defaults_are_shown_saved_removed_and_used(visit, triton):
     page.get_by_text("This voice’s defaults").click()
     speed.fill("1.25")
     language.fill("de")
-    page.get_by_label("Sway").fill("0")
+    page.get_by_label("Default sway").fill("0")
     save(page, "Ann")
     expect(page.locator("#speed")).to_have_attribute("placeholder", "1.25")
 
@@ -23,10 +23,10 @@ def test_a_voices_defaults_are_shown_saved_removed_and_used(visit, triton):
     page.request.put(address, multipart={"steps": "9"})
     edit(page)
     assert [each.input_value() for each in (speed, steps, language)] == ["1.25", "9", "de"]
-    page.get_by_label("Guidance").fill("99")
+    page.get_by_label("Default cfg strength").fill("99")
     button(page, "Save voice").click()
-    expect(page.get_by_role("alert")).to_contain_text("guidance must be a number")
-    page.get_by_label("Guidance").fill("")
+    expect(page.get_by_role("alert")).to_contain_text("cfg_strength must be a number")
+    page.get_by_label("Default cfg strength").fill("")
     speed.fill("")
     steps.fill("7")
     button(page, "Save voice").click()

@@ -1,14 +1,13 @@
 """A Whisper model from the hub or a folder."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
-from f5serve.asr.failure import describe
 from f5serve.audio.decode import resample
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
+from f5serve.core.languages import bare_language
 
 _PROMPT_TOKENS = 4  # the start, the language, the task and whether there are timestamps
 
@@ -24,7 +23,7 @@ class Transcriber:
         except SetupError:
             raise
         except Exception as error:  # a damaged file or a broken install may raise any type
-            raise SetupError(f"The Whisper model {model_name} could not be loaded: {describe(error)}") from error
+            raise SetupError(f"The Whisper model {model_name} could not be loaded: {one_line(error)}") from error
 
     def _load(self, model_name: str | Path, device: str) -> None:
         with needs_extra("asr", "Transcribing"):
@@ -81,4 +80,17 @@ class Transcriber:
 
 
 def _code(language: str | None) -> str | None:
-    return None if language in (None, "auto", "none") else re.split("[-_]", str(language))[0].lower()
+    return None if language is None or language in ("auto", "none") else bare_language(language)
+
+
+def one_line(error: BaseException) -> str:
+    """Its first line, and that of the exception behind it, since transformers wraps a cause in general advice."""
+    chain = [error]
+    while (behind := _behind(chain[-1])) and behind not in chain:
+        chain.append(behind)
+    said, root = (str(each).strip().partition("\n")[0] or type(each).__name__ for each in (error, chain[-1]))
+    return said if root in said else f"{said} ({root})"
+
+
+def _behind(error: BaseException) -> BaseException | None:
+    return error.__cause__ if error.__suppress_context__ else error.__context__

@@ -1,5 +1,6 @@
 """`f5serve voices`: manage the voice store on this host. Running gateways see each change at once."""
 
+import inspect
 import json
 from contextlib import closing
 from dataclasses import asdict
@@ -8,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from f5serve.cli.flags import HELP, flag
-from f5serve.cli.gateway import AsrModel, VoicesDir
+from f5serve.cli.flags import Command, declared_flag, flag
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
-from f5serve.gateway.config import Config, default_voices_dir
+from f5serve.core.fields import declarations
+from f5serve.core.options import VOICE, Options
+from f5serve.gateway.config import Config
 from f5serve.gateway.keys import OPERATOR, owner_named
 from f5serve.text.files import read_text
 
@@ -22,21 +24,23 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Manage stored voices. Running gateways see each change at once.", no_args_is_help=True)
 
 
-def _default_option(name: str) -> Any:
-    """Its variable is its own, so that a deployment's F5SERVE_LANGUAGE is not stored in every voice."""
-    return typer.Option(help=HELP[name], envvar=f"F5SERVE_VOICE_{name.upper()}")
-
-
-Voice = Annotated[str, typer.Argument(help="A voice's name or id.")]
+VoicesDir = Annotated[Path | None, flag("voices_dir", declarations(Config)["voices_dir"].help)]
+AsrModel = Annotated[str, flag("asr_model", declarations(Config)["asr_model"].help)]
+VoiceName = Annotated[str, typer.Argument(help="A voice's name or id.")]
 Alias = Annotated[str, typer.Argument(help="One of OpenAI's voice names, such as alloy.")]
 KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
 Transcript = Annotated[str | None, flag("transcript", "What the clip says. Whisper writes it if it is left out.")]
 TranscriptFile = Annotated[Path | None, flag("transcript_file", "A text file with the transcript.")]
-Language = Annotated[str | None, _default_option("language")]
-Speed = Annotated[float | None, _default_option("speed")]
-Steps = Annotated[int | None, _default_option("steps")]
-CfgStrength = Annotated[float | None, _default_option("cfg_strength")]
-Sway = Annotated[float | None, _default_option("sway")]
+
+
+def _with_voice_options(command: Command) -> Command:
+    """Flags for `**options`. Their variables are their own, so that F5SERVE_LANGUAGE is not stored in every voice."""
+    *own, _ = inspect.signature(command).parameters.values()
+    for name, option in declarations(Options, VOICE).items():
+        annotation = declared_flag(option, envvar=f"F5SERVE_VOICE_{name.upper()}", show_default=False)
+        own.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    command.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+    return command
 
 
 @app.command("list")
@@ -51,7 +55,7 @@ def list_voices(voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> N
 
 @app.command()
 def show(
-    voice: Voice,
+    voice: VoiceName,
     output: Annotated[Path | None, flag("output", "Write the clip to this file.", "-o")] = None,
     voices_dir: VoicesDir = None,
     key_name: KeyName = OPERATOR,
@@ -59,30 +63,27 @@ def show(
     """Print a voice as JSON."""
     from f5serve.audio.files import save_audio
 
-    found, speaker = _open(voices_dir).load(owner_named(key_name), voice)
+    found, clip = _open(voices_dir).load(owner_named(key_name), voice)
     typer.echo(json.dumps(asdict(found), ensure_ascii=False, indent=2))
     if output:
-        save_audio(output, speaker.clip.samples)
+        save_audio(output, clip.samples, clip.rate)
 
 
 @app.command(help="Check a clip, and store it as a new voice.")
 @app.command("replace", help="Change a voice's clip, transcript or options. What is left out is kept.")
+@_with_voice_options
 def add(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="The voice's name.")],
     audio: Annotated[Path | None, typer.Argument(help="The clip: 5 to 12 s of one speaker is best.")] = None,
     transcript: Transcript = None,
     transcript_file: TranscriptFile = None,
-    language: Language = None,
-    speed: Speed = None,
-    steps: Steps = None,
-    cfg_strength: CfgStrength = None,
-    sway: Sway = None,
     asr_model: AsrModel = Config.asr_model,
     voices_dir: VoicesDir = None,
     key_name: KeyName = OPERATOR,
+    **options: Any,
 ) -> None:
-    from f5serve.gateway.voices.intake import Intake
+    from f5serve.gateway.voices.upload import VoiceUpload
     from f5serve.gateway.voices.whisper import Whisper
 
     store = _open(voices_dir)
@@ -91,22 +92,21 @@ def add(
         raise InputError("Give the clip's file after the voice's name")
     if transcript is not None and transcript_file:
         raise InputError("Give --transcript or --transcript-file, not both")
-    given = {"language": language, "speed": speed, "steps": steps, "cfg_strength": cfg_strength, "sway": sway}
-    options = {option: value for option, value in given.items() if value is not None}
+    given = {option: value for option, value in options.items() if value is not None}
     with closing(Whisper(asr_model)) as whisper:
-        intake = Intake(whisper, audio, read_text(transcript_file) if transcript_file else transcript, options)
-        voice = (store.create if is_new else store.replace)(owner_named(key_name), name, intake)
-    typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript}", *intake.notes]))
+        upload = VoiceUpload(whisper, audio, read_text(transcript_file) if transcript_file else transcript, given)
+        voice = (store.create if is_new else store.replace)(owner_named(key_name), name, upload)
+    typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript}", *upload.notes]))
 
 
 @app.command()
-def delete(voice: Voice, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+def delete(voice: VoiceName, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """Delete a voice."""
     typer.echo(f"Deleted {_open(voices_dir).delete(owner_named(key_name), voice)}")
 
 
 @app.command()
-def bind(alias: Alias, voice: Voice, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
+def bind(alias: Alias, voice: VoiceName, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """Make one of OpenAI's voice names stand for a voice."""
     typer.echo(f"{alias} is now {_open(voices_dir).bind(owner_named(key_name), alias, voice)}")
 
@@ -120,4 +120,4 @@ def unbind(alias: Alias, voices_dir: VoicesDir = None, key_name: KeyName = OPERA
 def _open(voices_dir: Path | None) -> "VoiceStore":
     with needs_extra("gateway", "Managing voices"):
         from f5serve.gateway.voices.store import VoiceStore
-    return VoiceStore(voices_dir or default_voices_dir())
+    return VoiceStore(voices_dir)

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from f5serve.core.errors import BusyError, InputError
@@ -32,35 +32,37 @@ class MemoryBudget:
 
     def hold(self, size: int, until: Future[Any]) -> None:
         """Count `size` bytes until the future is done, or refuse."""
-        with ExitStack() as held:
-            held.enter_context(self.buffer())(size)
-            release = held.pop_all().close
-        when_done(until, lambda _: release())
+        held = self._grow(0, size)
+        when_done(until, lambda _: self._free(held))
 
     @contextmanager
-    def buffer(self, owner: str = "", what: str = "The request", remedy: str = "") -> Iterator[Reserve]:
+    def buffer(self, owner: str, what: str, remedy: str) -> Iterator[Reserve]:
         """Give a function that raises the buffer's reservation to a size in bytes, or refuses."""
-        held, advice = 0, f". {remedy}" if remedy else ""
+        held = 0
 
         def reserve(size: int) -> None:
             nonlocal held
-            if size <= max(held, self._small):
-                return
-            if size > self._share:
-                raise InputError(f"{what} would take {size >> 20:,} MB, and the limit is {self._share >> 20:,}{advice}")
-            more = size - held
-            with self._lock:
-                if self._held.total() + more > self._limit or self._held[owner] + more > self._share:
-                    raise BusyError(f"{self._what} are at their limit of {self._limits()}. Try again shortly{advice}")
-                self._held[owner] += more
-            held = size
+            held = self._grow(held, size, owner, what, f". {remedy}")
 
         try:
             yield reserve
         finally:
-            with self._lock:
-                self._held[owner] -= held
+            self._free(held, owner)
 
-    def _limits(self) -> str:
+    def _grow(self, held: int, size: int, owner: str = "", what: str = "The request", advice: str = "") -> int:
+        """Gives the bytes that the buffer now holds."""
+        if size <= max(held, self._small):
+            return held
+        if size > self._share:
+            raise InputError(f"{what} would take {size >> 20:,} MB, and the limit is {self._share >> 20:,}{advice}")
+        with self._lock:
+            if self._held.total() + size - held <= self._limit and self._held[owner] + size - held <= self._share:
+                self._held[owner] += size - held
+                return size
         of_one = f", or {self._share >> 20:,} MB for one key" if self._share < self._limit else ""
-        return f"{self._limit >> 20:,} MB{of_one}"
+        limit = f"{self._limit >> 20:,} MB{of_one}"
+        raise BusyError(f"{self._what} are at their limit of {limit}. Try again shortly{advice}")
+
+    def _free(self, held: int, owner: str = "") -> None:
+        with self._lock:
+            self._held[owner] -= held

@@ -11,9 +11,8 @@ from starlette.exceptions import HTTPException
 
 from f5serve import __version__
 from f5serve.gateway.config import Config
-from f5serve.gateway.cors import Cors
 from f5serve.gateway.errors import answer_error
-from f5serve.gateway.guard import Guard
+from f5serve.gateway.guard import Cors, Guard
 from f5serve.gateway.page import add_page
 from f5serve.gateway.recorder import Recorder
 from f5serve.gateway.routes import speech, status, voices

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope
 
 from f5serve.core.errors import F5ServeError
-from f5serve.gateway.budget import Reserve
+from f5serve.core.memory_budget import Reserve
 from f5serve.gateway.errors import ApiError, api_error
 
 PLAIN_KB = 256  # of a body that can hold no audio

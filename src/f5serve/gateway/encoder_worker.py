@@ -1,17 +1,16 @@
 """The encoders of many responses, in a thread of the gateway or, run as a module, in a process of their own."""
 
 import gc
+import os
 import pickle
 import struct
-import sys
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from f5serve.audio.encode import Encoder, encode
+from f5serve.audio.encode import FORMATS, Encoder, encode
 from f5serve.core.allocator import keep_freed_memory
-from f5serve.core.limits import SAMPLE_RATE
 
 HEADER = struct.Struct("<I")  # the length of a pickled answer
 PART_BYTES = 256 << 10  # of a whole file at a time, so that nothing on its way copies all of it
@@ -21,17 +20,21 @@ class Output(NamedTuple):
     """What a response is encoded as."""
 
     format: str
+    source_rate: int  # the model's
     rate: int
     streamed: bool
 
+    def size(self, seconds: float) -> int:
+        return round(seconds * FORMATS[self.format].bytes_a_second(self.rate))
 
-class Table:
+
+class OpenEncoders:
     def __init__(self) -> None:
         self._encoders: dict[int, Encoder] = {}
         self._unread: dict[int, memoryview] = {}
 
     def open(self, id: int, output: Output) -> None:
-        self._encoders[id] = Encoder(output.format, output.rate, streamed=output.streamed)
+        self._encoders[id] = Encoder(output.format, output.source_rate, output.rate, streamed=output.streamed)
 
     def write(self, id: int, samples: np.ndarray, last: bool) -> tuple[bytes, int]:
         """The first part of the bytes that are ready, and how many are left for `read`."""
@@ -48,8 +51,8 @@ class Table:
 
 
 def serve(calls: BinaryIO, answers: BinaryIO) -> None:
-    """Answer each call to a method of `Table`, until the gateway has gone."""
-    table = Table()
+    """Answer each call to a method of `OpenEncoders`, until the gateway has gone."""
+    table = OpenEncoders()
     while True:
         method, arguments = pickle.load(calls)
         try:
@@ -62,7 +65,7 @@ def serve(calls: BinaryIO, answers: BinaryIO) -> None:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    encode(np.zeros(SAMPLE_RATE, np.float32), "mp3")  # loads FFmpeg, and fills LAME's tables
+    encode(np.zeros(16_000, np.float32), 16_000, "mp3")  # loads FFmpeg, and fills LAME's tables
     gc.freeze()
     with suppress(EOFError, pickle.UnpicklingError, ConnectionError):
-        serve(sys.stdin.buffer, sys.stdout.buffer)
+        serve(os.fdopen(0, "rb"), os.fdopen(1, "wb"))

@@ -9,7 +9,6 @@ import itertools
 import os
 import pickle
 import socket
-import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -21,8 +20,9 @@ import numpy as np
 
 from f5serve.audio.encode import FORMATS
 from f5serve.core.errors import F5ServeError
+from f5serve.core.process import Child
 from f5serve.gateway import encoder_worker
-from f5serve.gateway.encoder_worker import HEADER, Output, Table
+from f5serve.gateway.encoder_worker import HEADER, OpenEncoders, Output
 
 MAX_PROCESSES = 16  # and no more than there are cores
 STREAMS_A_PROCESS = 32  # once each has so many, another is started
@@ -34,7 +34,7 @@ class _Thread:
 
     def __init__(self) -> None:
         self.streams = 0
-        self._table, self._thread = Table(), ThreadPoolExecutor(1, "f5serve-encode")
+        self._table, self._thread = OpenEncoders(), ThreadPoolExecutor(1, "f5serve-encode")
 
     def call(self, method: str, *arguments: Any) -> asyncio.Future[Any]:
         return asyncio.wrap_future(self._thread.submit(getattr(self._table, method), *arguments))
@@ -44,20 +44,13 @@ class _Thread:
 
 
 class _Process:
-    """It ends when its socket closes, so it cannot outlive the gateway. Its session keeps Ctrl-C from it."""
-
     def __init__(self) -> None:
         self.streams = 0
         ours, theirs = socket.socketpair()
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # so that a slice goes in one write
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", encoder_worker.__name__],
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            )
+            variables = {"OPENBLAS_NUM_THREADS": "1"}
+            self._child = Child.python(encoder_worker.__name__, variables=variables, stdin=theirs, stdout=theirs)
         self._unsent: list[bytes] = []
         self._writer: asyncio.StreamWriter | None = None
         self._answers: deque[asyncio.Future[Any]] = deque()
@@ -84,8 +77,7 @@ class _Process:
 
     def close(self) -> None:
         self.listening.cancel()
-        self._process.kill()
-        self._process.wait()
+        self._child.stop()
 
     async def _listen(self, connection: socket.socket) -> None:
         reader, self._writer = await asyncio.open_connection(sock=connection, limit=1 << 20)

@@ -11,7 +11,7 @@ from starlette.routing import Match
 
 from f5serve.core.errors import F5ServeError, InputError, UnavailableError
 
-HUNG_UP = 499  # seen only in logs and metrics
+HUNG_UP, HUNG_UP_CAUSE = 499, "hung_up"  # seen only in logs and metrics
 METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH")
 _STATUSES = {
     "voice_read_only": 403,
@@ -59,7 +59,7 @@ def api_error(error: BaseException) -> ApiError:
     if isinstance(error, RequestValidationError):
         return invalid_fields(error.errors())
     if isinstance(error, ClientDisconnect):
-        return ApiError(HUNG_UP, "The client hung up", "hung_up")
+        return ApiError(HUNG_UP, "The client hung up", HUNG_UP_CAUSE)
     if not isinstance(error, F5ServeError):
         return ApiError(500, "The gateway failed unexpectedly, and its log says why", F5ServeError.cause)
     status = _STATUSES.get(error.cause, 400 if isinstance(error, InputError) else 500)

@@ -1,17 +1,20 @@
-"""What a request must pass before any route sees it: its key, that key's share, and the limits on its body."""
+"""What a request must pass before a route sees it: its site, its key, that key's share, and the limits on its body."""
 
 import base64
 import hmac
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from f5serve.core.memory_budget import MemoryBudget
 from f5serve.gateway.body import Body
-from f5serve.gateway.budget import Budget
 from f5serve.gateway.config import Config
 from f5serve.gateway.errors import ApiError
+from f5serve.gateway.headers import EXPOSED
 from f5serve.gateway.keys import OPERATOR, Caller, digest
 
 _OPEN = ("/", "/health", "/ready")
@@ -22,14 +25,16 @@ _BROWSED_PREFIXES = ("/docs", "/openapi.json")
 class Guard:
     """ASGI middleware. It leaves the caller in the request's record."""
 
-    def __init__(self, app: ASGIApp, config: Config, budget: Budget) -> None:
+    def __init__(self, app: ASGIApp, config: Config, budget: MemoryBudget) -> None:
         self._app = app
         self._config = config
         self._budget = budget
         self._open: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in _OPEN or scope["path"].startswith(_OPEN_PREFIX):
+        if scope["type"] == "websocket":  # the checks below are for HTTP, so it would need no key
+            return await send({"type": "websocket.close"})
+        if scope["type"] == "lifespan" or scope["path"] in _OPEN or scope["path"].startswith(_OPEN_PREFIX):
             return await self._app(scope, receive, send)
         with ExitStack() as place, ExitStack() as upload:
             caller = scope["state"]["record"].caller = self._identify(scope)
@@ -59,7 +64,7 @@ class Guard:
         if is_browsed and scheme.lower() == "basic":
             with suppress(ValueError):
                 secret = base64.b64decode(credentials).decode().rpartition(":")[2]
-        scraper = self._config.metrics_key
+        scraper = (self._config.metrics_key or "").strip()
         if scraper and scope["path"] == "/metrics" and hmac.compare_digest(digest(scraper), digest(secret)):
             return Caller(OPERATOR, OPERATOR)
         if caller := self._config.keys.caller(secret):
@@ -83,3 +88,15 @@ class Guard:
             raise ApiError(429, message, "concurrency_limit")
         self._open[owner] += 1
         place.callback(self._open.subtract, [owner])
+
+
+class Cors(CORSMiddleware):
+    """A preflight from a site that is not listed goes on to the guard, whose refusal names the flag and is logged."""
+
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
+        super().__init__(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=EXPOSED)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") == "OPTIONS" and not self.is_allowed_origin(Headers(scope=scope).get("origin", "")):
+            return await self.app(scope, receive, send)
+        return await super().__call__(scope, receive, send)

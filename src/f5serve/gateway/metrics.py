@@ -16,7 +16,7 @@ _USAGE = {
 }
 
 
-class Metrics:
+class GatewayMetrics:
     def __init__(self, keys: Iterable[str], models: Iterable[str], buffered: Callable[[], int]) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)

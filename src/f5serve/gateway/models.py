@@ -5,39 +5,32 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from f5serve.client.balancer import Balancer
 from f5serve.core.errors import F5ServeError, UnavailableError
-from f5serve.core.options import Defaults
 from f5serve.gateway.config import DEFAULT_MODEL, Config
-from f5serve.text.normaliser import Normaliser
+from f5serve.streaming.model_info import ModelInfo
 
 _REFRESH_SECONDS = 1.0
 
 
-class Deployment(NamedTuple):
-    """What the gateway must know to plan a request."""
-
-    reading: Normaliser
-    defaults: Defaults
-
-
-class Model:
-    """Replicas of one deployment. A thread follows its description, which a restart may change."""
+class Deployment:
+    """The replicas of one model. A thread follows their description, which a restart may change."""
 
     def __init__(self, name: str, addresses: str) -> None:
         self.name = name
         self.balancer = Balancer([address.strip() for address in addresses.split(",") if address.strip()])
-        self._known: tuple[dict[str, Any], Deployment] | None = None
+        self.last_info: ModelInfo | None = None  # None until Triton has first answered
+        self._description: dict[str, Any] | None = None
         self._answers = False
-        self._next: Future[Deployment] = _promise()
+        self._next = _promise()
         self._wanted, self._is_closed = threading.Event(), False
         threading.Thread(target=self._follow, name="f5serve-deployment", daemon=True).start()
 
-    async def deployment(self) -> Deployment:
+    async def info(self) -> ModelInfo:
         """It waits for Triton only if Triton did not answer when last asked."""
-        return self._known[1] if self._known and self._answers else await asyncio.wrap_future(self._ask())
+        return self.last_info if self.last_info and self._answers else await asyncio.wrap_future(self._ask())
 
     def ready(self) -> bool:
         with suppress(F5ServeError):
@@ -49,7 +42,7 @@ class Model:
         self._wanted.set()
         self.balancer.close()
 
-    def _ask(self) -> Future[Deployment]:
+    def _ask(self) -> Future[ModelInfo]:
         """Requests share one call, so that none holds a thread while Triton is silent."""
         answer = self._next
         self._wanted.set()
@@ -60,43 +53,43 @@ class Model:
             self._wanted.clear()
             answer, self._next = self._next, _promise()
             try:
-                deployment = self._refresh()
+                self.last_info = self._refresh()
             except Exception as error:
                 self._answers &= not isinstance(error, UnavailableError)
                 answer.set_exception(error)
             else:
                 self._answers = True
-                answer.set_result(deployment)
+                answer.set_result(self.last_info)
             self._wanted.wait(_REFRESH_SECONDS)
         self._next.set_exception(UnavailableError("The gateway is stopping"))
 
-    def _refresh(self) -> Deployment:
+    def _refresh(self) -> ModelInfo:
         described = self.balancer.describe()
-        if self._known and (described is self._known[0] or described == self._known[0]):
-            return self._known[1]
+        if self.last_info and (described is self._description or described == self._description):
+            return self.last_info
         # A fine-tune's language cannot be guessed.
         guessed = {"language": "auto"} if described.get("stock") and not described.get("language") else {}
-        deployment = Deployment(Normaliser.described(described | guessed), Defaults.among(described))
-        deployment.reading.warm_up()
-        self._known = described, deployment
-        return deployment
+        info = ModelInfo.described(described | guessed)
+        info.normaliser.warm_up()
+        self._description = described
+        return info
 
 
-def _promise() -> Future[Deployment]:
+def _promise() -> Future[ModelInfo]:
     """A future that none of those who wait for it can cancel."""
-    future: Future[Deployment] = Future()
+    future: Future[ModelInfo] = Future()
     future.set_running_or_notify_cancel()
     return future
 
 
-class Models:
+class Deployments:
     def __init__(self, config: Config) -> None:
         addresses = {DEFAULT_MODEL: config.triton, **config.routes}
-        self.by_name = {name: Model(name, each) for name, each in addresses.items()}
+        self.by_name = {name: Deployment(name, each) for name, each in addresses.items()}
         self._by_folded_name = {name.casefold(): model for name, model in reversed(self.by_name.items())}
         self.created = int(time.time())
 
-    def route(self, name: str | None) -> Model:
+    def route(self, name: str | None) -> Deployment:
         """Clients send OpenAI's model names, so a name that we do not know, in any case, gets the default."""
         name = (name or "").strip()
         return self.by_name.get(name) or self._by_folded_name.get(name.casefold(), self.by_name[DEFAULT_MODEL])

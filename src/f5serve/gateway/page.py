@@ -1,9 +1,13 @@
 """The web page's files. They need no key, so they are served from memory, and a request costs no thread or file."""
 
+import json
+from dataclasses import asdict
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
+
+from f5serve.core.options import OPTIONS
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -20,6 +24,8 @@ _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/cs
 def add_page(app: FastAPI) -> None:
     folder = Path(__file__).parent / "web"
     files = {each.name: each.read_bytes() for each in folder.iterdir() if each.suffix in _MEDIA_TYPES}
+    options = [asdict(each) | {"type": each.type.__name__, "tags": sorted(each.tags)} for each in OPTIONS.values()]
+    files["declared-options.js"] = f"export default {json.dumps(options)};\n".encode()
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     @app.api_route("/web/{path:path}", methods=["GET", "HEAD"], include_in_schema=False)

@@ -15,7 +15,7 @@ from f5serve.core.logs import WELL_FORMED_ID, fields
 from f5serve.core.tracing import Span, Tracer
 from f5serve.gateway.errors import HUNG_UP, METHODS, ApiError, api_error
 from f5serve.gateway.keys import Caller
-from f5serve.gateway.metrics import Metrics
+from f5serve.gateway.metrics import GatewayMetrics
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ _POLLED = ("/health", "/ready", "/metrics")
 
 
 @dataclass
-class Record:
+class RequestRecord:
     """In `scope["state"]["record"]`, where the guard and the routes add to it."""
 
     id: str
@@ -53,24 +53,20 @@ class Record:
 class Recorder:
     """ASGI middleware. It names a request by its route's pattern, since a path may hold a voice's name."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, tracer: Tracer) -> None:
+    def __init__(self, app: ASGIApp, metrics: GatewayMetrics, tracer: Tracer) -> None:
         self._app = app
         self._metrics = metrics
         self._tracer = tracer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
+            return await self._app(scope, receive, send)
         headers, status = Headers(scope=scope), HUNG_UP
         # OpenAI's clients show the id, and LiveKit warns without one.
-        id = (
-            given
-            if re.fullmatch(WELL_FORMED_ID, given := headers.get("x-request-id", ""))
-            else f"req_{uuid.uuid4().hex}"
-        )
+        given = headers.get("x-request-id", "")
+        id = given if re.fullmatch(WELL_FORMED_ID, given) else f"req_{uuid.uuid4().hex}"
         span = Span() if scope["path"] in _POLLED else self._tracer.request("HTTP", headers)
-        record = scope.setdefault("state", {})["record"] = Record(id, span)
+        record = scope.setdefault("state", {})["record"] = RequestRecord(id, span)
 
         async def send_and_note(message: Message) -> None:
             nonlocal status
@@ -88,7 +84,7 @@ class Recorder:
         finally:
             self._note(scope, record, status)
 
-    def _note(self, scope: Scope, record: Record, status: int) -> None:
+    def _note(self, scope: Scope, record: RequestRecord, status: int) -> None:
         route = getattr(scope.get("route"), "path_format", "other")
         method = scope["method"] if scope["method"] in METHODS else "OTHER"
         self._metrics.requests.labels(route, status).inc()

@@ -5,31 +5,33 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from f5serve.audio.cache import VoiceCache
+from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.tracing import open_tracer
-from f5serve.gateway.budget import Budget
 from f5serve.gateway.config import Config
 from f5serve.gateway.encoders import Encoders
 from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.lanes import Lanes
-from f5serve.gateway.metrics import Metrics
-from f5serve.gateway.models import Models
+from f5serve.gateway.metrics import GatewayMetrics
+from f5serve.gateway.models import Deployments
 from f5serve.gateway.turns import Turns
+from f5serve.gateway.voices.clips import ClipCache
 from f5serve.gateway.voices.store import VoiceStore
-from f5serve.gateway.voices.voice import Speaker
 from f5serve.gateway.voices.whisper import Whisper
 
 _INLINE_CACHE_BYTES = 64 << 20
+_SMALL_BUFFER_MB = 2
+_KEY_SHARE = 0.75  # of the memory budget
 
 
 class Services:
     def __init__(self, config: Config) -> None:
         self.store = VoiceStore(config.voices_dir, config.max_voices)
-        self.inline_clips: VoiceCache[Speaker] = VoiceCache(_INLINE_CACHE_BYTES)
+        self.inline_clips = ClipCache(_INLINE_CACHE_BYTES)
         self.whisper = Whisper(config.asr_model)
-        self.models = Models(config)
-        self.budget = Budget(config.max_buffered_mb, shared=bool(config.keys))
-        self.metrics = Metrics(config.keys.names() or [OPERATOR], self.models.by_name, lambda: self.budget.used)
+        self.models = Deployments(config)
+        share = _KEY_SHARE if config.keys else 1.0
+        self.budget = MemoryBudget("Large uploads and whole replies", config.max_buffered_mb, _SMALL_BUFFER_MB, share)
+        self.metrics = GatewayMetrics(config.keys.names() or [OPERATOR], self.models.by_name, lambda: self.budget.used)
         self.tracer = open_tracer("f5serve-gateway")
         self.lanes = Lanes()
         self.turns: defaultdict[str, Turns] = defaultdict(Turns)

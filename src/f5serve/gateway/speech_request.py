@@ -3,19 +3,22 @@
 import base64
 import codecs
 import string
-from dataclasses import fields
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from f5serve import demo
-from f5serve.audio.encode import FORMATS
+from f5serve.audio.encode import FORMATS, output_rate
 from f5serve.core import limits
 from f5serve.core.errors import InputError
-from f5serve.core.options import PRIORITIES, Options
+from f5serve.core.fields import Declaration
+from f5serve.core.options import OPTIONS
+from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.errors import ApiError, invalid_fields
 from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS
 
+OPENAI_MAX_CHARACTERS = 4_096
 MAX_VALUES = 250_000  # each takes about 150 bytes once parsed. The longest text could be all commas
 _SPACES = string.whitespace.encode()
 _OTHER_NAMES = {"ref_audio": "reference_audio", "ref_text": "reference_text"}  # as vLLM-Omni's clients have them
@@ -25,9 +28,19 @@ def _about(description: str, longest: int | None = None, **schema: Any) -> Any:
     return Field(None, description=description, max_length=longest, json_schema_extra=schema)
 
 
-def _ranged(description: str, bounds: tuple[float, float]) -> Any:
-    """The range is for the OpenAPI page. `Options` checks it."""
-    return _about(description, None, minimum=bounds[0], maximum=bounds[1])
+def _in_any_case(value: object) -> object:
+    """A form that is left blank sends an empty string."""
+    is_short = isinstance(value, str) and len(value) <= MAX_TYPED_CHARACTERS
+    return str(value).strip().lower() or None if is_short else value
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+_ANY_CASE = BeforeValidator(_in_any_case)
 
 
 class SpeechRequest(BaseModel):
@@ -44,49 +57,39 @@ class SpeechRequest(BaseModel):
     model: str | None = _about("A name from /v1/models. Any other gets the default model.", MAX_TYPED_CHARACTERS)
     voice: str | dict[str, Any] | None = _about("A voice's name or id, one of OpenAI's names, or {\"id\": ...}.")
     instructions: str | None = _about("Ignored: the reference clip sets the manner.", limits.MAX_TEXT_CHARACTERS)
-    response_format: str | None = _about("mp3 by default.", MAX_TYPED_CHARACTERS, enum=list(FORMATS))
-    stream_format: Literal["audio", "sse"] | None = _about("Bytes, the default, or server-sent events.")
+    response_format: Annotated[str | None, _ANY_CASE] = _about(
+        "mp3 by default.", MAX_TYPED_CHARACTERS, enum=list(FORMATS)
+    )
+    stream_format: Annotated[Literal["audio", "sse"] | None, _ANY_CASE] = _about(
+        "Bytes, the default, or server-sent events."
+    )
     stream: bool | None = _about("With false, one whole file whose header has its true length.")
-    sample_rate: int | None = _about("24000 by default, and 8000 for mulaw.", enum=list(FORMATS["pcm"].rates))
-    speed: float | None = _ranged("Pace, as a multiple of the reference clip's.", limits.SPEED)
-    duration: float | None = _ranged("Seconds of speech in all. Overrides speed.", limits.DURATION_SECONDS)
-    steps: int | None = _ranged("Flow steps. Fewer are faster and rougher.", limits.STEPS)
-    cfg_strength: float | None = _ranged("Classifier-free guidance. 0 turns it off.", limits.CFG_STRENGTH)
-    sway: float | None = _ranged("Where the steps crowd, from -1 (early) to 1 (late).", limits.SWAY)
-    seed: int | None = _about("Repeats a result. The X-Seed header gives the one that was used.", minimum=0)
-    language: str | None = _about("How numbers are read: a language's code or name, auto or none.")
-    priority: str | None = _about("Bulk work yields to live work.", MAX_TYPED_CHARACTERS, enum=list(PRIORITIES))
+    sample_rate: int | None = _about("The model's by default, and 8000 for mulaw.", enum=list(FORMATS["pcm"].rates))
     reference_audio: str | None = _about("An audio file in base64 or a data: URI, to use in place of voice.")
     reference_text: str | None = _about("What reference_audio says.", limits.MAX_TRANSCRIPT_CHARACTERS)
     ref_audio: str | None = _about("Another name for reference_audio.")
     ref_text: str | None = _about("Another name for reference_text.", limits.MAX_TRANSCRIPT_CHARACTERS)
 
-    @field_validator("response_format", "stream_format", "priority", "language", mode="before")
-    @classmethod
-    def _in_any_case(cls, value: object, info: ValidationInfo) -> object:
-        """A form that is left blank sends an empty string."""
-        if not isinstance(value, str) or len(value) > MAX_TYPED_CHARACTERS:
-            return value
-        return (value.strip() if info.field_name == "language" else value.strip().lower()) or None
+    @property
+    def streaming(self) -> bool:
+        """Whether its chunks are planned for a listener, though they may yet be sent as one file."""
+        return self.stream_format == "sse" or self.stream is not False
 
-    @field_validator("speed", "duration", "steps", "cfg_strength", "sway", "seed", mode="before")
-    @classmethod
-    def _refuse_booleans(cls, value: object) -> object:
-        if isinstance(value, bool):
-            raise ValueError("it must be a number")
-        return value
+    def output(self, source_rate: int, headers: Mapping[str, str]) -> Output:
+        """OpenAI's Python SDK shows in its headers when it will read the whole body before it returns.
 
-    @classmethod
-    def parse(cls, body: bytearray) -> "SpeechRequest":
-        """Read as JSON whatever the Content-Type says, since `curl -d` says otherwise."""
-        if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
-            raise ApiError(413, f"The request has more than {MAX_VALUES:,} commas and brackets", "too_large")
-        if body.startswith(codecs.BOM_UTF8):
-            del body[: len(codecs.BOM_UTF8)]
-        try:
-            return cls.model_validate_json(body)
-        except ValidationError as error:
-            raise invalid_fields(error.errors()) from None
+        Its caller then loses no time by getting a file with true sizes, which every reader accepts. A longer text
+        than OpenAI allows is streamed all the same, since the SDK's timeout would run out in the silence.
+        """
+        is_waiting = headers.get("x-stainless-lang") == "python" and headers.get("x-stainless-raw-response") != "stream"
+        waits_for_all = is_waiting and self.stream is None and len(self.input) <= OPENAI_MAX_CHARACTERS
+        streamed = self.stream_format == "sse" or (self.streaming and not waits_for_all)
+        format = self.response_format or "mp3"
+        return Output(format, source_rate, output_rate(format, source_rate, self.sample_rate), streamed)
+
+    def given(self) -> dict[str, Any]:
+        """The options that it has a value for, not yet checked."""
+        return {name: value for name in OPTIONS if (value := getattr(self, name)) is not None}
 
     def voice_name(self) -> str:
         if not isinstance(self.voice, dict):
@@ -100,7 +103,7 @@ class SpeechRequest(BaseModel):
         is_idle = {
             "instructions": True,
             "voice": self.has_clip(),
-            "speed": self.duration is not None,
+            "speed": "duration" in self.given(),
             "stream": self.stream is False and self.stream_format == "sse",
             **{other: getattr(self, name) is not None for other, name in _OTHER_NAMES.items()},
         }
@@ -120,11 +123,33 @@ class SpeechRequest(BaseModel):
         except ValueError:
             raise InputError("reference_audio must be a file's bytes in base64: no URL or path is opened") from None
 
-    def options(self, of_voice: dict[str, Any]) -> Options:
-        given = {field.name: value for field in fields(Options) if (value := getattr(self, field.name)) is not None}
-        return Options(**of_voice | given)
-
     def _reference(self) -> tuple[str | None, str | None]:
         """Forms send the other names empty when they are not used."""
         audio = self.reference_audio if self.reference_audio is not None else self.ref_audio or None
         return audio, self.reference_text if self.reference_text is not None else self.ref_text or None
+
+
+def _option_field(option: Declaration) -> tuple[Any, Any]:
+    """Ranges and choices are for the OpenAPI page, whose numbers are floats. `Options` checks them."""
+    kind = option.type | None
+    if option.choices:
+        return Annotated[kind, _ANY_CASE], _about(option.help, MAX_TYPED_CHARACTERS, enum=list(option.choices))
+    ends = {name: end for name, end in zip(("minimum", "maximum"), option.within or (), strict=False) if end < 2**53}
+    return Annotated[kind, BeforeValidator(_not_boolean)] if ends else kind, _about(option.help, None, **ends)
+
+
+_OPTION_FIELDS: dict[str, Any] = {name: _option_field(option) for name, option in OPTIONS.items()}
+_WITH_OPTIONS = create_model("SpeechRequest", __base__=SpeechRequest, __doc__=SpeechRequest.__doc__, **_OPTION_FIELDS)
+SCHEMA = _WITH_OPTIONS.model_json_schema()
+
+
+def parse_request(body: bytearray) -> SpeechRequest:
+    """Read as JSON whatever the Content-Type says, since `curl -d` says otherwise."""
+    if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
+        raise ApiError(413, f"The request has more than {MAX_VALUES:,} commas and brackets", "too_large")
+    if body.startswith(codecs.BOM_UTF8):
+        del body[: len(codecs.BOM_UTF8)]
+    try:
+        return _WITH_OPTIONS.model_validate_json(body)
+    except ValidationError as error:
+        raise invalid_fields(error.errors()) from None

@@ -7,9 +7,8 @@ times, so it gets through only in a pause between such calls.
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import TypeVar
-
-from starlette.requests import ClientDisconnect
 
 T = TypeVar("T")
 
@@ -51,11 +50,11 @@ class Planner:
 
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
-        self._is_stopped = False
+        self._is_closed = False
         self._used = self._since = 0.0
 
     def run(self, work: Callable[[], T]) -> T:
-        """`work` should call `between` often."""
+        """Wait for a turn, on a lane's thread. `work` should call `between` often."""
         self._used = 0.0
         self._take()
         try:
@@ -65,15 +64,15 @@ class Planner:
             self._give()
 
     def between(self) -> None:
-        if time.thread_time() - self._since >= SLICE_SECONDS and not self._is_stopped:
+        if time.thread_time() - self._since >= SLICE_SECONDS and not self._is_closed:
             self._give()
             self._take()
-        if self._is_stopped:
-            raise ClientDisconnect
+        if self._is_closed:
+            raise CancelledError
 
-    def stop(self) -> None:
-        """From any thread."""
-        self._is_stopped = True
+    def close(self) -> None:
+        """From any thread. Planning that is under way ends at its next `between`."""
+        self._is_closed = True
 
     def _take(self) -> None:
         self._turns.take(self._used)

@@ -1,18 +1,41 @@
-"""Text to speech."""
+"""Text to speech. `_speak` is a request's whole way, and cancelling its task stops every part of it."""
 
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import aclosing, closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from fastapi import APIRouter, Request, Response
+from starlette.types import Send
 
 from f5serve.audio.encode import FORMATS
-from f5serve.gateway.services import Owner, Shared
-from f5serve.gateway.speech_plan import plan_speech
-from f5serve.gateway.speech_request import SpeechRequest
-from f5serve.gateway.speech_response import EVENT_STREAM, SpeechResponse
+from f5serve.client.balancer import Balancer
+from f5serve.client.protocol import REQUEST_ID
+from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
+from f5serve.core.futures import when_done
+from f5serve.core.options import Options
+from f5serve.core.tracing import end_span
+from f5serve.gateway.headers import escaped, ignored_fields
+from f5serve.gateway.lanes import Lane
+from f5serve.gateway.recorder import RequestRecord
+from f5serve.gateway.services import Owner, Services, Shared
+from f5serve.gateway.speech_request import OPENAI_MAX_CHARACTERS, SCHEMA, SpeechRequest, parse_request
+from f5serve.gateway.speech_response import EVENT_STREAM, AudioSender, UntilHangUp
+from f5serve.gateway.turns import Planner
+from f5serve.gateway.voices.clips import read_upload
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.stream import planned, stream_audio
+from f5serve.text.pace import Pace
 
 router = APIRouter(tags=["Speech"])
 
-_BODY = {"required": True, "content": {"application/json": {"schema": SpeechRequest.model_json_schema()}}}
+_SMALL_BODY_BYTES = 8 << 10  # parsed sooner than a thread could be woken
 _MEDIA_TYPES: dict[str, Any] = {name: {} for name in [*(each.media_type for each in FORMATS.values()), EVENT_STREAM]}
 
 
@@ -20,11 +43,81 @@ _MEDIA_TYPES: dict[str, Any] = {name: {} for name in [*(each.media_type for each
     "/v1/audio/speech",
     response_class=Response,
     responses={200: {"description": "Audio, sent as it is made", "content": _MEDIA_TYPES}},
-    openapi_extra={"requestBody": _BODY},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": SCHEMA}}}},
 )
 async def create_speech(request: Request, owner: Owner, services: Shared) -> Response:
     """Speak text in a stored voice, or in the voice of an inline clip."""
-    record = request.state.record
-    plan = await plan_speech(request, owner, services)
-    record.span.stage("plan", record.elapsed())
-    return SpeechResponse(plan, record, services)
+    body = bytearray()
+    async for part in request.stream():  # `request.body` would keep it for as long as the speech lasts
+        body += part
+    return UntilHangUp(partial(_speak, body, request, owner, services))
+
+
+async def _speak(body: bytearray, request: Request, owner: str, services: Services, send: Send) -> None:
+    record: RequestRecord = request.state.record
+    run = partial(services.lanes.run, owner)
+    asked = parse_request(body) if len(body) <= _SMALL_BODY_BYTES else await run("clip", parse_request, body)
+    body.clear()
+
+    model = services.models.route(asked.model)
+    record.model, record.characters = model.name, len(asked.input)
+    info = await model.info()
+    output = asked.output(info.sample_rate, request.headers)
+    inline = await run("clip", _inline_clip, asked, info, owner, services) if asked.has_clip() else None
+
+    with closing(Planner(services.turns[owner])) as planner:
+
+        def plan(asked: SpeechRequest) -> tuple[Clip, Options, Iterator[Chunk], int]:
+            """The voice and the chunks, in one trip to a thread. The last value is the size of a whole reply."""
+            clip, pace, of_voice = inline or services.store.load_for(info, owner, asked.voice_name())
+            options = Options(**asked.given()).over(of_voice).over(info.defaults).seeded()
+            work = partial(plan_chunks, asked.input, pace, options, info, streaming=asked.streaming)
+            chunks = planner.run(partial(work, between=planner.between))
+            if output.streamed:
+                return clip, options, chunks, 0
+            whole = planner.run(lambda: list(chunks))  # only its plan tells its length, as numbers grow when spelt out
+            return clip, options, iter(whole), output.size(sum(chunk.total_seconds for chunk in whole))
+
+        clip, options, chunks, whole_bytes = await run(_lane(asked), plan, asked)
+        record.span.stage("plan", record.elapsed())
+        headers = {"X-Model": escaped(model.name), "X-Seed": str(options.seed), **ignored_fields(asked.ignored())}
+        sender = AudioSender(send, headers, output, record, services.metrics, as_events=asked.stream_format == "sse")
+
+        async def plan_later(next_chunk: Callable[[], Chunk | None]) -> Chunk | None:
+            if not output.streamed:
+                return next_chunk()  # all are planned already
+            await sender.under_way.wait()  # planning would take the GIL from the first audio
+            return await services.lanes.run(owner, "later", planner.run, next_chunk)
+
+        synthesize = partial(_synthesize, model.balancer, clip, record)
+        pieces = stream_audio(planned(chunks, plan_later), synthesize, info.sample_rate, streaming=asked.streaming)
+        del asked  # it may hold megabytes of base64
+
+        async with sender, aclosing(pieces):
+            with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
+                reserve(whole_bytes)
+                with services.encoders.open(output) as encoding:
+                    async for piece in pieces:
+                        await sender.send_piece(encoding, piece)
+                        del piece  # megabytes, and the next may be many seconds away
+                    await sender.finish(encoding)
+
+
+def _inline_clip(asked: SpeechRequest, info: ModelInfo, owner: str, services: Services) -> tuple[Clip, Pace, Options]:
+    """As the store gives a voice, with no default options."""
+    audio, transcript = asked.inline_clip()
+    key = f"{owner} {hashlib.sha256(audio).hexdigest()} {transcript}"
+    return *services.inline_clips.get(key, info, partial(read_upload, audio, transcript, info.sample_rate)), Options()
+
+
+def _lane(asked: SpeechRequest) -> Lane:
+    """Only the start of a stream's text is planned at first. A whole or timed one is all planned."""
+    most = 300 if "duration" in asked.given() else OPENAI_MAX_CHARACTERS if asked.stream is False else 20_000
+    return "short" if len(asked.input) <= most else "long"
+
+
+def _synthesize(balancer: Balancer, clip: Clip, record: RequestRecord, chunk: Chunk) -> Future[np.ndarray]:
+    span = record.span.call("chunk")
+    audio = balancer.synthesize(clip, replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}))
+    when_done(audio, partial(end_span, span, chunk=chunk.index, characters=len(chunk.text)))
+    return audio

@@ -1,6 +1,5 @@
 """What the gateway serves, and whether it can."""
 
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -25,9 +24,11 @@ async def list_models(services: Shared) -> dict[str, Any]:
 
 @router.get("/v1/models/{model:path}")
 async def fetch_model(model: str, services: Shared) -> dict[str, Any]:
-    """The model that a speech request with this name would use."""
-    name = services.models.route(model).name
-    return {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
+    """The model that a speech request with this name would use. Its rate and defaults are null until it answers."""
+    deployment = services.models.route(model)
+    name, info = deployment.name, deployment.last_info
+    listed = {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
+    return listed | {"sample_rate": info and info.sample_rate, "defaults": info and info.defaults.given()}
 
 
 @probes.get("/health")
@@ -50,5 +51,5 @@ def ready(services: Shared) -> dict[str, str]:
 async def metrics(request: Request, services: Shared) -> Response:
     """In Prometheus's text format. Only the operator's key and the metrics key see the usage of other keys."""
     owner, name = request.state.record.caller
-    report = partial(services.metrics.report, None if owner == OPERATOR else name)
-    return Response(await services.lanes.run(owner, "voices", report), media_type=CONTENT_TYPE_LATEST)
+    report = await services.lanes.run(owner, "voices", services.metrics.report, None if owner == OPERATOR else name)
+    return Response(report, media_type=CONTENT_TYPE_LATEST)

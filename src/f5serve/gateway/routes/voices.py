@@ -1,6 +1,7 @@
 """Stored voices. These routes wait on the disk and on Whisper, so each runs in one of its key's lanes."""
 
 import functools
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
@@ -10,14 +11,16 @@ from pydantic import BeforeValidator
 from f5serve.audio.encode import FORMATS, encode
 from f5serve.audio.reference import find_speech
 from f5serve.core.errors import InputError
+from f5serve.core.fields import declarations
 from f5serve.core.languages import language_code
-from f5serve.core.limits import SAMPLE_RATE
+from f5serve.core.options import VOICE, Options
 from f5serve.gateway.headers import ignored_fields
 from f5serve.gateway.lanes import Lane
 from f5serve.gateway.services import Owner, Shared
-from f5serve.gateway.voices.intake import Intake, read_upload
+from f5serve.gateway.voices.clips import read_upload
 from f5serve.gateway.voices.store import OPENAI_NAMES
-from f5serve.gateway.voices.voice import Voice, normal_name
+from f5serve.gateway.voices.upload import VoiceUpload
+from f5serve.gateway.voices.voice import StoredVoice, normal_name
 
 T = TypeVar("T")
 
@@ -28,7 +31,8 @@ _EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
 
 Alias = Annotated[str, Path(json_schema_extra={"enum": list(OPENAI_NAMES)})]
 
-_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", "language", "speed", "steps", "cfg_strength", "sway")
+_VOICE_OPTIONS = declarations(Options, VOICE)
+_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", *_VOICE_OPTIONS)
 
 
 def _in_lane(lane: Lane) -> Callable[[Callable[..., T]], Callable[..., Awaitable[T]]]:
@@ -75,20 +79,22 @@ async def _transcript(
 Transcript = Annotated[str | None, Depends(_transcript)]
 
 
-async def _options(
-    request: Request,
-    language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None,
-    speed: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
-    steps: Annotated[int | None, _EMPTY_AS_NONE, Form()] = None,
-    cfg_strength: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
-    sway: Annotated[float | None, _EMPTY_AS_NONE, Form()] = None,
-) -> dict[str, Any]:
+async def _options(request: Request, **given: Any) -> dict[str, Any]:
     """The default options that the form has a field for. An empty field is None."""
     form = await request.form()
-    given = {"language": language, "speed": speed, "steps": steps, "cfg_strength": cfg_strength, "sway": sway}
     return {name: value for name, value in given.items() if name in form}
 
 
+_OPTION_FIELDS = {
+    name: Annotated[option.type | None, _EMPTY_AS_NONE, Form(description=option.help)]
+    for name, option in _VOICE_OPTIONS.items()
+}
+_options.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in {"request": Request, **_OPTION_FIELDS}.items()
+    ]
+)
 Defaults = Annotated[dict[str, Any], Depends(_options)]
 
 
@@ -97,7 +103,7 @@ async def _sent_name(request: Request) -> str:
     return normal_name(name) if isinstance(name, str) else ""
 
 
-def _shown(voice: Voice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
+def _shown(voice: StoredVoice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
     return {
         "id": voice.id,
         "object": "audio.voice",
@@ -132,24 +138,24 @@ def create_voice(
     transcript: Transcript,
 ) -> dict[str, Any]:
     """Check a clip and store it. `notes` says if it was transcribed or cut. OpenAI's `consent` field is ignored."""
-    intake = Intake(services.whisper, audio_sample.file.read(), transcript, options)
-    voice = services.store.create(owner, name, intake)
-    return _shown(voice, owner, services.store.aliases(owner)) | {"notes": intake.notes}
+    upload = VoiceUpload(services.whisper, audio_sample.file.read(), transcript, options)
+    voice = services.store.create(owner, name, upload)
+    return _shown(voice, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 
 
 @router.get("/voices/{voice}/audio", response_class=Response, responses={200: {"content": {"audio/wav": {}}}})
 @_in_lane("voices")
 def fetch_clip(voice: str, owner: Owner, services: Shared) -> Response:
     """A voice's clip, as WAV."""
-    clip = services.store.load(owner, voice)[1].clip
-    return Response(encode(clip.samples, "wav"), media_type=FORMATS["wav"].media_type)
+    clip = services.store.load(owner, voice)[1]
+    return Response(encode(clip.samples, clip.rate, "wav"), media_type=FORMATS["wav"].media_type)
 
 
 @router.get("/voices/{voice:path}")
 @_in_lane("voices")
 def fetch_voice(voice: str, owner: Owner, services: Shared) -> dict[str, Any]:
     """The voice that a speech request with this name or id would use."""
-    return _shown(services.store.load(owner, voice)[0], owner, services.store.aliases(owner))
+    return _shown(services.store.find(owner, voice), owner, services.store.aliases(owner))
 
 
 @router.put("/voices/{voice:path}", dependencies=_form_of(*_VOICE_FIELDS))
@@ -164,11 +170,11 @@ def replace_voice(
     audio_sample: UploadFile | None = None,
 ) -> dict[str, Any]:
     """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
-    if name and name != services.store.load(owner, voice)[0].name:
+    if name and name != services.store.find(owner, voice).name:
         raise InputError("A voice cannot be renamed. Create one under the new name, and delete this one")
-    intake = Intake(services.whisper, audio_sample.file.read() if audio_sample else None, transcript, options)
-    replaced = services.store.replace(owner, voice, intake)
-    return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": intake.notes}
+    upload = VoiceUpload(services.whisper, audio_sample.file.read() if audio_sample else None, transcript, options)
+    replaced = services.store.replace(owner, voice, upload)
+    return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 
 
 @router.delete("/voices/{voice:path}")
@@ -197,5 +203,5 @@ def transcribe_clip(
     file: UploadFile, owner: Owner, services: Shared, language: Annotated[str | None, _EMPTY_AS_NONE, Form()] = None
 ) -> dict[str, str]:
     """Whisper's draft of a clip's transcript, to correct before the voice is stored."""
-    language = language_code(language)
-    return {"text": services.whisper.transcribe(find_speech(read_upload(file.file.read()), SAMPLE_RATE), language)}
+    language, clip = language_code(language), read_upload(file.file.read())
+    return {"text": services.whisper.transcribe(find_speech(clip.samples, clip.rate, clip.rate), clip.rate, language)}

@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from f5serve.audio.silence import WINDOW, window_levels
+from f5serve.audio.silence import WINDOWS_A_SECOND, window_levels
 from f5serve.core.errors import InputError
-from f5serve.core.limits import SAMPLE_RATE
 from f5serve.text.alignment import find_place
 
 KEPT_SECONDS = (4, 12)  # upstream's longest reference is 12 s
@@ -17,16 +16,16 @@ _SYLLABLES = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese have no spaces
 _WORD = re.compile(rf"[{_SYLLABLES}][^\w\s]*|[^\s{_SYLLABLES}]+")
 
 
-def find_pause(speech: np.ndarray) -> int:
+def find_pause(speech: np.ndarray, rate: int) -> int:
     """The sample in the middle of the longest pause within KEPT_SECONDS, which is most often a sentence's end."""
-    first, last = (seconds * SAMPLE_RATE // WINDOW for seconds in KEPT_SECONDS)
-    levels = window_levels(speech)
+    first, last = (seconds * WINDOWS_A_SECOND for seconds in KEPT_SECONDS)
+    levels = window_levels(speech, rate)
     quiet = levels[first:last] < np.percentile(levels, 75) - _PAUSE_DEPTH_DB
     pauses = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
     start, end = max(pauses.tolist(), key=lambda pause: (pause[1] - pause[0], pause[0]), default=(0, 0))
     if end - start < _PAUSE_WINDOWS:
         raise InputError("it has no pause from {} to {} s".format(*KEPT_SECONDS))
-    return int(first + (start + end) // 2) * WINDOW
+    return int(first + (start + end) // 2) * (rate // WINDOWS_A_SECOND)
 
 
 def cut_transcript(transcript: str, heard_before: str, heard_after: str) -> str:

@@ -1,22 +1,33 @@
 """Who sees which voice, and who may change it."""
 
+import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from f5serve import demo
-from f5serve.audio.cache import VoiceCache
-from f5serve.audio.decode import decode
 from f5serve.audio.reference import reference_key
+from f5serve.core.clip import Clip
 from f5serve.core.fields import check_choice
+from f5serve.core.options import Options
 from f5serve.gateway.keys import OPERATOR
-from f5serve.gateway.voices.errors import NameTakenError, ReadOnlyVoiceError, UnknownVoiceError, VoiceLimitError
-from f5serve.gateway.voices.folder import Folder, check_format
-from f5serve.gateway.voices.intake import Intake
-from f5serve.gateway.voices.voice import Speaker, Voice, check_clip, check_name, pack, unpack, voice_id
+from f5serve.gateway.voices.clips import ClipCache, check_clip, read_upload
+from f5serve.gateway.voices.folder import Folder, OpenVoice, check_format, open_voice
+from f5serve.gateway.voices.upload import VoiceUpload
+from f5serve.gateway.voices.voice import (
+    NameTakenError,
+    ReadOnlyVoiceError,
+    StoredVoice,
+    UnknownVoiceError,
+    VoiceLimitError,
+    check_name,
+    voice_id,
+)
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.text.pace import Pace
 
 OPENAI_NAMES = (
     *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
@@ -32,57 +43,62 @@ class VoiceStore:
     A name is looked for among the caller's voices, then the operator's, then the bundled clips.
     """
 
-    def __init__(self, root: Path, max_voices: int | None = None) -> None:
-        self._root = root.expanduser()
+    def __init__(self, root: Path | None, max_voices: int | None = None) -> None:
+        data_home = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+        self._root = (root or data_home / "f5serve" / "voices").expanduser()
         self._max_voices = max_voices
-        self._speakers: VoiceCache[Speaker] = VoiceCache(_CACHE_BYTES)
+        self._clips = ClipCache(_CACHE_BYTES)
         check_format(self._root)
 
-    def voices(self, owner: str) -> list[Voice]:
+    def voices(self, owner: str) -> list[StoredVoice]:
         stored = [voice for folder in self._folders(owner) for voice in folder.voices()]
         names = {voice.name for voice in stored}
         return stored + [_bundled(name)[0] for name in demo.VOICES if name not in names]
 
-    def load(self, owner: str, name_or_id: str) -> tuple[Voice, Speaker]:
-        """The voice that a speech request means. An OpenAI name that nobody has bound is the default voice."""
-        for folder in self._folders(owner):
-            if name_or_id in OPENAI_NAMES and (target := folder.aliases().get(name_or_id)):
-                with suppress(UnknownVoiceError):
-                    return self.load(owner, target)
-            with suppress(FileNotFoundError):
-                return self._read(folder.file(name_or_id))
-        if name_or_id in OPENAI_NAMES:
-            return self.load(owner, demo.DEFAULT_VOICE)
-        if name_or_id in demo.VOICES:
-            return _bundled(name_or_id)
-        raise _unknown(name_or_id)
+    def find(self, owner: str, name_or_id: str) -> StoredVoice:
+        """The voice that a speech request means."""
+        with ExitStack() as files:
+            return self._open(owner, name_or_id, files)[0]
+
+    def load(self, owner: str, name_or_id: str) -> tuple[StoredVoice, Clip]:
+        """With its clip as it was stored."""
+        with ExitStack() as files:
+            voice, read_clip = self._open(owner, name_or_id, files)
+            return voice, read_clip()
+
+    def load_for(self, info: ModelInfo, owner: str, name_or_id: str) -> tuple[Clip, Pace, Options]:
+        """Its clip at the model's rate, its pace and its default options."""
+        with ExitStack() as files:
+            voice, read_clip = self._open(owner, name_or_id, files)
+            return *self._clips.get(voice.digest, info, read_clip), Options(**voice.options)
 
     def aliases(self, owner: str) -> dict[str, str]:
         """The ids that OpenAI's names have been bound to, for this caller."""
         return {name: id for folder in reversed(self._folders(owner)) for name, id in folder.aliases().items()}
 
-    def create(self, owner: str, name: str, intake: Intake) -> Voice:
+    def create(self, owner: str, name: str, upload: VoiceUpload) -> StoredVoice:
         """Checking a clip may be slow, so it is done outside the lock, and only if the voice has room."""
         name = check_name(name)
         folder = Folder(self._root, owner)
         self._check_room(folder, name)
-        options = intake.options({})
-        speaker = intake.speaker(None, options.get("language"))
-        voice = Voice(voice_id(owner, name), name, owner, int(time.time()), options=options, **_about(speaker))
+        options = upload.options({})
+        clip = upload.clip(None, options.get("language"))
+        voice = StoredVoice(voice_id(owner, name), name, owner, int(time.time()), options=options, **_about(clip))
         with folder.writing():
             self._check_room(folder, name)
-            folder.save(folder.file(name), pack(voice, speaker.clip))
+            folder.save_voice(folder.file(name), voice, clip)
         return voice
 
-    def replace(self, owner: str, name_or_id: str, intake: Intake) -> Voice:
+    def replace(self, owner: str, name_or_id: str, upload: VoiceUpload) -> StoredVoice:
         """Of two replacements at once, the later stands, whole."""
         folder = Folder(self._root, owner)
-        old, speaker = self._read(self._own_file(folder, name_or_id))
-        options = intake.options(old.options)
-        speaker = intake.speaker(speaker, options.get("language"))
-        voice = replace(old, options=options, **_about(speaker))
+        with open_voice(self._own_file(folder, name_or_id)) as (old, read_clip):
+            old_clip = read_clip()
+        options = upload.options(old.options)
+        clip = upload.clip(old_clip, options.get("language"))
+        voice = replace(old, options=options, **_about(clip))
         with folder.writing():
-            folder.save(self._own_file(folder, name_or_id), pack(voice, speaker.clip))
+            folder.save_voice(self._own_file(folder, name_or_id), voice, clip)
         return voice
 
     def delete(self, owner: str, name_or_id: str) -> str:
@@ -98,7 +114,7 @@ class VoiceStore:
     def bind(self, owner: str, alias: str, name_or_id: str | None) -> str | None:
         """Make one of OpenAI's names stand for a voice, whose id is returned. None undoes that."""
         check_choice("An alias", alias, OPENAI_NAMES)
-        target = None if name_or_id is None else self.load(owner, name_or_id)[0].id
+        target = None if name_or_id is None else self.find(owner, name_or_id).id
         folder = Folder(self._root, owner)
         with folder.writing():
             folder.save_aliases({name: id for name, id in (folder.aliases() | {alias: target}).items() if id})
@@ -107,11 +123,19 @@ class VoiceStore:
     def _folders(self, owner: str) -> list[Folder]:
         return [Folder(self._root, each) for each in dict.fromkeys((owner, OPERATOR))]
 
-    def _read(self, path: Path) -> tuple[Voice, Speaker]:
-        with unpack(path) as (voice, audio):
-            return voice, self._speakers.get(
-                voice.digest, lambda: check_clip(*decode(audio.read_bytes()), voice.transcript)
-            )
+    def _open(self, owner: str, name_or_id: str, files: ExitStack) -> OpenVoice:
+        """An OpenAI name that nobody has bound is the default voice."""
+        for folder in self._folders(owner):
+            if name_or_id in OPENAI_NAMES and (target := folder.aliases().get(name_or_id)):
+                with suppress(UnknownVoiceError):
+                    return self._open(owner, target, files)
+            with suppress(FileNotFoundError):
+                return files.enter_context(open_voice(folder.file(name_or_id)))
+        if name_or_id in OPENAI_NAMES:
+            return self._open(owner, demo.DEFAULT_VOICE, files)
+        if name_or_id in demo.VOICES:
+            return _bundled(name_or_id)
+        raise _unknown(name_or_id)
 
     def _own_file(self, folder: Folder, name_or_id: str) -> Path:
         if folder.file(name_or_id).exists():
@@ -134,17 +158,12 @@ def _unknown(name_or_id: str) -> UnknownVoiceError:
     return UnknownVoiceError(f"No voice has the name or id {name_or_id!r:.120}")
 
 
-def _about(speaker: Speaker) -> dict[str, Any]:
-    clip = speaker.clip
-    return {
-        "transcript": clip.transcript,
-        "seconds": round(len(clip.samples) / clip.rate, 2),
-        "digest": reference_key(clip.samples, clip.rate, clip.transcript),
-    }
+def _about(clip: Clip) -> dict[str, Any]:
+    seconds = round(len(clip.samples) / clip.rate, 2)
+    return {"transcript": clip.transcript, "seconds": seconds, "digest": reference_key(clip)}
 
 
 @cache
-def _bundled(name: str) -> tuple[Voice, Speaker]:
-    path, transcript = demo.clip(name)
-    speaker = check_clip(*decode(path), transcript)
-    return Voice(name, name, BUNDLED, 0, options={}, **_about(speaker)), speaker
+def _bundled(name: str) -> OpenVoice:
+    clip = check_clip(read_upload(*demo.clip(name)))
+    return StoredVoice(name, name, BUNDLED, 0, options={}, **_about(clip)), lambda: clip

@@ -1,10 +1,11 @@
 // Starts the page, and keeps its lists and code samples current.
 
 import { pageAlert } from "./alerts.js";
-import { callJson, hasKey } from "./api.js";
+import { hasKey } from "./api.js";
 import "./clone.js";
 import { $ } from "./dom.js";
 import { admit, askingForKey, keyEvents } from "./key.js";
+import { lacksDefaults, loadModels } from "./models.js";
 import { serverEvents, watchServer } from "./server.js";
 import { curl, python } from "./snippets.js";
 import { speechRequest } from "./speak.js";
@@ -16,7 +17,7 @@ async function load({ quietly = false } = {}) {
   const onSlow = quietly ? undefined : pageAlert.onSlow;
   failed = false;
   try {
-    showModels((await callJson("v1/models", { onSlow })).data);
+    await loadModels({ onSlow });
     admit();
     await loadVoices({ onSlow });
     pageAlert.clear();
@@ -24,12 +25,6 @@ async function load({ quietly = false } = {}) {
     failed = error.name !== "AbortError";
     if (!quietly) pageAlert.report(error);
   }
-}
-
-function showModels(models) {
-  const chosen = $("model").value;
-  $("model").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === chosen)));
-  $("model-label").hidden = models.length < 2;
 }
 
 function showCode() {
@@ -51,7 +46,10 @@ async function copy(button) {
 }
 
 keyEvents.addEventListener("given", () => load());
-serverEvents.addEventListener("answered", () => failed && load({ quietly: true }));
+serverEvents.addEventListener("answered", () => {
+  if (failed) load({ quietly: true });
+  else if (lacksDefaults() && !askingForKey()) loadModels().catch(() => {});
+});
 // Voices may have changed in another tab or program meanwhile.
 window.onfocus = document.onvisibilitychange = () => void (document.hidden || refreshVoices());
 $("speak-form").oninput = showCode;

@@ -47,7 +47,6 @@ async function save() {
     if ($("clone-note").textContent === "Saving…") note("");
     refreshVoices(); // it may have been saved all the same, or its name taken elsewhere
     if (error.code === "silent") error.message += " The voice may not have been saved.";
-    if (error.code === "input") error.message = error.message.replace(/^cfg_strength/, "guidance");
     throw error;
   } finally {
     $("save").disabled = false;

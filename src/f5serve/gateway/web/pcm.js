@@ -1,6 +1,6 @@
-// The gateway's `pcm` format: 16-bit mono samples at 24 kHz, held here as Int16Array pieces.
+// The gateway's `pcm` format: 16-bit mono samples, held here as Int16Array pieces.
 
-export const RATE = 24000;
+export const rateOf = (response) => Number(response.headers.get("X-Sample-Rate"));
 
 /** The samples of a response's body as they arrive. The network may cut a sample in two. */
 export async function* readPieces(body) {
@@ -15,11 +15,11 @@ export async function* readPieces(body) {
   }
 }
 
-export function toWav(pieces) {
+export function toWav(pieces, rate) {
   const size = pieces.reduce((total, piece) => total + piece.byteLength, 0);
   const u16 = (...values) => new Uint16Array(values);
   const u32 = (...values) => new Uint32Array(values);
-  const format = [u16(1, 1), u32(RATE, 2 * RATE), u16(2, 16)]; // PCM, mono; samples and bytes a second; bytes and bits
+  const format = [u16(1, 1), u32(rate, 2 * rate), u16(2, 16)]; // PCM, mono; samples and bytes a second; bytes and bits
   const header = ["RIFF", u32(36 + size), "WAVEfmt ", u32(16), ...format, "data", u32(size)];
   return new Blob([...header, ...pieces], { type: "audio/wav" });
 }

@@ -1,7 +1,5 @@
 // Plays pieces of audio end to end while later ones are still arriving.
 
-import { RATE } from "./pcm.js";
-
 const LEAD_SECONDS = 0.04; // a start time in the past would clip the piece's beginning
 
 export class Player {
@@ -15,15 +13,21 @@ export class Player {
     this.onQuiet = onQuiet;
   }
 
-  /** Call this from a click or a key press: browsers allow sound only then. */
-  start() {
+  /**
+   * Call this first from a click or a key press: browsers allow sound only then.
+   * The context runs at the pieces' rate, since pieces that were resampled one by one would click where they meet.
+   */
+  start(sampleRate) {
     this.stop();
-    this.#context ??= new AudioContext({ sampleRate: RATE });
+    if (!this.#context || (sampleRate && sampleRate !== this.#context.sampleRate)) {
+      this.#context?.close();
+      this.#context = new AudioContext({ sampleRate });
+    }
     this.#context.resume();
   }
 
   queue(piece) {
-    const buffer = new AudioBuffer({ length: piece.length, sampleRate: RATE });
+    const buffer = new AudioBuffer({ length: piece.length, sampleRate: this.#context.sampleRate });
     buffer.copyToChannel(Float32Array.from(piece, (sample) => sample / 32768), 0);
     const source = new AudioBufferSourceNode(this.#context, { buffer });
     source.connect(this.#context.destination);

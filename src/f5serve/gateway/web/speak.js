@@ -3,13 +3,18 @@
 import { speakAlert } from "./alerts.js";
 import { call } from "./api.js";
 import { $, write } from "./dom.js";
-import { readPieces, toWav } from "./pcm.js";
+import { chosenModel } from "./models.js";
+import { optionFields } from "./options.js";
+import { rateOf, readPieces, toWav } from "./pcm.js";
 import { Player } from "./player.js";
 import { recall, remember } from "./storage.js";
 import { about, chosenVoice } from "./voices.js";
 import { PATIENCE } from "./watchdog.js";
 import { Waveform } from "./waveform.js";
 
+$("options").append(...optionFields(["voice", "sound"]));
+
+const optionInputs = [...$("options").querySelectorAll("input")];
 const player = new Player(show);
 const waveform = new Waveform($("waveform"));
 let speech = null; // the last one that gave audio, which stays until another does
@@ -21,15 +26,21 @@ let animation;
 /** The request that the form describes. A blank option is left out, so the voice's own applies. */
 export function speechRequest() {
   const request = { model: $("model").value, voice: chosenVoice()?.id, input: $("text").value };
-  for (const name of ["speed", "steps", "seed"]) if ($(name).value) request[name] = $(name).valueAsNumber;
-  if ($("language").value.trim()) request.language = $("language").value.trim();
+  for (const { name, type, value, valueAsNumber } of optionInputs) {
+    if (value.trim()) request[name] = type === "number" ? valueAsNumber : value.trim();
+  }
   return request;
+}
+
+function showDefaults() {
+  const defaults = { seed: "random", ...chosenModel()?.defaults, ...chosenVoice()?.options };
+  for (const input of optionInputs) input.placeholder = defaults[input.name] ?? "default";
 }
 
 async function speak() {
   making?.request.abort();
   const own = (making = { request: new AbortController(), pieces: [], slow: false });
-  player.start();
+  player.start(chosenModel()?.sample_rate ?? undefined);
   show();
   try {
     await about(chosenVoice(), receive(own));
@@ -57,10 +68,12 @@ async function receive(own) {
   const response = await call("v1/audio/speech", { method: "POST", json, signal, patience: PATIENCE.speech, onSlow });
   for await (const piece of readPieces(response.body)) {
     if (speech !== own) {
+      own.rate = rateOf(response);
       own.seed = response.headers.get("X-Seed");
       own.firstAudio = `${Math.round(performance.now() - started)} ms`;
       speech = own;
-      waveform.clear();
+      waveform.clear(own.rate);
+      player.start(own.rate);
     }
     own.pieces.push(piece);
     player.queue(piece);
@@ -79,13 +92,13 @@ function stop() {
 }
 
 function replay() {
-  player.start();
+  player.start(speech.rate);
   for (const piece of speech.pieces) player.queue(piece);
   show();
 }
 
 function download() {
-  const href = URL.createObjectURL(toWav(speech.pieces));
+  const href = URL.createObjectURL(toWav(speech.pieces, speech.rate));
   Object.assign(document.createElement("a"), { href, download: "speech.wav" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
@@ -112,11 +125,12 @@ function animate() {
 }
 
 // What was typed outlasts a reload.
-for (const name of ["text", "speed", "steps", "seed", "language"]) {
-  $(name).value = recall(name) ?? $(name).value;
-  $(name).oninput = () => remember(name, $(name).value);
+for (const input of [$("text"), ...optionInputs]) {
+  input.value = recall(input.id) ?? input.value;
+  input.oninput = () => remember(input.id, input.value);
 }
 
+$("speak-form").addEventListener("input", showDefaults);
 $("speak-form").onsubmit = speakAlert.reporting(speak);
 $("stop").onclick = stop;
 $("replay").onclick = replay;

@@ -2,10 +2,13 @@
 // refuses to submit, without a word, when a field that it cannot show is wrong.
 
 import { $ } from "./dom.js";
+import { optionFields } from "./options.js";
 
 const section = $("voice-options");
-const fields = $("voice-option-fields").content.firstElementChild;
+const fields = Object.assign(document.createElement("div"), { className: "options" });
+fields.append(...optionFields(["voice"], "default"));
 const inputs = [...fields.querySelectorAll("input")];
+for (const input of inputs) input.placeholder = "not set";
 
 /** Every option as text. One that the voice leaves to the deployment is empty. */
 export const optionsAsText = (options = {}) => Object.fromEntries(inputs.map(({ name }) => [name, `${options[name] ?? ""}`]));

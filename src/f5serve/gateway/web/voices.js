@@ -111,7 +111,6 @@ $("voices").oninput = () => {
   $("chosen").hidden = !voice;
   $("chosen-transcript").textContent = voice?.transcript.trim();
   $("edit").hidden = $("delete").hidden = !voice?.editable;
-  for (const name of ["speed", "steps", "language"]) $(name).placeholder = voice?.options[name] ?? "default";
 };
 
 $("delete").onclick = speakAlert.reporting(async () => {

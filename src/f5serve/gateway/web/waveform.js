@@ -1,13 +1,12 @@
 // Draws speech as bars, with the part already heard in the accent colour.
 
-import { RATE } from "./pcm.js";
-
-const SAMPLES_A_PEAK = RATE / 200;
+const PEAKS_A_SECOND = 200;
 const BAR_PITCH = 4; // CSS pixels
 
 export class Waveform {
   #peaks = [];
   #samples = 0;
+  #rate = 1;
   #heardSeconds = 0;
 
   constructor(canvas) {
@@ -16,17 +15,18 @@ export class Waveform {
   }
 
   get seconds() {
-    return this.#samples / RATE;
+    return this.#samples / this.#rate;
   }
 
-  clear() {
+  clear(rate) {
+    this.#rate = rate;
     this.#peaks = [];
     this.#samples = 0;
   }
 
   add(piece) {
     for (const sample of piece) {
-      const index = Math.floor(this.#samples++ / SAMPLES_A_PEAK);
+      const index = Math.floor((this.#samples++ * PEAKS_A_SECOND) / this.#rate);
       this.#peaks[index] = Math.max(this.#peaks[index] ?? 0, Math.abs(sample));
     }
   }

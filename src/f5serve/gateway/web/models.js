@@ -1,0 +1,22 @@
+// The list of models, and the one that is chosen.
+
+import { callJson } from "./api.js";
+import { $ } from "./dom.js";
+
+let models = [];
+
+export const chosenModel = () => models.find(({ id }) => id === $("model").value);
+
+/** A model has no rate or defaults until its Triton has answered the gateway. */
+export const lacksDefaults = () => models.some(({ defaults }) => !defaults);
+
+export async function loadModels({ onSlow } = {}) {
+  models = (await callJson("v1/models", { onSlow })).data;
+  const ids = models.map(({ id }) => id);
+  const chosen = $("model").value;
+  if (`${ids}` !== `${[...$("model").options].map(({ value }) => value)}`) {
+    $("model").replaceChildren(...ids.map((id) => new Option(id, id, false, id === chosen)));
+  }
+  $("model-label").hidden = models.length < 2;
+  $("model").dispatchEvent(new Event("input", { bubbles: true }));
+}
