@@ -10,6 +10,9 @@ import f5serve
 WITHOUT_TORCH = ["core", "demo", "text", "audio", "streaming", "client", "jobs", "gateway"]
 WITH_TORCH = ["asr", "checkpoint", "nn", "vocoders", "families", "engine", "runtime", "backend", "launcher"]
 ORDER = [*WITHOUT_TORCH, *WITH_TORCH, "server", "bench", "cli"]
+RELEASED_PATHS = ["f5serve.checkpoint.seeded"]  # nothing of ours imports them
+# Beside F5's own files: its converter, and the comparison with upstream's code.
+MAY_KNOW_F5 = ("f5serve.families.f5", "f5serve.families.registry", "f5serve.cli.scripts", "f5serve.bench.upstream")
 ROOT = Path(f5serve.__file__).parent
 
 
@@ -42,14 +45,19 @@ def test_every_package_has_a_place_in_the_order():
 
 def test_no_package_imports_a_later_one():
     found = {name: breaches(package, path.read_text("utf-8")) for package in ORDER for name, path in modules(package)}
-    assert {name: names for name, names in found.items() if names} == {}
+    assert {name: names for name, names in found.items() if names and name not in RELEASED_PATHS} == {}
+
+
+def test_only_the_registry_names_a_family_on_the_serving_path():
+    knowing = [name for package in ORDER for name, path in modules(package) if "families.f5" in path.read_text("utf-8")]
+    assert [name for name in knowing if not name.startswith((*MAY_KNOW_F5, *RELEASED_PATHS))] == []
 
 
 def test_the_check_sees_each_way_to_break_the_order():
     source = """
 import numpy, torch.nn
 from f5serve import core, Synthesizer, gateway
-from ..model import dit
+from ..nn import dit
 def late():
     from f5serve.engine.base import Engine
 """
@@ -57,7 +65,7 @@ def late():
         "torch.nn",
         "f5serve.Synthesizer",
         "f5serve.gateway",
-        "..model.dit",
+        "..nn.dit",
         "f5serve.engine.base.Engine",
     ]
 

@@ -8,18 +8,17 @@ import pytest
 from f5serve import Synthesizer
 from f5serve.asr.transcriber import Transcriber
 from f5serve.bench.wer import error_rate
+from f5serve.cli.clips import read_clip
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.clip import read_clip
-from f5serve.core.limits import SAMPLE_RATE
 from f5serve.core.options import Options
-from f5serve.runtime import sampler
+from f5serve.families.f5 import family
 
 SENTENCES = [
     "The morning train was late again, so we walked to the office.",
     "Please let me know if there is anything else you need.",
     "She opened the letter and read it slowly by the fire.",
 ]
-BOUND = 0.15
+BOUND, SAMPLE_RATE = 0.15, 24_000
 PAUSE = np.zeros(SAMPLE_RATE // 2, np.float32)
 
 
@@ -54,11 +53,11 @@ def test_the_pieces_of_a_stream_say_their_words_in_order(client, word_errors):
     texts = SENTENCES[:2]
     pieces = list(client.stream(" ".join(texts), read_clip(None, None), Options(steps=7, seed=1), timeout=300))
     assert len(pieces) > 1
-    assert word_errors(texts, [np.concatenate(pieces)]) <= BOUND
+    assert word_errors(texts, [np.concatenate([piece.samples for piece in pieces])]) <= BOUND
 
 
 def test_a_sampler_that_stops_short_breaks_the_bound(word_errors, monkeypatch):
-    tts, grid = Synthesizer.load("demo"), sampler.time_grid
-    monkeypatch.setattr(sampler, "time_grid", lambda steps, sway: grid(steps, sway)[:-3])
+    tts, grid = Synthesizer.load("demo"), family.time_grid
+    monkeypatch.setattr(family, "time_grid", lambda steps, sway: grid(steps, sway)[:-3])
     speech = tts.speak(SENTENCES[0], steps=7, seed=1)
     assert word_errors(SENTENCES[:1], [speech.samples]) > 3 * BOUND

@@ -1,3 +1,4 @@
+import json
 import math
 from dataclasses import replace
 
@@ -5,8 +6,9 @@ import numpy as np
 import pytest
 
 from f5serve.core.errors import InputError
-from f5serve.core.options import Defaults, Options
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.streaming.model_info import F5_TTS
 
 
 @pytest.mark.parametrize(
@@ -29,7 +31,7 @@ from f5serve.core.settings import Settings
 )
 def test_a_bad_value_is_refused_with_its_name_and_limit(record, name, value, limit):
     with pytest.raises(InputError, match=f"{name} must be.*{limit}"):
-        record(**{name: value})
+        Settings.from_flat({name: value}) if record is Settings else record(**{name: value})
 
 
 def test_a_limit_that_crossed_the_wire_as_float32_is_accepted():
@@ -42,8 +44,13 @@ def test_an_option_is_given_only_if_it_was_named_whatever_its_value():
 
 
 def test_defaults_fill_what_was_not_given_and_then_count_as_given():
-    filled = Defaults.among({"steps": 32, "cfg_strength": 0.0, "model": "demo"}).fill(Options(steps=16))
+    filled = Options(steps=16).over(F5_TTS.deployed(Settings.from_flat({"steps": 32, "cfg_strength": 0.0})).defaults)
     assert filled.given() == {"steps": 16, "cfg_strength": 0.0, "sway": -1.0, "speed": 1.0}
+
+
+def test_settings_cross_to_another_process_whole():
+    settings = Settings("demo", chunk_seconds=5, language="German", defaults=Options(sway=0.0))
+    assert Settings.from_flat(json.loads(json.dumps(settings.flat()))) == settings
 
 
 def test_a_seed_is_drawn_only_when_there_is_none():

@@ -9,7 +9,7 @@ from f5serve.runtime.admission import Admission
 
 
 def chunk(stream, index=0, priority="live"):
-    return Chunk("Hello.", Options(priority=priority), str(stream), index, due_in=0.0)
+    return Chunk("Hello.", Options(priority=priority), index, stream=str(stream))
 
 
 def test_a_full_queue_refuses_at_once_and_takes_more_when_a_request_ends():
@@ -53,15 +53,6 @@ def test_a_later_chunk_that_arrives_first_does_not_shut_out_its_own_request(prio
     assert len(admission) == 1
 
 
-def test_a_cancellation_reaches_chunks_in_flight_and_those_that_it_overtook():
-    admission = Admission(4)
-    flying, other = admission.admit(chunk("a")), admission.admit(chunk("b"))
-    admission.cancel("a")
-    assert flying.cancelled()
-    assert admission.admit(chunk("a", 1)).cancelled()
-    assert (other.done(), len(admission)) == (False, 1)
-
-
 @settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(st.integers(1, 8), st.lists(st.sampled_from(["live", "bulk", "finish", "fail", "cancel"]), max_size=60))
 def test_a_request_is_refused_only_when_its_kind_has_no_room_and_no_place_leaks(places, events):
@@ -76,9 +67,9 @@ def test_a_request_is_refused_only_when_its_kind_has_no_room_and_no_place_leaks(
                 with pytest.raises(BusyError):
                     admission.admit(chunk(stream, priority=event))
         elif held:
-            ended, _, result = held.pop(stream % len(held))
+            _, _, result = held.pop(stream % len(held))
             if event == "cancel":
-                admission.cancel(str(ended))
+                result.cancel()
             elif event == "fail":
                 result.set_exception(RuntimeError())
             else:

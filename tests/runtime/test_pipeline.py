@@ -1,5 +1,6 @@
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +12,16 @@ import pytest
 from f5serve import InputError, demo
 from f5serve.audio.decode import decode, resample
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, NonFiniteError, SynthesisError, UnavailableError
-from f5serve.core.limits import FRAME_RATE, HOP_LENGTH, SAMPLE_RATE
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.runtime.pipeline import Pipeline
-from f5serve.runtime.sampler import Sampler, Task
+from f5serve.runtime.sampler import Sampler
+from tests.support.servers import wait_for
 
 WAIT = 60
+SAMPLE_RATE, HOP_LENGTH, FRAME_RATE = 24_000, 256, 93.75
 QUICK = Options(steps=2, seed=1)
 FORTY_WORDS = " ".join(["we walk on by the old mill and so home"] * 4) + "."
 
@@ -81,11 +84,12 @@ def pipeline(load):
 
 @pytest.fixture
 def voice(pipeline):
-    return pipeline.voice(*clip())
+    return pipeline.voice(Clip(*clip()))
 
 
 def start(pipeline, voice, text="Thanks for calling.", **options):
-    return pipeline.narrate(text, voice, replace(QUICK, **options), streaming=False).whole()
+    pieces = pipeline.speak(text, voice, replace(QUICK, **options), streaming=False)
+    return ThreadPoolExecutor(1).submit(lambda: np.concatenate(list(pieces)))
 
 
 def speak(*arguments, **options):
@@ -97,7 +101,7 @@ def difference(samples, expected):
 
 
 def test_a_short_request_sounds_the_same_beside_a_long_one(pipeline, voice, watcher):
-    other = pipeline.voice(*clip("ljspeech"))
+    other = pipeline.voice(Clip(*clip("ljspeech")))
     alone = speak(pipeline, voice, steps=4), speak(pipeline, other, FORTY_WORDS, steps=8, speed=2)
     assert max(watcher.batches) == 1
     with watcher.paused():
@@ -124,7 +128,7 @@ def test_any_number_of_steps_goes_the_whole_way_from_noise(pipeline, voice, watc
 
     def record(*arguments):
         flow = begin(*arguments)
-        grids.append(flow.times)
+        grids.append(flow.task.times)
         return flow
 
     monkeypatch.setattr(Sampler, "start", record)
@@ -136,14 +140,16 @@ def test_a_transcript_without_a_full_stop_is_closed_before_the_new_text(pipeline
     tasks, prepare = [], Sampler.prepare
     monkeypatch.setattr(Sampler, "prepare", lambda self, task: tasks.append(task) or prepare(self, task))
     samples, rate, _ = clip()
-    speak(pipeline, pipeline.voice(samples, rate, "Some call me nature, others call me mother nature"), "Hello")
-    read = "".join(chr(32 + token) for token in tasks[0].tokens)  # the seeded vocabulary is ASCII in order
+    speak(pipeline, pipeline.voice(Clip(samples, rate, "Some call me nature, others call me mother nature")), "Hello")
+    read = "".join(chr(32 + token) for token in tasks[0].conditions)  # the seeded vocabulary is ASCII in order
     assert read == "Some call me nature, others call me mother nature.  Hello"
 
 
 def test_two_clips_with_one_transcript_each_get_their_own_voice(pipeline, watcher):
     samples, rate, transcript = clip()
-    first, second, again = (pipeline.voice(each, rate, transcript) for each in (samples, samples[::-1], samples.copy()))
+    first, second, again = (
+        pipeline.voice(Clip(each, rate, transcript)) for each in (samples, samples[::-1], samples.copy())
+    )
     assert (watcher.hits, again is first) == ([False, False, True], True)
     one, other = (speak(pipeline, each, duration=1) for each in (first, second))
     assert difference(other, one) > 0.01
@@ -151,21 +157,21 @@ def test_two_clips_with_one_transcript_each_get_their_own_voice(pipeline, watche
 
 def test_a_cache_of_no_bytes_keeps_no_voice(load, watcher):
     pipeline = load(voice_cache_mb=0)
-    assert pipeline.voice(*clip()) is not pipeline.voice(*clip())
+    assert pipeline.voice(Clip(*clip())) is not pipeline.voice(Clip(*clip()))
     assert watcher.hits == [False, False]
 
 
 @pytest.mark.parametrize("rate", [8_000, 44_100])
 def test_the_clips_rate_and_the_silence_round_it_leave_the_length_of_the_speech(pipeline, voice, rate):
     samples, own_rate, transcript = clip()
-    changed = pipeline.voice(np.pad(resample(samples, own_rate, rate), 3 * rate), rate, transcript)
+    changed = pipeline.voice(Clip(np.pad(resample(samples, own_rate, rate), 3 * rate), rate, transcript))
     text = "The length of this sentence follows the pace of the clip."
     assert len(speak(pipeline, changed, text)) == pytest.approx(len(speak(pipeline, voice, text)), rel=0.02)
 
 
 def test_a_quiet_clip_reaches_the_model_at_full_level_and_its_speech_is_as_quiet(pipeline):
     tone = np.sin(np.arange(2 * SAMPLE_RATE, dtype=np.float32) * 0.1) + np.random.default_rng(0).normal(0, 0.1, 48_000)
-    quiet, quieter = (pipeline.voice(tone * level, SAMPLE_RATE, "One long note.") for level in (1 / 16, 1 / 64))
+    quiet, quieter = (pipeline.voice(Clip(tone * level, SAMPLE_RATE, "One long note.")) for level in (1 / 16, 1 / 64))
     np.testing.assert_allclose(quieter.mel, quiet.mel, atol=1e-4)
     assert difference(4 * speak(pipeline, quieter), speak(pipeline, quiet)) < 1e-3
 
@@ -179,8 +185,8 @@ def test_a_duration_is_shared_by_all_the_chunks(pipeline, voice, watcher):
 @pytest.mark.parametrize("total", [99, 100, 3_000, 3_001, 4_096, 4_097])
 def test_every_total_of_frames_gives_audio_or_the_limit_alone_and_under_load(pipeline, voice, watcher, total):
     samples, rate, _ = clip()
-    brief = pipeline.voice(samples[: int(0.9 * rate)], rate, "Good morning")
-    frames = total - brief.pace.frames
+    brief = pipeline.voice(Clip(samples[: int(0.9 * rate)], rate, "Good morning"))
+    frames = total - round(brief.pace.seconds * FRAME_RATE)
     options = {"steps": 1, "cfg_strength": 0, "duration": frames / FRAME_RATE}
     outcomes = []
     for neighbours in (0, 3):
@@ -206,19 +212,19 @@ def test_every_total_of_frames_gives_audio_or_the_limit_alone_and_under_load(pip
 )
 def test_a_bad_chunk_is_refused_and_holds_no_place(pipeline, voice, text, cause):
     with pytest.raises(InputError, match=cause):
-        pipeline.submit(voice, Chunk(text, QUICK, "stream", 0, 0.0))
+        pipeline.synthesize(voice, Chunk(text, QUICK))
     assert pipeline.pending == 0
 
 
 def test_a_foreign_text_is_refused_whole_and_one_foreign_line_does_not_end_a_stream(pipeline, voice):
     with pytest.raises(InputError, match="lacks ν α ι"):
-        pipeline.narrate("Hi.\n\nναι ναι", voice, QUICK, streaming=True)
-    assert len(list(pipeline.narrate("The sign said this.\n\nναι ναι", voice, QUICK, streaming=True))) == 2
+        pipeline.speak("Hi.\n\nναι ναι", voice, QUICK, streaming=True)
+    assert len(list(pipeline.speak("The sign said this.\n\nναι ναι", voice, QUICK, streaming=True))) == 2
 
 
 def test_a_full_queue_refuses_the_next_request_and_finishes_those_it_holds(load, watcher):
     pipeline = load(max_queue=2)
-    voice = pipeline.voice(*clip())
+    voice = pipeline.voice(Clip(*clip()))
     with watcher.paused():
         held = [start(pipeline, voice, priority="bulk"), start(pipeline, voice)]
         with pytest.raises(BusyError, match="limit of 2"):
@@ -228,19 +234,17 @@ def test_a_full_queue_refuses_the_next_request_and_finishes_those_it_holds(load,
 
 
 def test_a_drain_refuses_new_requests_and_lets_a_stream_run_to_its_end(pipeline, voice):
-    stream = pipeline.narrate("\n\n".join(["One more line."] * 6), voice, QUICK, streaming=True)
+    stream = pipeline.speak("\n\n".join(["One more line."] * 6), voice, QUICK, streaming=True)
     pipeline.drain()
     with pytest.raises(UnavailableError, match="stopping"):
         start(pipeline, voice)
     assert len(list(stream)) == 6
 
 
-@pytest.mark.parametrize("by_stream_id", [False, True])
-def test_a_cancelled_request_takes_at_most_one_more_step(pipeline, voice, watcher, by_stream_id):
+def test_a_cancelled_request_takes_at_most_one_more_step(pipeline, voice, watcher):
     with watcher.paused():
-        narration = pipeline.narrate("\n\n".join(["One more line."] * 50), voice, Options(steps=64), streaming=False)
-        pipeline.cancel(narration.stream) if by_stream_id else narration.cancel()
-        assert pipeline.pending == 0
+        pipeline.speak("\n\n".join(["One more line."] * 50), voice, Options(steps=64), streaming=False).close()
+        wait_for(lambda: pipeline.pending == 0, "the cancellation")
     speak(pipeline, voice, steps=2)
     assert len(watcher.batches) <= 1 + 2
 
@@ -260,7 +264,7 @@ def test_a_fault_in_the_vocoder_fails_only_its_own_request(load, watcher, fault)
         return np.full(mel.shape[1], np.nan if mel.shape[1] == 375 else 0.5, np.float32)
 
     pipeline = load(vocode)
-    voice = pipeline.voice(*clip())
+    voice = pipeline.voice(Clip(*clip()))
     with watcher.paused():
         bad, good = start(pipeline, voice, duration=4), start(pipeline, voice, duration=2)
     assert type(bad.exception(WAIT)) is fault
@@ -283,10 +287,10 @@ def test_a_model_that_knows_no_english_loads_speaks_and_refuses_an_english_trans
     (tmp_path / "vocab.txt").write_text(Path(micro_model.model, "vocab.txt").read_text().translate(greek), "utf-8")
     pipeline = load(vocab=str(tmp_path / "vocab.txt"))
     samples, rate, english = clip()
-    voice = pipeline.voice(samples, rate, "Καλημερα σας, τι κανετε σημερα")
+    voice = pipeline.voice(Clip(samples, rate, "Καλημερα σας, τι κανετε σημερα"))
     assert len(speak(pipeline, voice, "ναι", duration=1.024)) == 95 * 256
     with pytest.raises(InputError, match="In the reference transcript, most of the text is outside"):
-        pipeline.voice(samples, rate, english)
+        pipeline.voice(Clip(samples, rate, english))
 
 
 @pytest.fixture
@@ -297,16 +301,18 @@ def bilingual(load, tmp_path, monkeypatch):
     (tmp_path / "vocab.txt").write_text("\n".join(tokens), "utf-8")
     pipeline, read = load(vocab=str(tmp_path / "vocab.txt")), []
 
-    def task(mel, ids, *rest):
-        read.append("".join(tokens[index] for index in ids))
-        return Task(mel, ids, *rest)
+    prepare = Sampler.prepare
+
+    def note(sampler, task):
+        read.append("".join(tokens[index] for index in task.conditions))
+        return prepare(sampler, task)
 
     def speak(transcript, text, language=None):
-        voice = pipeline.voice(*clip()[:2], transcript * 4)
-        pipeline.narrate(text, voice, replace(QUICK, language=language), streaming=False).whole().result(WAIT)
+        voice = pipeline.voice(Clip(*clip()[:2], transcript * 4))
+        start(pipeline, voice, text, language=language).result(WAIT)
         return read
 
-    monkeypatch.setattr("f5serve.runtime.pipeline.Task", task)
+    monkeypatch.setattr(Sampler, "prepare", note)
     return speak
 
 

@@ -4,23 +4,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from f5serve.core import limits
-from f5serve.runtime.scheduler import BULK_TURN, Entry, Scheduler
+from f5serve.runtime.scheduler import BULK_TURN, Scheduler, Work
 
-BUDGET, OPENING_BUDGET = 8_192, 3_000
+BUDGET, FIRST_BUDGET = 8_192, 3_000
 
 entries = st.builds(
-    Entry,
+    Work,
     frames=st.integers(1, 2 * limits.MAX_FRAMES),
     sequences=st.integers(1, 2),
     deadline=st.floats(0, 30),
     bulk=st.booleans(),
-    opening=st.booleans(),
+    first=st.booleans(),
     alone=st.sampled_from([False] * 5 + [True]),
 )
 
 
 def scheduler_of(*queued):
-    scheduler = Scheduler(BUDGET, OPENING_BUDGET)
+    scheduler = Scheduler(BUDGET, FIRST_BUDGET)
     for entry in queued:
         scheduler.add(entry)
     return scheduler
@@ -47,36 +47,36 @@ def test_every_chunk_gets_just_its_steps_within_the_limits(arrivals):
 
 
 def test_earliest_deadline_goes_first_and_ties_in_order_of_arrival():
-    late, first, second = Entry(4_000, 2, 9), Entry(4_000, 2, 5), Entry(4_000, 2, 5)
+    late, first, second = Work(4_000, 2, 9), Work(4_000, 2, 5), Work(4_000, 2, 5)
     assert scheduler_of(late, first, second).next_step(0) == [first, second]
 
 
 def test_a_small_chunk_takes_the_room_that_a_large_one_leaves():
-    first, large, small = Entry(5_000, 2, 1), Entry(5_000, 2, 2), Entry(1_000, 2, 3)
+    first, large, small = Work(5_000, 2, 1), Work(5_000, 2, 2), Work(1_000, 2, 3)
     assert scheduler_of(first, large, small).next_step(0) == [first, small]
 
 
 def test_a_step_holds_no_more_sequences_than_an_engine_takes():
-    step = scheduler_of(*(Entry(10, 2, 0) for _ in range(50))).next_step(0)
+    step = scheduler_of(*(Work(10, 2, 0) for _ in range(50))).next_step(0)
     assert sum(entry.sequences for entry in step) == limits.MAX_SEQUENCES
 
 
-def test_an_opening_keeps_its_steps_small_until_others_fall_due():
-    opening, later = Entry(1_200, 2, 0, opening=True), Entry(2_500, 2, 5)
+def test_a_first_chunk_keeps_its_steps_small_until_others_fall_due():
+    opening, later = Work(1_200, 2, 0, first=True), Work(2_500, 2, 5)
     scheduler = scheduler_of(later, opening)
     assert scheduler.next_step(0) == [opening]
     assert scheduler.next_step(4.9) == [opening, later]
 
 
 def test_live_work_goes_before_bulk_which_is_never_starved():
-    bulk = Entry(BUDGET, 2, 0, bulk=True)
-    scheduler = scheduler_of(bulk, *(Entry(4_000, 2, 10, opening=True) for _ in range(10)))
+    bulk = Work(BUDGET, 2, 0, bulk=True)
+    scheduler = scheduler_of(bulk, *(Work(4_000, 2, 10, first=True) for _ in range(10)))
     turns = [index for index in range(3 * BULK_TURN) if bulk in scheduler.next_step(20)]
     assert turns == [BULK_TURN - 1, 2 * BULK_TURN - 1, 3 * BULK_TURN - 1]
 
 
 def test_removing_twice_is_harmless():
-    gone, kept = Entry(10, 1, 0), Entry(10, 1, 0)
+    gone, kept = Work(10, 1, 0), Work(10, 1, 0)
     scheduler = scheduler_of(gone, kept)
     scheduler.remove(gone)
     scheduler.remove(gone)

@@ -12,6 +12,7 @@ from f5serve.audio.decode import decode
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.runtime.sampler import Sampler
 from f5serve.streaming.stream import STREAM_AHEAD
+from tests.support.servers import wait_for
 
 CLIP, TRANSCRIPT = demo.clip()
 FIFTY_LINES = "\n\n".join(["One more line."] * 50)
@@ -25,9 +26,9 @@ def tts(micro_model):
 @pytest.fixture
 def submitted(monkeypatch):
     """The future of each chunk that reaches the pipeline."""
-    futures, submit = [], Pipeline.submit
+    futures, submit = [], Pipeline.synthesize
     monkeypatch.setattr(
-        Pipeline, "submit", lambda *given, **named: futures.append(submit(*given, **named)) or futures[-1]
+        Pipeline, "synthesize", lambda *given, **named: futures.append(submit(*given, **named)) or futures[-1]
     )
     return futures
 
@@ -88,23 +89,16 @@ def test_load_sets_how_numbers_and_listed_words_are_read(micro_model, tts, tmp_p
     np.testing.assert_array_equal(reader.speak("Learn SQL in 12 days.", steps=1, seed=1).samples, spelt)
 
 
-def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, monkeypatch):
+def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, submitted, monkeypatch):
     requests = [{"text": "Hello " * count, "seed": count, "steps": 3 + count} for count in (1, 2, 3)]
     alone = [tts.speak(**request).samples for request in requests]
-    together, batches, step, submit = threading.Barrier(4), [], Sampler.step, Pipeline.submit
-
-    def submit_and_wait(*given, **named):
-        result = submit(*given, **named)
-        together.wait(60)
-        return result
+    batches, step = [], Sampler.step
 
     def step_once_all_have_come(sampler, flows):
-        if not batches:
-            together.wait(60)
+        wait_for(lambda: len(submitted) == 6, "the requests")
         batches.append(len(flows))
         step(sampler, flows)
 
-    monkeypatch.setattr(Pipeline, "submit", submit_and_wait)
     monkeypatch.setattr(Sampler, "step", step_once_all_have_come)
     with ThreadPoolExecutor(3) as pool:
         for speech, expected in zip(pool.map(lambda request: tts.speak(**request), requests), alone, strict=True):
@@ -134,13 +128,14 @@ def test_leaving_a_stream_cancels_its_work_even_before_the_first_piece(tts, subm
     if leave == "close":
         stream.close()
     del stream
+    wait_for(submitted[0].done, "the cancellation")
     assert [future.cancelled() for future in submitted] == [True]
 
 
 def test_the_threads_last_as_long_as_the_model_or_one_of_its_streams(micro_model):
     before = set(threading.enumerate())
     stream = Synthesizer.load(micro_model.model, device="cpu").stream("One.\n\nTwo.", steps=1)
-    threads = set(threading.enumerate()) - before
+    threads = {thread for thread in set(threading.enumerate()) - before if thread.name != "f5serve-loop"}
     gc.collect()
     assert len(list(stream)) == 2
     for thread in threads:

@@ -3,20 +3,27 @@ import gc
 import random
 import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import wraps
 
 import numpy as np
 import pytest
 
-from f5serve.core.errors import BusyError, SynthesisError, UnavailableError
+from f5serve.core.errors import BusyError, InputError, SynthesisError, UnavailableError
+from f5serve.core.event_loop import iterate
+from f5serve.core.futures import resolved
 from f5serve.core.options import Options
-from f5serve.streaming.chunker import write_script
-from f5serve.streaming.stream import STREAM_AHEAD, WHOLE_AHEAD, Narration
-from f5serve.text.normaliser import Normaliser
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import F5_TTS
+from f5serve.streaming.stream import STREAM_AHEAD, WHOLE_AHEAD, planned, stream_audio
 from tests.support.texts import PACE, SENTENCES, passage
 
 
 def audio_of(chunk):
     return np.full(1_000, chunk.index + 1, np.float32)
+
+
+def instant(chunk):
+    return resolved(audio_of(chunk))
 
 
 class Model:
@@ -35,24 +42,42 @@ class Model:
             self.futures[index].set_result(audio_of(self.chunks[index]))
 
 
-def instant(chunk):
-    future = Future()
-    future.set_result(audio_of(chunk))
-    return future
+async def at_once(work):
+    return work()
 
 
-def narrate(submit, text=None, *, streaming=True, clock=lambda: 100.0):
-    script = write_script(text or passage(600), PACE, Options(seed=1), Normaliser(), streaming=streaming)
-    return Narration(script, submit, clock)
+def chunks_of(text, streaming):
+    return plan_chunks(text or passage(600), PACE, Options(seed=1).over(F5_TTS.defaults), F5_TTS, streaming=streaming)
 
 
-def test_chunks_run_together_and_are_joined_in_order():
+def speak(synthesize, text=None, *, streaming=True, plan=at_once, clock=lambda: 100.0):
+    return stream_audio(planned(chunks_of(text, streaming), plan), synthesize, 24_000, streaming=streaming, clock=clock)
+
+
+def on_a_loop(test):
+    return wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
+
+
+async def settled():
+    """Let every task go as far as it can."""
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+async def asked_for(pieces):
+    piece = asyncio.ensure_future(anext(pieces))
+    await settled()
+    return piece
+
+
+@on_a_loop
+async def test_chunks_run_together_and_are_joined_in_order():
     model = Model()
-    whole = narrate(model, passage(150), streaming=False).whole()
-    count = len(model.chunks)
+    pieces = speak(model, passage(150), streaming=False)
+    first, count = await asked_for(pieces), len(model.chunks)
     assert " ".join(chunk.text for chunk in model.chunks) == passage(150)
     model.finish(*reversed(range(count)))
-    samples = whole.result(0)
+    samples = np.concatenate([await first, *[piece async for piece in pieces]])
     plateaus = samples[1:][(np.diff(samples) == 0) & (samples[1:] > 0)]
     assert count > 2
     assert list(dict.fromkeys(plateaus)) == list(range(1, count + 1))
@@ -60,40 +85,46 @@ def test_chunks_run_together_and_are_joined_in_order():
 
 
 def test_a_single_chunk_is_returned_untouched():
-    assert np.array_equal(narrate(instant, "Hello.", streaming=False).whole().result(0), np.ones(1_000))
+    assert np.array_equal(*iterate(speak(instant, "Hello.", streaming=False)), np.ones(1_000))
 
 
-def test_a_whole_request_holds_a_bounded_number_of_chunks():
+@on_a_loop
+async def test_a_stream_sends_its_first_chunk_alone_and_stays_just_ahead_of_its_reader():
     model = Model()
-    narrate(model, streaming=False).whole()
-    assert len(model.chunks) == WHOLE_AHEAD
-
-
-def test_a_stream_sends_its_opening_alone_and_stays_just_ahead_of_its_reader():
-    model = Model()
-    narration = narrate(model)
-    assert [(chunk.opening, chunk.due_in) for chunk in model.chunks] == [(True, 0)]
-    model.finish(0, 1)
-    assert len(model.chunks) == STREAM_AHEAD
-    narration.next_piece().result(0)
-    assert [chunk.opening for chunk in model.chunks] == [True] + [False] * STREAM_AHEAD
-
-
-def test_a_later_chunk_is_due_when_playback_reaches_it():
-    model, now = Model(), [100.0]
-    lines = list(write_script(passage(600), PACE, Options(), Normaliser(), streaming=True).lines)
-    ends = np.cumsum([line.seconds + line.pause for line in lines])
-    narration = narrate(model, clock=lambda: now[0])
-    narration.next_piece()
+    piece = await asked_for(pieces := speak(model))
+    assert [(chunk.first, chunk.due_in) for chunk in model.chunks] == [(True, 0)]
     model.finish(0)
-    narration.next_piece()
-    now[0] += 0.5
-    model.finish(1)
+    await piece
+    await settled()
+    model.finish(1, 2)
+    await settled()
+    assert [chunk.first for chunk in model.chunks] == [True] + [False] * STREAM_AHEAD
+    assert len({chunk.stream for chunk in model.chunks}) == 1
+    await pieces.aclose()
+
+
+@on_a_loop
+async def test_a_later_chunk_is_due_when_playback_reaches_it():
+    model, now = Model(), [100.0]
+    ends = np.cumsum([chunk.total_seconds for chunk in chunks_of(None, True)])
+    pieces = speak(model, clock=lambda: now[0])
+    for index in (0, 1):
+        piece = await asked_for(pieces)
+        now[0] += 0.5 * index
+        model.finish(index)
+        await piece
+    await settled()
     assert [chunk.due_in for chunk in model.chunks[1:]] == pytest.approx([ends[0], ends[1], ends[2] - 0.5])
 
 
+@on_a_loop
+async def test_a_finished_chunk_does_not_wait_for_the_text_of_the_next():
+    pieces = speak(instant, streaming=False, plan=lambda work: asyncio.Event().wait())
+    assert (await asked_for(pieces)).result()[0] == 1
+
+
 def test_pieces_that_were_read_are_not_kept():
-    pieces = iter(narrate(instant))
+    pieces = iterate(speak(instant))
     early = [weakref.ref(next(pieces)) for _ in range(3)]
     next(pieces)
     gc.collect()
@@ -101,24 +132,25 @@ def test_pieces_that_were_read_are_not_kept():
 
 
 def test_thousands_of_instant_chunks_do_not_overflow_the_stack():
-    assert narrate(instant, "Go.\n\n" * 2_000, streaming=False).whole().result(0).max() == 2_000
+    assert max(piece.max() for piece in iterate(speak(instant, "Go.\n\n" * 2_000, streaming=False))) == 2_000
 
 
-@pytest.mark.parametrize("how", ["cancel", "piece", "whole"])
-def test_cancelling_drops_every_chunk_and_sends_no_more(how):
+@on_a_loop
+async def test_a_whole_request_holds_a_bounded_number_of_chunks_and_cancelling_drops_them_all():
     model = Model()
-    narration = narrate(model, streaming=False)
-    {"cancel": lambda: narration, "piece": narration.next_piece, "whole": narration.whole}[how]().cancel()
+    (await asked_for(speak(model, streaming=False))).cancel()
+    await settled()
     assert [future.cancelled() for future in model.futures] == [True] * WHOLE_AHEAD
-    assert narration.next_piece().cancelled()
 
 
-def test_a_reader_that_leaves_cancels_the_rest():
+@on_a_loop
+async def test_a_reader_that_leaves_cancels_the_rest():
     model = Model()
-    pieces = iter(narrate(model))
+    await asked_for(pieces := speak(model))
     model.finish(0)
-    next(pieces)
-    pieces.close()
+    await settled()
+    await pieces.aclose()
+    await settled()
     assert [future.cancelled() for future in model.futures] == [False, True, True]
 
 
@@ -126,40 +158,44 @@ def test_a_reader_that_leaves_cancels_the_rest():
     ("fault", "error"),
     [(lambda future: future.set_exception(SynthesisError()), SynthesisError), (Future.cancel, UnavailableError)],
 )
-def test_a_fault_follows_the_good_pieces_and_is_never_a_clean_end(fault, error):
+@on_a_loop
+async def test_a_fault_follows_the_good_pieces_and_is_never_a_clean_end(fault, error):
     model = Model()
-    narration = narrate(model, streaming=False)
+    first = await asked_for(pieces := speak(model, streaming=False))
     fault(model.futures[1])
     model.finish(0)
-    assert narration.next_piece().result(0)[0] == 1
-    assert isinstance(narration.next_piece().exception(0), error)
-    assert isinstance(narration.next_piece().exception(0), error)
+    assert (await first)[0] == 1
+    with pytest.raises(error):
+        await anext(pieces)
     assert all(future.done() for future in model.futures)
 
 
 @pytest.mark.parametrize("refused", [0, 2])
 def test_a_refusal_is_raised_where_its_chunk_would_be(refused):
-    def submit(chunk):
+    def synthesize(chunk):
         if chunk.index == refused:
             raise BusyError
         return instant(chunk)
 
     heard = []
     with pytest.raises(BusyError):
-        heard.extend(narrate(submit))
+        heard.extend(iterate(speak(synthesize)))
     assert len(heard) == refused
 
 
+def test_a_fault_in_planning_follows_the_good_pieces():
+    async def refuse(work):
+        raise InputError
+
+    heard = []
+    with pytest.raises(InputError):
+        heard.extend(iterate(speak(instant, streaming=False, plan=refuse)))
+    assert len(heard) == 1
+
+
 def test_silence_needs_no_model():
-    [piece] = narrate(None, "…")
+    [piece] = iterate(speak(None, "…"))
     assert np.array_equal(piece, np.zeros(12_000))
-
-
-def test_an_event_loop_reads_the_same_pieces():
-    async def read():
-        return [piece async for piece in narrate(instant)]
-
-    assert np.array_equal(np.concatenate(asyncio.run(read())), np.concatenate(list(narrate(instant))))
 
 
 def test_streams_finished_by_many_threads_each_get_all_their_pieces_in_order():
@@ -168,8 +204,8 @@ def test_streams_finished_by_many_threads_each_get_all_their_pieces_in_order():
 
         def listen(count):
             text = "\n\n".join([SENTENCES[4]] * count)
-            pieces = narrate(lambda chunk: model.submit(audio_of, chunk), text, streaming=False)
-            return [piece[500] for piece in pieces]
+            pieces = iterate(speak(lambda chunk: model.submit(audio_of, chunk), text, streaming=False))
+            return [piece[-500] for piece in pieces]
 
         heard = list(readers.map(listen, counts, timeout=60))
     assert heard == [list(range(1, count + 1)) for count in counts]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import AsyncGenerator, Coroutine, Generator
 from concurrent.futures import Future
@@ -31,7 +32,7 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
                 await asyncio.wrap_future(taken)
 
     def read() -> Generator[Any, None, None]:
-        writing = spawn(write())
+        writing, is_finalizing = spawn(write()), sys.is_finalizing
         writing.add_done_callback(lambda _: handed.put(None))
         try:
             yield  # taken below, since a generator that has not started never cleans up
@@ -40,7 +41,8 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
                 resolve(taken, None)
             writing.result()
         finally:
-            writing.cancel()
+            if not is_finalizing():  # by then the modules, this one and asyncio, have been taken apart
+                writing.cancel()
 
     next(reader := read())
     return reader

@@ -1,0 +1,25 @@
+import json
+
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.streaming.model_info import F5_TTS, ModelInfo
+from f5serve.text.normaliser import Normaliser
+
+OTHER = ModelInfo(
+    "other", 32_000, 640, Options(3, 0.0, 0.0, 1.5), 2_000, 18.0, 0, Normaliser("zh", {"a": "b"}, "ab", 5)
+)
+
+
+def test_a_description_crosses_the_wire_whole():
+    assert ModelInfo.described(json.loads(json.dumps(OTHER.describe()))) == OTHER
+
+
+def test_a_server_that_says_nothing_of_its_model_runs_f5_as_released():
+    info = ModelInfo.described({"model": "demo", "engine": "torch"})
+    assert (info.family, info.sample_rate, info.frame_rate, info.max_frames) == ("f5", 24_000, 93.75, 4_096)
+    assert info.defaults.given() == {"steps": 16, "cfg_strength": 2.0, "sway": -1.0, "speed": 1.0}
+
+
+def test_a_deployment_changes_only_what_it_names():
+    info = OTHER.deployed(Settings(language="en", defaults=Options(steps=F5_TTS.defaults.steps)))
+    assert (info.defaults, info.normaliser) == (Options(16, 0.0, 0.0, 1.5), Normaliser("en", {"a": "b"}, "ab", 5))
