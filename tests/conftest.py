@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.models import write_micro_model
 
-pytest_plugins = ["tests.support.servers"]
+pytest_plugins = ["tests.support.servers", "tests.support.skips"]
 
 
 def pytest_runtest_setup(item):
