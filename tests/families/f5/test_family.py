@@ -79,10 +79,10 @@ def test_the_vocoder_needs_no_variant_vocabulary_or_dictionary(folder):
 import sys
 from f5serve.core.settings import Settings
 from f5serve.families.registry import open_family
-print(open_family(Settings(sys.argv[1])).vocoder.mel.channels, "pypinyin" in sys.modules)
+print(open_family(Settings(sys.argv[1])).vocoder.mel.channels, {"pypinyin", "rjieba"} & set(sys.modules))
 """
     result = subprocess.run([sys.executable, "-c", program, folder], capture_output=True, text=True, timeout=80)
-    assert result.stdout == "100 False\n", result.stderr
+    assert result.stdout == "100 set()\n", result.stderr
 
 
 def test_it_keeps_no_weights(family):

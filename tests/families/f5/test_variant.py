@@ -64,7 +64,9 @@ def test_a_clear_winner_is_taken_and_upsampling_is_named(tuned, caplog):
 
 def test_v0_can_win_and_the_log_never_calls_it_v1(tuned, caplog, monkeypatch, tmp_path):
     monkeypatch.setenv("F5SERVE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(variant, "_measure", lambda _, specs, *__: [1 if spec.rotated_heads == 1 else 2 for spec in specs])
+    monkeypatch.setattr(
+        variant, "_measure", lambda _, specs, *__: [1 if spec.rotated_heads == 1 else 2 for spec in specs]
+    )
     Checkpoint(settle_variant(tuned))
     assert re.findall(r"(?:Model|Measured) \S+ (?:as )?(v\d)", caplog.text) == ["v0"] and not warnings(caplog)
 

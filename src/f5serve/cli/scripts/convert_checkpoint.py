@@ -103,7 +103,7 @@ def convert_checkpoint(
         network = replace(network, spec=replace(network.spec, rotated=pe_attn_head))
     peaks = None
     if fp8_linear:
-        peaks = measure_peaks(family, network, resolve_device(settings), family.checkpoint.vocabulary.encode)
+        peaks = measure_peaks(family, network, spec.mel, resolve_device(settings), family.checkpoint.vocabulary.encode)
     with writing(output_dir, is_folder=True) as draft:
         try:
             convert(network, draft, dtype, peaks)

@@ -1,10 +1,11 @@
-"""Spell text in the tokens that upstream's models were trained on."""
+"""Spell text in the tokens that upstream's models were trained on.
+
+rjieba and pypinyin load large dictionaries, so they are imported at first use: the vocoder's process needs neither.
+"""
 
 import re
 from collections.abc import Iterator
 from typing import Any
-
-import rjieba
 
 _PLAIN_PUNCTUATION = str.maketrans(";“”‘’", ",\"\"''")
 _NO_SPACE_AFTER = frozenset(" :'\"")
@@ -21,7 +22,7 @@ def spell(text: str, pinyin: bool = True) -> list[str]:
     "Füße und Müller" gains a space after "Mü". Fine-tunes learnt these spaces, so they must stay.
     """
     tokens: list[str] = []
-    for word in rjieba.cut(text.translate(_PLAIN_PUNCTUATION)):
+    for word in _cut(text.translate(_PLAIN_PUNCTUATION)):
         if word.isascii():
             tokens += _ascii_tokens(word, tokens)
         elif pinyin:
@@ -68,8 +69,14 @@ def _sounds(word: str) -> list[str]:
     return [_pinyin(character)[0] if takes_pinyin(character) else character for character in word]
 
 
+def _cut(text: str) -> list[str]:
+    import rjieba
+
+    return rjieba.cut(text)
+
+
 def _pinyin(word: str, errors: Any = list) -> list[str]:
-    from pypinyin import Style, lazy_pinyin  # its dictionaries are large, and the vocoder's process needs none
+    from pypinyin import Style, lazy_pinyin
 
     return lazy_pinyin(word, style=Style.TONE3, tone_sandhi=True, errors=errors)
 
@@ -77,5 +84,5 @@ def _pinyin(word: str, errors: Any = list) -> list[str]:
 def _legacy_words(text: str) -> Iterator[str]:
     """The words of Python's jieba. Unlike rjieba, it parts "well-known", and never joins rare Chinese characters."""
     for run in _RUN.finditer(text):
-        for word in rjieba.cut(run[0]) if run[1] else [run[0]]:
+        for word in _cut(run[0]) if run[1] else [run[0]]:
             yield from _PART.findall(word) if _COMPOUND.fullmatch(word) else [word]

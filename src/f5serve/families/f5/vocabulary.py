@@ -9,13 +9,12 @@ from f5serve.core.fields import check_choice
 from f5serve.core.limits import MAX_TEXT_CHARACTERS
 from f5serve.core.settings import TOKENIZERS
 from f5serve.families.f5 import pinyin
-from f5serve.text.combining import normalize
-from f5serve.text.coverage import ANY_HAN, check_coverage, check_kanji, write_alphabet
-from f5serve.text.fallback import with_known_marks, with_stand_ins
+from f5serve.text.alphabets import KANJI, is_japanese
+from f5serve.text.coverage import ANY_HAN, check_coverage, check_kanji, with_known_marks, with_stand_ins, write_alphabet
 from f5serve.text.files import read_text
-from f5serve.text.japanese import KANJI, is_japanese
 from f5serve.text.marks import strip_marks
 from f5serve.text.prompt import join_prompt
+from f5serve.text.screening import normalize
 
 _SPELLERS = {"pinyin": pinyin.spell, "legacy-pinyin": pinyin.spell_legacy}
 _UNKNOWN = 0  # as upstream has it: the id of the space
