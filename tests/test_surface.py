@@ -40,6 +40,8 @@ def python_lines():
     yield from (f"python f5serve.{name}" for name in f5serve.__all__)
     yield f"python InputError is a ValueError: {issubclass(f5serve.InputError, ValueError)}"
     for owner in (f5serve.Synthesizer, Speech):
+        properties = inspect.getmembers(owner, lambda member: isinstance(member, property))
+        yield from (f"python {owner.__name__}.{name}" for name, _ in properties if not name.startswith("_"))
         for name, method in inspect.getmembers(owner, inspect.isroutine):
             if not name.startswith("_"):
                 bare = [each.replace(annotation=each.empty) for each in inspect.signature(method).parameters.values()]
