@@ -14,30 +14,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 
 import atheris
 
 with atheris.instrument_imports(include=["f5serve"]):
+    from benchmarks.scaling import MAX_RATIO
     from f5serve.client.manifest import read_manifest
     from f5serve.core.errors import F5ServeError
-    from f5serve.core.options import Options
     from f5serve.core.settings import TOKENIZERS
-    from f5serve.families.f5.tokens import read_tokens
-    from f5serve.families.f5.vocabulary import Vocabulary
+    from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
     from f5serve.gateway.keys import Keys
     from f5serve.jobs.captions import captions
-    from f5serve.streaming.budgets import fewest_chunks, growing_chunks, sentence_chunks
-    from f5serve.streaming.chunker import plan_lines
+    from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
     from f5serve.text.lexicon import read_lexicon
     from f5serve.text.normaliser import Normaliser
-    from f5serve.text.pace import Pace
     from f5serve.text.paragraphs import paragraphs
+    from tests.support.texts import letters, request
 
 STRETCH = 5_000  # bytes: more than two windows of the sentence splitter
 SLOW_SECONDS = (0.5, 0.001)  # of CPU for any input, and for each of its bytes; the instruments slow everything down
-MOST_GROWTH = 20  # in the cost of a slow input, from a tenth of its length; Chinese numbers are slow, but have 10
-PACE = Pace(500, "Some call me nature, and others call me mother nature, as you well know")
 LANGUAGES = ("en", "auto", "none", "zh", "ja", "de", "el", "hi")
 SAMPLE = "Dr. Nguyen’s café paid $12.50. ΟΔΟΣ ﬁ ｶﾞ e\u0301 你好，今日は。"
 VOCABULARY = Vocabulary([*map(chr, range(32, 127)), *"éςの日", "yi1", "ni3"])
@@ -54,31 +49,43 @@ WORDS = (
 def text(data: bytes, _: Path) -> None:
     """The first byte chooses the options."""
     choice, written = sum(data[:1]), data[1:].decode(errors="ignore")
-    reading = Normaliser(LANGUAGES[choice % 8], {"a b": "c", "长": "常 1"}, VOCABULARY.alphabet if choice & 8 else None)
-    options = Options(speed=0.25 if choice & 16 else 1.0, duration=5.0 if choice >= 240 else None)
-    budgeting = (fewest_chunks, growing_chunks, sentence_chunks)[choice // 32 % 3]
-    spoken = [line.text for line in plan_lines(written, PACE, options, reading, budgeting)]
-    read = "".join(each.written for each in chain.from_iterable(reading.read(written, reading.language_for(None))))
+    normaliser = Normaliser(
+        LANGUAGES[choice % 8], {"a b": "c", "长": "常 1"}, VOCABULARY.alphabet if choice & 8 else None
+    )
+    asked = request(normaliser, speed=0.25 if choice & 16 else 1.0, duration=5.0 if choice >= 240 else None)
+    way = choice // 32 % 3
+    chunks = plan_job_chunks(written, *asked) if way == 2 else plan_chunks(written, *asked, streaming=bool(way))
+    spoken = [chunk.text for chunk in chunks]
+    if way == 1:
+        chunker, fed = Chunker(*asked, streaming=True), []
+        for start in range(0, len(written), step := 1 + len(written) // 100):
+            chunker.feed(written[start : start + step])
+            fed += chunker.ready()
+        chunker.flush()
+        fed += chunker.ready()
+        assert letters("".join(chunk.text for chunk in fed)) == letters("".join(spoken)), "pieces gave other words"
+    read = "".join(
+        each.written for each in chain.from_iterable(normaliser.read(written, normaliser.language_for(None)))
+    )
     assert read == "".join(paragraphs(written)), "the sentences do not add up to the paragraphs"
-    assert len(captions(written, spoken, reading, None)) == len(spoken)
+    assert len(captions(written, spoken, normaliser, None)) == len(spoken)
     for chunk in spoken:
         VOCABULARY.encode(VOCABULARY.plain(chunk), japanese=choice % 8 == 4)
 
 
 def lexicon(_: bytes, file: Path) -> None:
     entries = read_lexicon(file)
-    reading = Normaliser("en", entries, VOCABULARY.alphabet)
-    list(plan_lines(" ".join([SAMPLE, *entries]), PACE, Options(), reading, fewest_chunks))
+    normaliser = Normaliser("en", entries, VOCABULARY.alphabet)
+    plan_job_chunks(" ".join([SAMPLE, *entries]), *request(normaliser))
 
 
 def manifest(_: bytes, file: Path) -> None:
-    for entry in read_manifest(file):
-        assert (file.parent / f"{entry.id}.wav").parent == file.parent, "an output would leave its folder"
+    for utterance in read_manifest(file):
+        assert (file.parent / f"{utterance.id}.wav").parent == file.parent, "an output would leave its folder"
 
 
 def vocabulary(data: bytes, file: Path) -> None:
-    files = SimpleNamespace(vocab=file, weights=Path("model.safetensors"))
-    tokens = read_tokens(files, max(1, data.count(b"\n") + len(data) % 3 - 1))
+    tokens = read_tokens(file, Path("model.safetensors"), max(1, data.count(b"\n") + len(data) % 3 - 1))
     model = Vocabulary(tokens, TOKENIZERS[len(tokens) % len(TOKENIZERS)])
     assert all(0 <= token < len(tokens) for token in model.encode(model.plain(SAMPLE + "".join(tokens))))
     Normaliser(alphabet=model.alphabet).check(SAMPLE, "auto")
@@ -114,7 +121,7 @@ def fuzz(target: Callable[[bytes, Path], None], flags: list[str], folder: Path) 
     def attempt(data: bytes) -> None:
         long, short = stretched(data, STRETCH), stretched(data, STRETCH // 10)
         if (seconds := timed(long)) > SLOW_SECONDS[0] + SLOW_SECONDS[1] * len(long):
-            assert short != long and seconds < MOST_GROWTH * timed(short), f"{len(long)} bytes took {seconds:.1f} s"
+            assert short != long and seconds < MAX_RATIO * timed(short), f"{len(long)} bytes took {seconds:.1f} s"
 
     atheris.Setup(["fuzz", f"-dict={words}", "-timeout=30", "-print_final_stats=1", *flags], attempt)
     atheris.Fuzz()

@@ -28,21 +28,22 @@ from f5serve.audio.reference import prepare_reference
 from f5serve.cli.main import main
 from f5serve.client.manifest import read_manifest
 from f5serve.core import limits
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
-from f5serve.core.options import Options
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.gateway.voices.cut import cut_transcript
 from f5serve.jobs.captions import captions
-from f5serve.streaming.budgets import growing_chunks, sentence_chunks
-from f5serve.streaming.chunker import plan_lines
+from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.files import read_text
 from f5serve.text.lexicon import Lexicon, read_lexicon
 from f5serve.text.normaliser import Normaliser
-from tests.support.texts import PACE, passage
+from tests.support.texts import passage, request
 
-MAX_RATIO = 20.0
+MAX_RATIO = 20.0  # of the cost of an input to that of a tenth of it
 NOISE_MS = 2.0  # a shorter time at the small size counts as this
 STREAMED = limits.MAX_STREAMED_CHARACTERS
+FED = 40_000  # a character at a time; a tenth of it is still two windows of the sentence splitter
 FILE = 2_000_000
 
 Work = Callable[[], object]
@@ -128,13 +129,27 @@ def vocabulary() -> Vocabulary:
 
 
 @cache
-def reading() -> Normaliser:
+def normaliser() -> Normaliser:
     return Normaliser("auto", {"harbour": "har bur", "重庆": "崇庆"}, vocabulary().alphabet)
 
 
-def planning(text: Text, size: int, reader: Callable[[], Normaliser] = reading) -> Work:
+def planning(text: Text, size: int, reader: Callable[[], Normaliser] = normaliser) -> Work:
     written, chosen = text(size), reader()
-    return lambda: deque(plan_lines(written, PACE, Options(), chosen, growing_chunks), 0)
+    return lambda: deque(plan_chunks(written, *request(chosen), streaming=True), 0)
+
+
+def feeding(text: Text, size: int) -> Work:
+    written = text(size)
+
+    def work() -> None:
+        chunker = Chunker(*request(normaliser()), streaming=True)
+        for character in written:
+            chunker.feed(character)
+            deque(chunker.ready(), 0)
+        chunker.flush()
+        deque(chunker.ready(), 0)
+
+    return work
 
 
 def tokenising(text: Text, size: int) -> Work:
@@ -144,12 +159,12 @@ def tokenising(text: Text, size: int) -> Work:
 
 def subtitling(text: Text, size: int) -> Work:
     written = text(size)
-    spoken = [line.text for line in plan_lines(written, PACE, Options(), reading(), sentence_chunks)]
-    return partial(captions, written, spoken, reading(), None)
+    spoken = [chunk.text for chunk in plan_job_chunks(written, *request(normaliser()))]
+    return partial(captions, written, spoken, normaliser(), None)
 
 
 def referring(text: Text, size: int) -> Work:
-    return partial(prepare_reference, *decode(demo.clip()[0]), text(size))
+    return partial(prepare_reference, Clip(*decode(demo.clip()[0]), text(size)), F5_TTS.sample_rate)
 
 
 def cutting(text: Text, size: int) -> Work:
@@ -170,7 +185,7 @@ def respelling(text: Text, size: int) -> Work:
     return partial(Lexicon(entries(size)).apply, text(size))
 
 
-def opening(folder: Path, reader: Callable[[Path], object], text: Text, size: int) -> Work:
+def file_reading(folder: Path, reader: Callable[[Path], object], text: Text, size: int) -> Work:
     path = folder / f"{size}.txt"
     path.write_bytes(text(size).encode())
     return partial(reader, path)
@@ -181,6 +196,8 @@ def cases(folder: Path) -> Iterator[Case]:
         yield Case(
             f"plan: {name}", STREAMED // 5 if name == "Chinese numbers" else STREAMED, partial(planning, text), text
         )
+    for name, text in TEXTS.items():
+        yield Case(f"feed: {name}", FED, partial(feeding, text))
     wordy = cache(lambda: Normaliser(None, {"x": passage(150)[: limits.MAX_LEXICON_CHARACTERS]}))
     yield Case("plan: long respellings", 2_000, partial(planning, repeated("x "), reader=wordy))
     for name in ("English", "Chinese", "Hindi", "one Chinese word", "one run of marks", "every accent differs"):
@@ -197,9 +214,9 @@ def cases(folder: Path) -> Iterator[Case]:
     yield Case("lexicon: building", STREAMED, lambda size: partial(Lexicon, entries(size)))
     for reader in (read_text, read_lexicon, read_manifest):
         for name, text in FILES.items():
-            yield Case(f"{reader.__name__}: {name}", FILE, partial(opening, folder, reader, text))
+            yield Case(f"{reader.__name__}: {name}", FILE, partial(file_reading, folder, reader, text))
     for reader, line in ((read_lexicon, "word{} = spoken\n"), (read_manifest, f"{{}}|Words.|{demo.clip()[0]}|Text.\n")):
-        yield Case(f"{reader.__name__}: entries", STREAMED, partial(opening, folder, reader, numbered(line)))
+        yield Case(f"{reader.__name__}: entries", STREAMED, partial(file_reading, folder, reader, numbered(line)))
 
 
 def milliseconds(work: Work) -> float:
@@ -231,11 +248,11 @@ def timed_beside_a_thread(work: Work) -> tuple[float, float]:
 
 def longest_step(text: str) -> float | None:
     try:
-        reading().check(text, "auto")
+        normaliser().check(text, "auto")
     except InputError:
         return None
     longest, last = 0.0, time.thread_time()
-    for _ in chain(chain.from_iterable(reading().read(text, "auto")), [None]):
+    for _ in chain(chain.from_iterable(normaliser().read(text, "auto")), [None]):
         longest, last = max(longest, time.thread_time() - last), time.thread_time()
     return 1000 * longest
 
@@ -256,7 +273,7 @@ def measure(case: Case) -> float:
 
 def scaling(only: str = "") -> None:
     sys.setswitchinterval(0.001)
-    reading().warm_up()
+    normaliser().warm_up()
     vocabulary().encode("你好")
     print(f"{'':42}{'size':>10}{'tenth':>9}{'full':>9}{'ratio':>7}{'hold':>7}{'step':>7}")
     with tempfile.TemporaryDirectory() as folder:

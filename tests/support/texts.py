@@ -1,9 +1,13 @@
 """Texts, and a Hypothesis strategy for more, shared by the tests of splitting, streams and jobs."""
 
+from dataclasses import replace
+
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
+from f5serve.core.options import Options
 from f5serve.streaming.model_info import F5_TTS
+from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 
 
@@ -26,26 +30,8 @@ _PIECES = [
     "你好", "今天天气很好", "こんにちは", "यह", "किताब", "مرحبا", "e\u0301", "x" * 70, "长" * 40,
 ]  # fmt: skip
 _JOINTS = [
-    " ",
-    " ",
-    " ",
-    "",
-    ", ",
-    ". ",
-    "? ",
-    "! ",
-    "; ",
-    " — ",
-    "… ",
-    "。",
-    "，",
-    "！",
-    "। ",
-    "؟ ",
-    "، ",
-    ' "',
-    '." ',
-]
+    " ", " ", " ", "", ", ", ". ", "? ", "! ", "; ", " — ", "… ", "。", "，", "！", "। ", "؟ ", "، ", ' "', '." ',
+]  # fmt: skip
 
 quick = settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 prose = st.lists(st.tuples(st.sampled_from(_PIECES), st.sampled_from(_JOINTS)), min_size=1, max_size=60).map(
@@ -59,6 +45,12 @@ def passage(words):
     while len(" ".join(chosen).split()) < words:
         chosen.append(SENTENCES[len(chosen) % len(SENTENCES)])
     return " ".join(chosen)
+
+
+def request(normaliser=None, pace=PACE, info=F5_TTS, **options):
+    """What the chunker takes beside a text: a pace, complete options and a model."""
+    info = replace(info, normaliser=normaliser or Normaliser())
+    return pace, Options(**options).over(info.defaults).seeded(), info
 
 
 def letters(text):

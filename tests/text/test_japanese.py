@@ -2,7 +2,7 @@ import pytest
 
 from f5serve import InputError
 from f5serve.families.f5.vocabulary import Vocabulary
-from f5serve.text.japanese import is_japanese
+from f5serve.text.alphabets import is_japanese
 from f5serve.text.normaliser import Normaliser
 
 SENTENCE = "今日は学校へ行きます。"
@@ -40,10 +40,10 @@ def test_with_no_language_most_of_a_text_decides(text, expected):
 
 
 def test_the_lexicon_can_give_kanji_their_kana():
-    reading = Normaliser(lexicon={"今日": "きょう"}, alphabet=WITH_PINYIN.alphabet)
-    reading.check("今日は。", "ja")
+    normaliser = Normaliser(lexicon={"今日": "きょう"}, alphabet=WITH_PINYIN.alphabet)
+    normaliser.check("今日は。", "ja")
     with pytest.raises(InputError, match=r"kanji 学 校 行\."):
-        reading.check(SENTENCE, "ja")
+        normaliser.check(SENTENCE, "ja")
 
 
 def test_the_kanji_for_one_is_told_from_its_pinyin():
@@ -63,5 +63,5 @@ def test_known_kanji_are_their_own_tokens(mode, expected):
 
 
 def test_no_number_in_a_japanese_text_is_read_in_mandarin():
-    heading, _ = Normaliser().read(f"第2章\n\n{SENTENCE}", "auto")
-    assert next(heading).spoken == "第2章"
+    heading, _ = map(list, Normaliser().read(f"第2章\n\n{SENTENCE}", "auto"))
+    assert heading[0].spoken == "第2章"

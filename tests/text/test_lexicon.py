@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from f5serve import InputError
 from f5serve.core.settings import Settings
+from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.lexicon import Lexicon, read_lexicon
 from f5serve.text.normaliser import Normaliser
 
@@ -49,9 +52,10 @@ def test_whole_words_are_replaced_once(written, spoken):
 
 def test_the_lexicon_comes_before_numbers_and_travels_with_the_deployment(tmp_path):
     (tmp_path / "words.txt").write_text("401k = four oh one kay\n")
-    reading = Normaliser.from_settings(Settings(language="en", lexicon=str(tmp_path / "words.txt")), "abc")
-    assert Normaliser.described(reading.describe()) == reading
-    [[sentence]] = reading.read("My 401k has 2.", "en")
+    model = replace(F5_TTS, normaliser=Normaliser(alphabet="abc"))
+    normaliser = model.deployed(Settings(language="en", lexicon=str(tmp_path / "words.txt"))).normaliser
+    assert Normaliser.described(normaliser.describe()) == normaliser
+    [[sentence]] = map(list, normaliser.read("My 401k has 2.", "en"))
     assert sentence == ("My 401k has 2.", "My four oh one kay has two.")
 
 

@@ -8,9 +8,9 @@ from f5serve.text.normaliser import Normaliser
 from tests.support.texts import quick
 
 
-def spoken(text, language, reading=None):
-    reading = reading or Normaliser()
-    paragraphs = reading.read(text, reading.language_for(language))
+def spoken(text, language, normaliser=None):
+    normaliser = normaliser or Normaliser()
+    paragraphs = normaliser.read(text, normaliser.language_for(language))
     return "".join(sentence.spoken for paragraph in paragraphs for sentence in paragraph)
 
 

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from f5serve.text.breaks import Break
+from f5serve.text.feed import Signal
 from f5serve.text.pace import size
 from f5serve.text.sentences import WINDOW, sentences
-from f5serve.text.splitting import Budget, split
+from f5serve.text.splitting import Break, Budget, split
 from tests.support.texts import passage, prose, quick
 
 _budgets = st.lists(st.integers(0, 300), min_size=4, max_size=4).map(lambda sizes: Budget(*sorted(sizes)))
@@ -14,13 +14,16 @@ _anything = st.text(st.characters(codec="utf-8"), min_size=1).map(lambda text: "
 
 def chunks(text, aim, most=None, language="en"):
     budget = Budget(0, 0, aim, most or aim)
-    return [(words.strip(), kind) for words, kind in split(sentences(text, language), lambda: budget, language)]
+    return [
+        (words.strip(), kind)
+        for words, kind in split(sentences([text, Signal.END], language), lambda: budget, language)
+    ]
 
 
 @quick
 @given(prose | _anything, _budgets, st.sampled_from(["en", "zh", "hi", "ar", "ja", "de", "none"]))
 def test_nothing_is_lost_repeated_or_reordered_and_no_chunk_is_too_long(text, budget, language):
-    found = [words for words, _ in split(sentences(text, language), lambda: budget, language)]
+    found = [words for words, _ in split(sentences([text, Signal.END], language), lambda: budget, language)]
     assert "".join(found) == text
     assert all(size(words.strip()) <= budget.most or len(words.strip()) == 1 for words in found)
 
@@ -28,7 +31,7 @@ def test_nothing_is_lost_repeated_or_reordered_and_no_chunk_is_too_long(text, bu
 @pytest.mark.parametrize("unit", [passage(50) + " ", "word ", "长", "x", '"Quoted. Twice. '])
 def test_text_longer_than_the_window_is_whole(unit):
     text = (unit * (3 * WINDOW // len(unit))).strip()
-    found = [words for words, _ in split(sentences(text, "en"), lambda: Budget(0, 200, 200, 200), "en")]
+    found = [words for words, _ in split(sentences([text, Signal.END], "en"), lambda: Budget(0, 200, 200, 200), "en")]
     assert "".join(found) == text
     assert all(size(words.strip()) <= 200 for words in found)
     assert len(found) < size(text) / 100

@@ -21,6 +21,44 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, newline)
     assert read_text(tmp_path / "a.txt") == TEXT
 
 
+@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "café = caffay",
+        "cafe = café",
+        "€ = euro",
+        "“Hi” = hello",
+        "it’s = its",
+        "Zoë\tZoey",
+        "Åsa = Oh sa",
+        "»Ärger« = x",
+    ],
+)
+def test_a_windows_1252_file_of_one_short_line_is_read(tmp_path, line, end):
+    (tmp_path / "a.txt").write_text(line + end, "cp1252")
+    assert read_text(tmp_path / "a.txt") == line + end
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(tmp_path, encoding):
+    text = "The ferry left.\n" * 100_000 + TEXT
+    (tmp_path / "a.txt").write_text(text, encoding)
+    assert read_text(tmp_path / "a.txt") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ["", "\x1b[1mHi\x1b[0m", "a\fb", " \n!\n\x85\n\x1c\n\u2028\n\ufffd\nzh1\nぁ\n𠮶\n"])
+def test_odd_characters_are_kept(tmp_path, text, encoding):
+    (tmp_path / "a.txt").write_text(text, encoding)
+    assert read_text(tmp_path / "a.txt") == text
+
+
+def test_the_end_mark_of_dos_is_dropped(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"Hi.\r\n\x1a")
+    assert read_text(tmp_path / "a.txt") == "Hi.\n"
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -28,6 +66,7 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, newline)
         "今天天气很好，我们去公园散步吧。".encode("gbk"),
         "Привет, как твои дела сегодня?".encode("cp1251"),
         "déjà vu, naïve café".encode() + b"\xe9",
+        "déjà vu\nnaïve\n".encode() + "café = caffay\n".encode("cp1252"),
         codecs.BOM_UTF16_LE + b"a\x00b",
     ],
 )
@@ -66,7 +105,7 @@ def test_chinese_is_unwrapped_without_spaces_and_indents_open_paragraphs():
         ("…", []),
     ],
 )
-def test_marks_for_the_eye_are_dropped(written, expected):
+def test_formatting_marks_are_dropped(written, expected):
     assert list(paragraphs(written)) == expected
 
 

@@ -10,20 +10,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from f5serve.core.options import Options
 from f5serve.gateway.voices.cut import cut_transcript
 from f5serve.jobs.captions import captions
-from f5serve.streaming.budgets import growing_chunks, sentence_chunks
-from f5serve.streaming.chunker import plan_lines
-from f5serve.text import chinese, coverage, splitting
+from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.text import chinese, coverage, paragraphs, splitting
 from f5serve.text.alignment import find_place
+from f5serve.text.feed import Signal
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.sentences import WINDOW
 from f5serve.text.splitting import Budget, split
-from tests.support.texts import PACE, passage, prose, quick
+from tests.support.texts import passage, prose, quick, request
 
-READING = Normaliser("en", {"harbour": "har bur"})
+NORMALISER = Normaliser("en", {"harbour": "har bur"})
 HOSTILE = [*"1$½x长*\n「。“\u0301🎉", "1:00 ", "Dr. ", "[a](", "> ", "the ", "\n\n"]
 few = settings(quick, max_examples=8)
 units = prose.map(lambda text: text[:80] + " ") | st.lists(st.sampled_from(HOSTILE), min_size=1, max_size=4).map(
@@ -56,18 +55,39 @@ def filled(unit, size):
 @given(units)
 def test_planning_ten_times_the_text_takes_about_ten_times_the_calls(unit):
     def cost(size):
-        return calls(lambda: deque(plan_lines(filled(unit, size), PACE, Options(), READING, growing_chunks), 0))
+        return calls(lambda: deque(plan_chunks(filled(unit, size), *request(NORMALISER), streaming=True), 0))
 
     cost(1_000)  # fills the caches
     assert cost(10_000) < 16 * cost(1_000)
+
+
+def feed_by_character(text):
+    chunker = Chunker(*request(NORMALISER), streaming=True)
+    for character in text:
+        chunker.feed(character)
+        deque(chunker.ready(), 0)
+
+
+@pytest.mark.parametrize("unit", [passage(30) + " ", "the ", "x", "> ", "[a", "\n", "“Go. "], ids=lambda unit: unit[:4])
+def test_a_text_fed_a_character_at_a_time_takes_calls_in_step_with_its_length(unit):
+    short, long = (calls(lambda size=size: feed_by_character(filled(unit, size))) for size in (WINDOW, 3 * WINDOW))
+    assert long < 4.5 * short
+
+
+@pytest.mark.parametrize("unit", ["[a", "🎉", "-"])
+def test_what_stays_unsettled_is_not_scanned_again_for_each_piece(monkeypatch, unit):
+    scanned, scan = [], paragraphs.split_settled
+    monkeypatch.setattr(paragraphs, "split_settled", lambda text: scanned.append(len(text)) or scan(text))
+    feed_by_character("a" + filled(unit, 5_000))
+    assert sum(scanned) < 70 * 5_000
 
 
 @pytest.mark.parametrize("word", ["{} ", "${}.50, ", "{} km and "])
 def test_subtitles_of_one_sentence_of_numbers_take_calls_in_step_with_its_length(word):
     def cost(size):
         text = "".join(word.format(7_919 * index % 1_000) for index in range(size))[:size]
-        spoken = [line.text for line in plan_lines(text, PACE, Options(), READING, sentence_chunks)]
-        return calls(lambda: captions(text, spoken, READING, None))
+        spoken = [chunk.text for chunk in plan_job_chunks(text, *request(NORMALISER))]
+        return calls(lambda: captions(text, spoken, NORMALISER, None))
 
     assert cost(WINDOW) < 6.5 * cost(WINDOW // 4)
 
@@ -92,8 +112,8 @@ def test_a_very_long_sentence_is_not_measured_again_for_each_chunk(monkeypatch):
     measured = []
     monkeypatch.setattr(splitting, "size", lambda text: measured.append(len(text)) or len(text.encode()))
     text = "word " * 10_000
-    assert "".join(words for words, _ in split([text], lambda: Budget(0, 200, 200, 200), "en")) == text
-    assert sum(measured) < 5 * len(text)
+    assert "".join(words for words, _ in split([text, Signal.END], lambda: Budget(0, 200, 200, 200), "en")) == text
+    assert sum(length for length in measured if length > 200) < 5 * len(text)  # a cut measures within its chunk
 
 
 def test_coverage_looks_for_a_bounded_number_of_stand_ins(monkeypatch):
@@ -106,7 +126,7 @@ def test_coverage_looks_for_a_bounded_number_of_stand_ins(monkeypatch):
 @pytest.mark.parametrize("unit", ["\n", "a\n", "*\n\n", "The ferry left. ", "word "])
 def test_the_calls_from_one_sentence_to_the_next_do_not_grow_with_the_text(unit):
     def longest(size):
-        sentences = chain.from_iterable(READING.read(filled(unit, size) + "a", "en"))
+        sentences = chain.from_iterable(NORMALISER.read(filled(unit, size) + "a", "en"))
         return max(calls(lambda: next(sentences, None)) for _ in range(6))
 
     assert longest(100_000) < 1.2 * longest(10_000)

@@ -1,1 +1,1 @@
-"""From what a user wrote to what the model reads: files, marks, numbers, splitting, duration and tokens."""
+"""From what a user wrote to what a model reads: files, marks, sentences, numbers, splitting and pace."""

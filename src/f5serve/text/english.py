@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
+from functools import cache, lru_cache
 
-from f5serve.text.english_words import digits, ordinal, plural, quantity, year
+from unicode_rbnf import FormatPurpose, RbnfEngine
 
 Reader = Callable[[re.Match[str]], str]
 _RULES: list[tuple[re.Pattern[str], Reader]] = []
@@ -36,16 +37,50 @@ _UNITS = {
 }  # fmt: skip
 _PERIODS = {"hr": "hour", "h": "hour", "mo": "month", "yr": "year", "wk": "week", "min": "minute"}
 _FRACTION_SIGNS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"}
+_LONGEST = 15  # digits; a longer number is no quantity
 _AFTER_AN_HOUR = re.compile(r"(?i) ?[ap]\.m\b| o['’]clock")
-_HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
+HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
 
 
 def spell_numbers(sentence: str) -> str:
-    if not _HAS_NUMBER.search(sentence):
+    if not HAS_NUMBER.search(sentence):
         return sentence
     for pattern, reader in _RULES:
         sentence = pattern.sub(reader, sentence)
     return sentence
+
+
+@cache
+def _engine() -> RbnfEngine:
+    return RbnfEngine.for_language("en")
+
+
+@lru_cache(maxsize=4096)
+def _spell(number: int, purpose: FormatPurpose = FormatPurpose.CARDINAL) -> str:
+    return _engine().format_number(number, purpose).text
+
+
+def digits(written: str) -> str:
+    return " ".join(_spell(int(digit)) for digit in written if digit.isdecimal())
+
+
+def quantity(written: str) -> str:
+    """A whole or decimal number, with or without commas."""
+    whole, _, decimals = written.replace(",", "").partition(".")
+    words = digits(whole) if len(whole) > _LONGEST or not whole else _spell(int(whole))
+    return f"{words} point {digits(decimals)}".lstrip() if decimals else words
+
+
+def ordinal(written: str) -> str:
+    return _spell(int(written.replace(",", "")), FormatPurpose.ORDINAL)
+
+
+def year(written: str) -> str:
+    return _spell(int(written), FormatPurpose.YEAR).replace("oh-", "oh ")
+
+
+def plural(words: str) -> str:
+    return words[:-1] + "ies" if words.endswith("y") else words + ("es" if words.endswith("x") else "s")
 
 
 def _rule(pattern: str) -> Callable[[Reader], Reader]:

@@ -9,9 +9,8 @@ from pathlib import Path
 from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_LEXICON_CHARACTERS
 from f5serve.text.alphabets import UNSPACED
-from f5serve.text.combining import normalize
 from f5serve.text.files import read_text
-from f5serve.text.screening import screen
+from f5serve.text.screening import normalize, screen
 
 VERSION = 1
 _VERSION_LINE = re.compile(r"#\s*lexicon version (\d{1,9})", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Remove what is written for the eye alone: emoji, Markdown's inline marks and invisible characters."""
+"""Remove formatting marks: emoji, Markdown's inline marks and invisible characters."""
 
 import re
 
@@ -14,6 +14,9 @@ _EMPHASIS = re.compile(r"[*`_~]+")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _GAP = "\0"  # stands where an emoji was; the text's own zero bytes have gone by then
 _GAP_BEFORE_PUNCTUATION = re.compile(r" ?\0[\0 ]*([.,;:!?。，！？])?")
+_UNFINISHED_COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,20})?\Z|\Z")
+_UNFINISHED_LINK = r"\[[^\[\]]{0,300}(?:\](?:\([^\s()]{0,2000})?)?\Z"
+_LINK_OR_WORD = re.compile(rf"{_LINK.pattern}|{_UNFINISHED_LINK}|(?P<word>[^\W_{_PICTURES}]+)")
 
 
 def strip_marks(text: str) -> str:
@@ -23,6 +26,17 @@ def strip_marks(text: str) -> str:
     if _GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
     return text
+
+
+def split_settled(text: str) -> tuple[str, str]:
+    """A start of `text` whose marks nothing that follows can change, and the rest.
+
+    The start ends with a letter outside any link. The rest begins with that letter again, as a mark's neighbour.
+    """
+    colour = next(_UNFINISHED_COLOUR.finditer(text))
+    visible = _INVISIBLE.sub("", text[: colour.start()])
+    end = max((found.end() for found in _LINK_OR_WORD.finditer(visible) if found["word"]), default=0)
+    return visible[:end], visible[max(0, end - 1) :] + colour[0]
 
 
 def has_words(text: str) -> bool:

@@ -1,20 +1,22 @@
 """How a deployment reads text aloud: its lexicon, the language of its numbers and the length of its chunks."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from f5serve.core.errors import InputError
 from f5serve.core.languages import bare_language
 from f5serve.text import chinese, english
-from f5serve.text.alphabets import HAN, KANA
-from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin
-from f5serve.text.japanese import KANJI, is_japanese
+from f5serve.text.alphabets import HAN, KANA, KANJI, is_japanese
+from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, unknown_kanji
+from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
-from f5serve.text.paragraphs import paragraphs, paragraphs_in_steps
-from f5serve.text.screening import screen
+from f5serve.text.paragraphs import paragraph_parts, paragraphs
+from f5serve.text.screening import check_runs, screen
 from f5serve.text.sentences import sentences
 
 _SPELLERS = {"en": english.spell_numbers, "zh": chinese.spell_numbers}
@@ -33,12 +35,9 @@ class Sentence(NamedTuple):
     spoken: str
 
 
-_STILL_READING = Sentence("", "")
-
-
 @dataclass(frozen=True)
 class Normaliser:
-    """All that a narrator must know of a deployment, whether the model is in its process or not."""
+    """All that the chunker must know of a deployment, whether the model is in its process or not."""
 
     language: str | None = None  # where a request names none; None and "none" leave numbers as they are written
     lexicon: Mapping[str, str] = field(default_factory=dict)
@@ -86,14 +85,41 @@ class Normaliser:
         return bool(unmarked) and spells_pinyin(self.alphabet or "")
 
     def read(self, text: str, language: str) -> Iterator[Iterator[Sentence]]:
-        """Each paragraph's sentences, worked out as they are asked for.
+        """Each paragraph's sentences, worked out as they are asked for."""
+        for is_end, found in groupby(self.follow(Feed.whole(text), language), lambda each: each is Signal.END):
+            if not is_end:
+                yield (each for each in found if isinstance(each, Sentence))
+
+    def follow(self, feed: Feed, language: str) -> Iterator[Sentence | Signal]:
+        """The sentences of a text that may still be arriving, each as soon as nothing later can change its words.
 
         Where much work lies between two of them, empty sentences come in between, at which a caller can stop.
         """
-        usual = guess_language(text[:_SAMPLED])  # for a sentence that has no letters
-        japanese = is_japanese(text, language)
-        for paragraph in paragraphs_in_steps(text):
-            yield self._sentences(paragraph, language, usual, japanese) if paragraph else iter([_STILL_READING])
+        usual = cache(lambda: guess_language(feed.start(_SAMPLED)))  # for a sentence that has no letters
+        japanese = cache(lambda: is_japanese(feed.text, language))
+        for written in sentences(paragraph_parts(self._sayable(feed, language)), language, self._reads_as_written):
+            if isinstance(written, Signal):
+                yield written
+                continue
+            respelt = self._respeller.apply(written)
+            if not feed.ended:
+                check_runs(written)
+                if language in ("auto", "none") and self._has_two_readings(respelt):
+                    yield from feed.wait_for(math.inf)
+            numbers = language if english.HAS_NUMBER.search(respelt) else "none"
+            if numbers == "auto":
+                if not (numbers := guess_language(written, "")):
+                    yield from feed.wait_for(_SAMPLED)
+                    numbers = usual()
+                if numbers == "zh":  # only the whole text says whether it is Japanese
+                    yield from feed.wait_for(math.inf)
+                    numbers = "ja" if japanese() else "zh"
+            parts: list[str] = []
+            for part in chinese.spelt_in_steps(respelt) if numbers == "zh" else [_SPELLERS.get(numbers, str)(respelt)]:
+                if parts:
+                    yield Sentence("", "")
+                parts.append(part)
+            yield Sentence(written, "".join(parts))
 
     def spoken(self, words: str, language: str) -> str:
         """`words` read by themselves, with the numbers of `language`, a bare code."""
@@ -103,18 +129,26 @@ class Normaliser:
     def _respeller(self) -> Lexicon:
         return Lexicon(self.lexicon)
 
-    def _sentences(self, paragraph: str, language: str, usual: str, japanese: bool) -> Iterator[Sentence]:
-        for written in sentences(paragraph, language):
-            numbers = guess_language(written, usual) if language == "auto" else language
-            if numbers != "zh" or japanese:
-                yield Sentence(written, self.spoken(written, "ja" if numbers == "zh" else numbers))
-                continue
-            parts: list[str] = []
-            for part in chinese.spelt_in_steps(self._respeller.apply(written)):
-                if parts:
-                    yield _STILL_READING
-                parts.append(part)
-            yield Sentence(written, "".join(parts))
+    def _sayable(self, feed: Feed, language: str) -> Iterator[str | Signal]:
+        """The pieces, held back while the text so far would be refused. What follows may still redeem it."""
+        judged = 0
+        for piece in feed.pieces():
+            while not feed.ended and feed.length > judged:
+                judged = feed.length + feed.length // 8  # so that all the checks together cost nine times the last
+                try:
+                    self.check(feed.text, language)
+                except InputError:
+                    yield from feed.wait_for(judged + 1)
+            yield piece
+
+    def _reads_as_written(self, words: str) -> bool:
+        return not english.HAS_NUMBER.search(words) and self._respeller.apply(words) == words
+
+    def _has_two_readings(self, words: str) -> bool:
+        """Whether `words` have characters that the model may say in Mandarin or in Japanese."""
+        if not KANJI.search(words):
+            return False
+        return self.alphabet is None or (spells_pinyin(self.alphabet) and not unknown_kanji(words, self.alphabet))
 
 
 def guess_language(text: str, fallback: str = "en") -> str:

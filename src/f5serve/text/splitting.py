@@ -1,13 +1,40 @@
-"""Gather sentences into chunks of a given size, cutting those that are too long."""
+"""Gather sentences into chunks of a given size, and choose where to cut those that are too long."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
-from f5serve.text.breaks import Break, cut
+from f5serve.text.alphabets import UNSPACED
+from f5serve.text.feed import Signal
 from f5serve.text.pace import size
+from f5serve.text.sentences import ends_sentence
 
+_OPENERS = "\"'“‘«([「『（《"
+_CLOSERS = "\"'”’»)]」』）》"
+_STOPS = tuple("!?…。！？।॥؟۔")
+_PAUSES = tuple(",;:—–，、；：،؛")
+_GAP = re.compile(rf" +|(?:[。！？，、；：—]|(?<=[{UNSPACED}])[,;!?])[。！？—”’」』）》]* *")
+_LEANS_FORWARD = frozenset({"a", "an", "the", "my", "your", "our", "their", "of", "to", "in", "on", "at", "and", "i"})
+_OPENS_PHRASE = re.compile(
+    r"(?:and|but|or|because|that|which|who|when|while|where|if|so|to|for|with|from|in|on|at|by|before|after)\b"
+)
+_JOINED = re.compile(rf"[^\W{UNSPACED}]|[.,:'’-]")
+_CONTEXT = 40  # characters either side of a gap: enough to hold a word
 _SHORTEST_TAIL = 10  # bytes left by a cut, so that a sentence's last word is not spoken alone
 _LOOK_AHEAD = 200  # characters past the longest chunk; nothing further on bears on a cut
+
+
+class Break(IntEnum):
+    """What lies between two chunks, from the worst place to stop to the best."""
+
+    BOUND = 0  # inside a word, or after "Dr.", "the" or a number
+    WORD = 1
+    PHRASE = 2  # before "and", "to" and their like
+    CLAUSE = 3
+    SENTENCE = 4
+    PARAGRAPH = 5
 
 
 @dataclass(frozen=True)
@@ -24,36 +51,101 @@ class Budget:
         return replace(self, enough=min(self.enough, limit), aim=min(self.aim, limit))
 
 
-def split(sentences: Iterable[str], budget: Callable[[], Budget], language: str) -> Iterator[tuple[str, Break]]:
-    """One paragraph's chunks, each with the break that ends it. `budget` is asked anew for each chunk.
+def split(
+    sentences: Iterable[str | Signal], budget: Callable[[], Budget], language: str
+) -> Iterator[tuple[str, Break] | Signal]:
+    """Chunks, each with the break that ends it, and each WAIT. `budget` is asked anew for each chunk.
 
     The chunks add up to the sentences exactly, spaces included.
     """
     held, sizes = "", budget()
     for sentence in sentences:
-        if held.strip() and _is_full(held, sentence, sizes):
+        if sentence is Signal.END:
+            if held:
+                yield held, Break.PARAGRAPH
+            held, sizes = "", budget()
+            continue
+        if _is_full(held, sentence, sizes):
             yield held, Break.SENTENCE
             held, sizes = "", budget()
+        if sentence is Signal.WAIT:
+            yield sentence
+            continue
         text, start = held + sentence, 0
         while (whole := size((head := text[start : start + int(sizes.most) + _LOOK_AHEAD]).rstrip())) > sizes.aim:
-            at, kind = cut(head, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
+            at, kind = _cut(head, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
             only_a_tail = size(head[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
             if only_a_tail or not head[at:].strip():
                 break
             yield head[:at], kind
             start, sizes = start + at, budget()
         held = text[start:]
-    if held:
-        yield held, Break.PARAGRAPH
 
 
-def _is_full(held: str, sentence: str, sizes: Budget) -> bool:
-    if not _is_finished(held):
+def _is_full(held: str, sentence: str | Signal, sizes: Budget) -> bool:
+    """Whether `held` goes without what comes next. It does not wait for text that has yet to arrive."""
+    words = held.rstrip()
+    # A part of a run-on sentence ends wherever its window did, so the next part joins it.
+    if not words or words[-1].isalnum() or size(words) < sizes.least:
         return False
-    so_far = size(held.rstrip())
-    return so_far >= sizes.least and (so_far >= sizes.enough or size((held + sentence).rstrip()) > sizes.aim)
+    return isinstance(sentence, Signal) or size(words) >= sizes.enough or size((held + sentence).rstrip()) > sizes.aim
 
 
-def _is_finished(held: str) -> bool:
-    """False after a part of a run-on sentence, which ends wherever its window did."""
-    return not held.rstrip()[-1].isalnum()
+def _cut(text: str, least: float, aim: float, most: float, language: str) -> tuple[int, Break]:
+    """Where to cut `text`, and the kind of break there. The head's size never passes `most`, or one character.
+
+    Best is the strongest break between the sizes `least` and `aim`. Next is the first one after that, and so on
+    down to a cut between two characters.
+    """
+    end = max(1, len(text[: int(most)].encode()[: int(most)].decode(errors="ignore")))
+    best, later, poor = [], [], []
+    for at, kind in _gaps(text, end, language):
+        head = size(text[:at].rstrip())
+        if kind == Break.BOUND or head < least:
+            poor.append((kind > Break.BOUND, at, kind))
+        elif head <= aim:
+            best.append((kind, at))
+        else:
+            later.append((at, kind))
+            break
+    if best:
+        kind, at = max(best)
+        return at, kind
+    if later:
+        return later[0]
+    if end >= len(text.rstrip()):
+        return len(text), Break.SENTENCE
+    late_enough = [gap for gap in poor if gap[1] > end // 2]
+    return max(late_enough)[1:] if late_enough else (_between_characters(text, end), Break.BOUND)
+
+
+def _gaps(text: str, end: int, language: str) -> Iterator[tuple[int, Break]]:
+    """Each place where a word begins, with no more than `end` characters and a space before it."""
+    for gap in _GAP.finditer(text, 0, end + _CONTEXT):
+        at = gap.end()
+        before, after = text[max(0, at - _CONTEXT) : at].split(), text[at : at + _CONTEXT].split()
+        if before and after and len(text[:at].rstrip()) <= end:
+            yield at, _kind(before[-1].strip(_OPENERS + _CLOSERS), after[0].lstrip(_OPENERS), language)
+
+
+def _kind(word: str, following: str, language: str) -> Break:
+    if following.startswith((*_STOPS, *_PAUSES)):  # French puts a space before these
+        return Break.BOUND
+    if word.endswith("."):
+        return Break.SENTENCE if ends_sentence(word, following, language) else Break.BOUND
+    if word.endswith(_STOPS):
+        return Break.CLAUSE if following[:1].islower() else Break.SENTENCE
+    if word.endswith(_PAUSES) or word in ("-", "--"):
+        return Break.CLAUSE
+    if word[-1:].isdigit() or word.lower() in _LEANS_FORWARD or following.lower().startswith(("a.m.", "p.m.")):
+        return Break.BOUND
+    return Break.PHRASE if _OPENS_PHRASE.match(following) else Break.WORD
+
+
+def _between_characters(text: str, end: int) -> int:
+    """The last place up to `end` that parts neither a number, a Latin word, nor a letter and its accent."""
+    for at in range(end, end // 2, -1):
+        joined = _JOINED.match(text[at - 1]) and _JOINED.match(text[at])
+        if not joined and not unicodedata.category(text[at]).startswith("M"):
+            return at
+    return end

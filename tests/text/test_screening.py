@@ -11,16 +11,16 @@ from typer.testing import CliRunner
 from f5serve import InputError, Synthesizer, demo
 from f5serve.audio.reference import prepare_reference
 from f5serve.bench.wer import count_errors
+from f5serve.cli.clips import read_clip
 from f5serve.cli.main import app
 from f5serve.client.grpc import GrpcClient
 from f5serve.client.manifest import read_manifest
-from f5serve.core.clip import read_clip
 from f5serve.core.limits import MAX_COMBINING_MARKS, MAX_TEXT_CHARACTERS
 from f5serve.core.options import Options
 from f5serve.families.f5.vocabulary import Vocabulary
-from f5serve.text.combining import is_mark
 from f5serve.text.lexicon import Lexicon, read_lexicon
 from f5serve.text.normaliser import Normaliser
+from f5serve.text.screening import is_mark
 
 CLIP = read_clip(None, None)
 FLOOD = "a" + "\u0301\u0316" * 20_000
@@ -57,21 +57,21 @@ def test_every_character_that_decomposes_into_a_mark_counts_as_one():
 )
 def test_a_long_run_is_refused_however_it_is_written(unit):
     text = "a" + unit * 400
-    for reading in (Normaliser(), Normaliser(alphabet="b")):
+    for normaliser in (Normaliser(), Normaliser(alphabet="b")):
         with pytest.raises(InputError, match=REFUSAL):
-            reading.check(text, "en")
+            normaliser.check(text, "en")
     if "\n" not in unit:  # a transcript's line ends are spaces
         with pytest.raises(InputError, match=f"The reference transcript has .*{REFUSAL}"):
-            prepare_reference(CLIP.samples, CLIP.rate, text)
+            prepare_reference(replace(CLIP, transcript=text), 24_000)
         with pytest.raises(InputError, match=REFUSAL):
             Vocabulary(" a").plain(text)
 
 
 @pytest.mark.parametrize("unit", ["a" + "\u0301" * MAX_COMBINING_MARKS, "a❤\ufe0f", "ae\u0323\u0302 ", "a\u0301\n"])
 def test_any_number_of_short_runs_is_read(unit):
-    reading = Normaliser(alphabet="ae")
-    reading.check(unit * 150, "en")
-    assert "".join(each.spoken for each in next(reading.read(unit * 150, "en"))).count("a") == 150
+    normaliser = Normaliser(alphabet="ae")
+    normaliser.check(unit * 150, "en")
+    assert "".join(each.spoken for each in next(normaliser.read(unit * 150, "en"))).count("a") == 150
 
 
 def test_a_lexicon_cannot_bring_a_long_run(tmp_path):

@@ -1,0 +1,55 @@
+"""A text that arrives in pieces. A chain of generators reads it: paragraphs, sentences, spoken words and chunks."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+
+class Signal(Enum):
+    """What passes down the chain between pieces of text."""
+
+    WAIT = auto()  # nothing more can be settled yet, so give out what is. A text that has ended brings none
+    END = auto()  # of a paragraph
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self.length = 0
+        self.ended = False
+        self.awaited = False  # its reader has sent a WAIT, and nothing has come since
+
+    @classmethod
+    def whole(cls, text: str) -> "Feed":
+        feed = cls()
+        feed.add(text)
+        feed.end()
+        return feed
+
+    def add(self, piece: str) -> None:
+        if piece:
+            self._pieces.append(piece)
+            self.length += len(piece)
+            self.awaited = False
+
+    def end(self) -> None:
+        self.ended, self.awaited = True, False
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def start(self, length: int) -> str:
+        return "".join(self._pieces[:length])[:length]
+
+    def pieces(self) -> Iterator[str | Signal]:
+        """Whatever has arrived since the last piece, as one, or WAIT."""
+        read = 0
+        while read < len(self._pieces) or not self.ended:
+            unread, read = self._pieces[read:], len(self._pieces)
+            yield from ["".join(unread)] if unread else self.wait_for(self.length + 1)
+
+    def wait_for(self, length: float) -> Iterator[Signal]:
+        """WAIT, until the text has so many characters or has ended."""
+        while self.length < length and not self.ended:
+            self.awaited = True
+            yield Signal.WAIT
