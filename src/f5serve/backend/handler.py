@@ -167,7 +167,7 @@ class RequestHandler(ModelProcess):
             else:
                 self.metrics.note("request_seconds", time.monotonic() - arrived, kind=kind)
 
-        reply.ended.add_done_callback(partial(end_span, span, **named))
+        reply.ended.add_done_callback(lambda ended: end_span(span, ended, **named))
         if direct:
             reply.ended.add_done_callback(count)
         return span

@@ -12,10 +12,11 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-import grpc
 from google.protobuf import text_format
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import InferInput
+from tritonclient.grpc.aio import InferenceServerClient
 from tritonclient.grpc.model_config_pb2 import ModelConfig
+from tritonclient.utils import InferenceServerException
 
 from f5serve.backend import capacity
 from f5serve.client import protocol
@@ -48,9 +49,9 @@ class Waker:
 
     def __init__(self, address: str) -> None:
         options = {"grpc.enable_http_proxy": 0, "grpc.use_local_subchannel_pool": 1}
-        self._channel = grpc.aio.insecure_channel(address, list(options.items()))
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        self._request = _timed_out_request()
+        self._client = InferenceServerClient(address, channel_args=list(options.items()))
+        tensors, _ = protocol.cancel_request("")
+        self._inputs = [InferInput(name, [1, 1], "BYTES").set_data_from_numpy(each) for name, each in tensors.items()]
         self._timer: asyncio.TimerHandle | None = None
         self._calls: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -63,7 +64,7 @@ class Waker:
         self._closed = True
         if self._timer:
             self._timer.cancel()
-        await self._channel.close()
+        await self._client.close()
         await asyncio.gather(*self._calls, return_exceptions=True)
 
     def _wake_in(self, seconds: float, earlier: asyncio.Task[None] | None) -> None:
@@ -80,23 +81,12 @@ class Waker:
                 self._wake_in(max(2 * waited, 8 * _QUIET_SECONDS), call)
 
     async def _call(self) -> None:
-        with suppress(grpc.RpcError):
-            await self._stub.ModelInfer(self._request)
-
-
-def _timed_out_request() -> service_pb2.ModelInferRequest:
-    """Should it reach the model after all, it cancels nothing."""
-    tensors, _ = protocol.cancel_request("")
-    parameters = {
-        protocol.CANCEL_CALL: {"string_param": ""},
-        protocol.PRIORITY: {"int64_param": _WAKING_PRIORITY},
-        "timeout": {"int64_param": 1},
-    }
-    return service_pb2.ModelInferRequest(
-        model_name=protocol.MODEL,
-        parameters=parameters,
-        inputs=[
-            {"name": name, "datatype": protocol.INPUTS[name], "shape": each.shape} for name, each in tensors.items()
-        ],
-        raw_input_contents=map(protocol.raw_bytes, tensors.values()),
-    )
+        """Should it reach the model after all, it cancels nothing."""
+        with suppress(InferenceServerException):
+            await self._client.infer(
+                protocol.MODEL,
+                self._inputs,
+                priority=_WAKING_PRIORITY,
+                timeout=1,
+                parameters={protocol.CANCEL_CALL: ""},
+            )
