@@ -69,15 +69,15 @@ def test_each_model_shows_its_own_defaults_and_is_played_and_saved_at_its_own_ra
             expect(page.get_by_label("Steps")).to_have_attribute("placeholder", steps)
             expect(page.get_by_label("Cfg strength")).to_have_attribute("placeholder", guidance)
             page.evaluate("played = 0")
-            speak(page, "Exactly twenty-eight letters")
+            speak(page, "Hello, friend.")  # one second
             page.wait_for_function("() => played > 0")
             with page.expect_download() as download:
                 button(page, "Download").click()
             samples, saved_rate = soundfile.read(download.value.path())
             assert [saved_rate, *page.evaluate("rates")] == [rate] * 3
-            assert [len(samples) / rate, page.evaluate("played")] == pytest.approx([2, 2], abs=0.01)
+            assert [len(samples) / rate, page.evaluate("played")] == pytest.approx([1, 1], abs=0.01)
             assert np.abs(np.fft.rfft(samples[:rate])).argmax() == 440
-            expect(page.locator("#length")).to_have_text("2.0 s")
+            expect(page.locator("#length")).to_have_text("1.0 s")
 
 
 def test_a_model_that_starts_after_the_page_is_played_at_the_rate_of_its_reply(visit, triton):
