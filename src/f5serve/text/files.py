@@ -8,7 +8,7 @@ from f5serve.core.limits import MAX_TEXT_FILE_BYTES
 
 # Offered more code pages, a detector misreads about one short Windows-1252 lexicon in four.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_ESCAPES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f", b"xxxxxx")  # colour codes and Ctrl-Z are no sign of a binary
+_ESCAPES = bytes.maketrans(b"\x1a\x1b\x1c\x1d\x1e\x1f", b"######")  # colour codes and Ctrl-Z are no sign of a binary
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _WINDOWS_LINE_END = re.compile(r"\r(?<!\r\r)\r*\n")  # tried only at the start of a run of returns
 _HIGH_RUN = re.compile(rb"[\x80-\xff]+")

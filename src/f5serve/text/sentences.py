@@ -12,9 +12,9 @@ from f5serve.text.feed import Signal
 WINDOW = 2_000  # characters
 
 _WHOLE_WORDS = re.compile(f".*(?=[ {UNSPACED}])|")
-# What may yet follow an unfinished window and move its sentences' ends: the close of each kind of quotation and
-# bracket, and the next item of each kind of list.
-_SEQUELS = ("x' ”’»«“›》」‚‛‟) x", " ' x '' x\" x", " 9) Xx z) Xx iv) Xx (9) Xx")
+# What may yet follow an unfinished window and move its sentences' ends: the close of each kind of quotation, and
+# the next item of each kind of list, which also closes any bracket.
+_SEQUELS = ("x' ”’»«“›》」‚‛‟ x", " ' x '' x\" x", " 9) Xx z) Xx iv) Xx (9) Xx")
 
 
 def sentences(
