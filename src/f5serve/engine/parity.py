@@ -125,8 +125,9 @@ MIXED = (ODD, SHORT[0], USUAL, *SHORT[1:])
 
 def check_engine(engine: Engine, family: Family, network: Network, *, is_reference: bool = False) -> CheckReport:
     """The reference can differ from itself only through its neighbours, so it is spared all but one batch."""
+    mel = family.vocoder.mel  # the family keeps the weights that this loads, so they must not be inference tensors
     with torch.inference_mode():
-        check = _EngineCheck(engine, family, network)
+        check = _EngineCheck(engine, family, network, mel)
         batches = [("batched", (*MIXED, LONGEST))] if is_reference else _batches(engine.frame_budget)
         rows = [row for case, batch in batches for row in check.against_reference(case, batch)]
         return CheckReport.judging(rows + check.with_other_neighbours(SHORT if is_reference else MIXED))
@@ -176,8 +177,8 @@ def _batches(frame_budget: int) -> list[tuple[str, Sequence[Probe]]]:
 class _EngineCheck:
     """The engine gets its conditions as it does in service, so the conditioning's precision is checked with it."""
 
-    def __init__(self, engine: Engine, family: Family, network: Network) -> None:
-        self._engine, self._family, self._network, self._mel = engine, family, network, family.vocoder.mel
+    def __init__(self, engine: Engine, family: Family, network: Network, mel: MelSpec) -> None:
+        self._engine, self._family, self._network, self._mel = engine, family, network, mel
         self._conditioning = family.load_conditioning(engine.device, engine.precision)
         self._plain_conditioning = family.load_conditioning(engine.device, "fp32", reference=True)
         self._plain = EagerEngine(network, engine.device, "fp32", engine.frame_budget)
