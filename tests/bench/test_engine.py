@@ -9,7 +9,7 @@ from f5serve.cli.main import app
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.registry import open_engine
-from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
 from f5serve.families.registry import open_family
 from tests.families.hum import Hum
 
@@ -28,6 +28,14 @@ def test_ours_and_upstream_are_timed_on_the_same_request(micro_model, tmp_path):
     ours, upstream = report["results"]
     assert (ours["name"], upstream["name"], list(ours["by_steps"])) == ("torch", "upstream", ["1"])
     assert ours["mel_error"] < 1e-6 and 0 < upstream["mel_error"] < 1e-4
+
+
+def test_random_weights_need_no_download(monkeypatch):
+    small = ModelSpec(dim=64, depth=1, heads=1, ff_dim=64, text_dim=32, text_layers=0)
+    monkeypatch.setitem(STOCK_SPECS, "F5TTS_v1_Base", small)
+    result = bench("--random-weights", "--no-upstream", "--engine", "torch", "--requests", 1)
+    assert result.exit_code == 0, result.output
+    assert "F5TTS_v1_Base with random weights on cpu at 16 steps" in result.output
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,10 @@ def report_engines(
     settings: Settings, runs: EngineRuns, *, random_weights: bool, upstream: bool, output: Path | None
 ) -> None:
     with TemporaryDirectory() as scratch:
-        family = open_family(with_random_weights(settings, Path(scratch)) if random_weights else settings).resolved()
+        if random_weights:
+            family = open_family(with_random_weights(settings, Path(scratch)))
+        else:
+            family = open_family(settings).resolved()
         about = {
             "model": f"{settings.model}{' with random weights' if random_weights else ''}",
             "device": device_name(resolve_device(settings)),
