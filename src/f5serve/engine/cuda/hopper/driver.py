@@ -2,16 +2,16 @@
 
 import ctypes
 import hashlib
-import os
 from contextlib import suppress
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
 from cuda.bindings import driver, nvrtc
 from torch import Tensor
 
+from f5serve.core.errors import InputError
 from f5serve.core.settings import cache_dir
+from f5serve.core.writing import write_file
 from f5serve.engine.cuda.hopper.tiling import ROW_BYTES
 
 # Without contraction, the rounding of a sum cannot differ between two tile sizes of one kernel.
@@ -44,11 +44,8 @@ def compile_source(source: str) -> bytes:
         _checked(nvrtc.nvrtcGetCUBIN(program, code))
     finally:
         nvrtc.nvrtcDestroyProgram(program)
-    with suppress(OSError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(code)
-        os.replace(file.name, path)  # noqa: PTH105
+    with suppress(InputError):  # a cache that cannot be written only costs time
+        write_file(path, code)
     return code
 
 
