@@ -13,10 +13,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from f5serve.audio.encode import Encoder
 from f5serve.gateway import turns
 from f5serve.gateway.keys import Keys
 from f5serve.gateway.lanes import WIDTHS, Lanes
-from f5serve.text.normaliser import Normaliser
+from f5serve.text.normaliser import Normaliser, Sentence
 from tests.gateway.helpers import SPEECH, VOICES, as_key, metric, post_by_hand, refusal, seconds, sentences, speak
 from tests.support.servers import wait_for
 
@@ -78,15 +79,15 @@ def test_a_whole_reply_of_numbers_is_measured_before_any_is_spoken(start, triton
 @pytest.fixture
 def planning(monkeypatch):
     """Counts the sentences that start with "Slow", and holds each until `go` is set."""
-    read, go, paragraphs = Counter(), threading.Event(), Normaliser.read
+    read, go, follow = Counter(), threading.Event(), Normaliser.follow
 
     def held(sentence):
-        if sentence.written.startswith("Slow"):
+        if isinstance(sentence, Sentence) and sentence.written.startswith("Slow"):
             read["sentences"] += 1
             assert go.wait(60)
         return sentence
 
-    monkeypatch.setattr(Normaliser, "read", lambda *given: (map(held, each) for each in paragraphs(*given)))
+    monkeypatch.setattr(Normaliser, "follow", lambda *given: map(held, follow(*given)))
     yield read, go
     go.set()
 
@@ -115,6 +116,25 @@ def test_a_streams_later_chunks_are_planned_off_the_threads_that_serve_others(ht
         wait_for(lambda: read["sentences"], "the last sentence")
         assert speak(http).status_code == 200
         go.set()
+
+
+def test_a_streams_later_chunks_wait_until_its_first_audio_has_been_sent(http, triton, monkeypatch):
+    encoding, go, write = threading.Event(), threading.Event(), Encoder.write
+
+    def held(*given, **named):
+        encoding.set()
+        assert go.wait(60)
+        return write(*given, **named)
+
+    monkeypatch.setattr(Encoder, "write", held)
+    with ThreadPoolExecutor() as threads:
+        speech = threads.submit(speak, http, sentences(5))
+        assert encoding.wait(60)
+        time.sleep(0.2)
+        calls = len(triton.calls)
+        go.set()
+    assert speech.result().is_success
+    assert calls == 1 < len(triton.calls)
 
 
 def test_no_lane_runs_wider_than_its_width_and_nothing_is_lost():
