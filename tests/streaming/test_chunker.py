@@ -246,6 +246,41 @@ def test_any_division_of_a_text_gives_the_same_words_in_the_same_order(text, ste
     assert all(PACE.seconds + chunk.seconds <= limits.MAX_FRAMES / FRAME_RATE for chunk in chunks)
 
 
+@pytest.mark.usefixtures("_quick_chinese_numbers")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "» a) 4«. • 好 a) »",
+        "'今。H“2.( a”す",
+        "Да 7.Go to the sea 5",
+        'We saw "Go. The end" there. We left at once. "',
+        '(We "go) now." A 5 kg bag. We left it "',
+        "We sail. 1) Да да. We saw 2 of them. 2) Go",
+    ],
+    ids=ascii,
+)
+def test_a_later_mark_that_moves_an_earlier_sentence_end_changes_no_word(text):
+    choices = {"normaliser": Normaliser("auto", LEXICON)}
+    early, late = fed(text, **choices)
+    assert words(early + late) == words(plan(text, streaming=True, **choices))
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "It's the boys' turn, and they don't mind.",
+        "She said “We must go. The tide is turning.”",
+        'She said "We must go. The tide is turning."',
+        "She called it 'the ship's own song' and left.",
+        'We left (as "they" had asked) before noon.',
+        "J. R. Lee came (see plan b) and went.",
+    ],
+)
+def test_apostrophes_and_closed_marks_hold_nothing_back(sentence):
+    early, _ = fed(f"{sentence} {SENTENCES[0]} We must go", language="auto")
+    assert " ".join(chunk.text for chunk in early) == f"{sentence} {SENTENCES[0]}"
+
+
 @settings(quick, max_examples=25)
 @given(st.lists(st.sampled_from(SENTENCES), min_size=2, max_size=8), _steps, st.booleans())
 def test_every_sentence_but_the_last_comes_before_the_flush(sentences, steps, streaming):

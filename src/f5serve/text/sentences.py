@@ -1,6 +1,7 @@
 """Find sentences, a window at a time, so that the first is ready however long the text."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
@@ -12,9 +13,20 @@ from f5serve.text.feed import Signal
 WINDOW = 2_000  # characters
 
 _WHOLE_WORDS = re.compile(f".*(?=[ {UNSPACED}])|")
-# What may yet follow an unfinished window and move its sentences' ends: the close of each kind of quotation, and
-# the next item of each kind of list, which also closes any bracket.
-_SEQUELS = ("x' ”’»«“›》」‚‛‟ x", " ' x '' x\" x", " 9) Xx z) Xx iv) Xx (9) Xx")
+
+# All by which sentencex lets later text move an earlier end. Each pattern errs on the side of holding back.
+_LETTER = "[0-9A-Za-zÀ-ÖØ-öø-ʯΑ-ΡΣ-ωЀ-џ]"  # where its idea of a word agrees with Python's
+_QUOTATION = re.compile(
+    "“[^”]*”|‘[^’]*’|„[^“]*“|«[^»]*»|»[^«]*«|‹[^›]*›|《[^》]*》|「[^」]*」"
+    f"""|(?P<straight>"[^"]*"|(?<![^ (—])'{_LETTER}(?:[^']|'(?={_LETTER}))*(?<! )'(?=[ .,;:!?)—]))"""
+    f"""|(?P<open>[“‘„«»‹《「‚‛‟`"]|(?<!{_LETTER})')"""
+)
+_BRACKET = re.compile(r"[(（<{\[][^)）>}\]]*(?P<close>.)?")
+_INNER_END = re.compile(r"\. ?[A-Z]")
+_ITEM = r"(?:[•◦▪▫■□●○⁃⁌⁍◆◇★☆➤➢➣▶▸►]|\(?(?:\d+|[A-Za-z]|[ivxlcdmIVXLCDM]+)\.?\))"
+# A second item, however far on, makes a list, and no sentence ends inside an item.
+_FIRST_ITEM = re.compile(rf"^ ?(?:{_ITEM}|(?:\d+|[a-z]|[ivxlcdmIVXLCDM]{{2,}})\.) |(?<= ){_ITEM} (?![a-z])")
+_CODE = re.compile(r"\d\.[^\W\d].{0,29}\Z")  # a digit in the next 30 bytes makes "7.B" a code, as in chess
 
 
 def sentences(
@@ -43,17 +55,11 @@ def sentences(
                     yield text[given:start]
                     given = start
         text, given, examined = text[start:], given - start, 0 if start else examined
-        # A sentence's end depends on the word after it, so that word must be whole.
         if (whole := next(_WHOLE_WORDS.finditer(text)).end()) > examined:
-            examined, doubtful = whole, False
-            for end, is_certain in _possible_ends(text, given, whole, language):
-                if not is_certain:
-                    doubtful = True
-                elif doubtful and not reads_as_written(text[given:end]):
-                    break
-                else:
-                    yield text[given:end]
-                    given, doubtful = end, False
+            examined = whole
+            for sentence in _settled(text, given, whole, language, reads_as_written):
+                given += len(sentence)
+                yield sentence
         yield part
 
 
@@ -62,16 +68,43 @@ def ends_sentence(word: str, following: str, language: str) -> bool:
     return len(sentencex.segment(language, f"{word} {following}")) > 1
 
 
-def _possible_ends(window: str, after: int, until: int, language: str) -> list[tuple[int, bool]]:
-    """Each place where a sentence may end, and whether it does so however the window goes on."""
+def _settled(
+    window: str, given: int, whole: int, language: str, reads_as_written: Callable[[str], bool]
+) -> Iterator[str]:
+    """The sentences after `given` that end where they do however the window goes on. Words up to `whole` are whole."""
+    ends = [end for end in accumulate(map(len, sentencex.segment(language, window))) if given < end <= whole]
+    if not ends:
+        return
+    first_open, loose = _doubts(window)
+    for end in ends:
+        if any(start < end < stop for start, stop in loose):
+            continue
+        if end >= first_open or not any(map(str.isalpha, window[end : whole + 1])):  # the next word has a say
+            return
+        if any(given < stop <= end for _, stop in loose) and not reads_as_written(window[given:end]):
+            return
+        yield window[given:end]
+        given = end
 
-    def ends(sequel: str) -> set[int]:
-        return {
-            end for end in accumulate(map(len, sentencex.segment(language, window + sequel))) if after < end <= until
-        }
 
-    if not (as_it_stands := ends("")):
-        return []
-    others = [ends(sequel) for sequel in _SEQUELS]
-    certain = as_it_stands.intersection(*others)
-    return [(end, end in certain) for end in sorted(as_it_stands.union(*others))]
+def _doubts(window: str) -> tuple[int, list[tuple[int, int]]]:
+    """Where the first mark is that later text could pair with, and the spans of the loose quotations before it.
+
+    Sentences end inside a loose quotation or not, as the whole window has an odd or even number of its marks.
+    """
+    open_marks = [len(window), *(mark.start() for kind in (_FIRST_ITEM, _CODE) if (mark := kind.search(window)))]
+    edges: list[int] = []
+    for bracket in _BRACKET.finditer(window):
+        edges += bracket.span()
+        if not bracket["close"]:
+            open_marks.append(bracket.start())
+    loose = []
+    for quotation in _QUOTATION.finditer(window):
+        first, last = bisect(edges, quotation.start()), bisect(edges, quotation.end() - 1)
+        crosses_bracket = first != last and (first % 2 or last % 2)  # which unpairs straight marks
+        if quotation["open"] or (quotation["straight"] and crosses_bracket):
+            open_marks.append(quotation.start())
+            break
+        if _INNER_END.search(quotation["straight"] or ""):
+            loose.append(quotation.span())
+    return min(open_marks), loose
