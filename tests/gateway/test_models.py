@@ -100,6 +100,7 @@ def test_one_model_that_is_down_stops_no_other(start, triton, fine_tune):
     http = start(triton.address, routes={"tuned": fine_tune.address})
     fine_tune.close()
     assert speak(http, model="tuned").status_code == 503
+    assert "response_format must be" in refusal(speak(http, model="tuned", response_format="wma"), 400)
     assert speak(http).status_code == http.get("/ready").status_code == 200
 
 

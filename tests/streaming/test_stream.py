@@ -14,7 +14,7 @@ from f5serve.core.futures import resolved
 from f5serve.core.options import Options
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import F5_TTS
-from f5serve.streaming.stream import STREAM_AHEAD, WHOLE_AHEAD, planned, stream_audio
+from f5serve.streaming.stream import STREAM_AHEAD, WHOLE_AHEAD, AudioStream, planned
 from tests.support.texts import PACE, SENTENCES, passage
 
 
@@ -51,7 +51,8 @@ def chunks_of(text, streaming):
 
 
 def speak(synthesize, text=None, *, streaming=True, plan=at_once, clock=lambda: 100.0):
-    return stream_audio(planned(chunks_of(text, streaming), plan), synthesize, 24_000, streaming=streaming, clock=clock)
+    chunks = chunks_of(text, streaming)
+    return AudioStream(next(chunks), synthesize, 24_000, streaming=streaming, clock=clock).pieces(planned(chunks, plan))
 
 
 def on_a_loop(test):
@@ -141,6 +142,12 @@ async def test_a_whole_request_holds_a_bounded_number_of_chunks_and_cancelling_d
     (await asked_for(speak(model, streaming=False))).cancel()
     await settled()
     assert [future.cancelled() for future in model.futures] == [True] * WHOLE_AHEAD
+
+
+def test_the_first_chunk_is_submitted_at_once_and_is_cancelled_if_the_stream_is_never_read():
+    model = Model()
+    AudioStream(next(chunks_of(None, True)), model, 24_000, streaming=True).close()
+    assert [future.cancelled() for future in model.futures] == [True]
 
 
 @on_a_loop

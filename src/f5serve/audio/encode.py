@@ -55,12 +55,16 @@ FORMATS = {
 _UNKNOWN_SIZE = 0xFFFFFFFF
 
 
+def check_output(format: str, rate: int | None) -> None:
+    check_choice("response_format", format, tuple(FORMATS))
+    if rate is not None and rate not in (rates := FORMATS[format].rates):
+        raise InputError(f"sample_rate for {format} must be one of {', '.join(map(str, rates))}, not {rate!r:.40}")
+
+
 def output_rate(format: str, source_rate: int, rate: int | None = None) -> int:
     """`rate` if the format can carry it. By default it is the source's, or the nearest above it that the format has."""
-    check_choice("response_format", format, tuple(FORMATS))
+    check_output(format, rate)
     rates = FORMATS[format].rates
-    if rate is not None and rate not in rates:
-        raise InputError(f"sample_rate for {format} must be one of {', '.join(map(str, rates))}, not {rate!r:.40}")
     return rate or FORMATS[format].default_rate or next((each for each in rates if each >= source_rate), rates[-1])
 
 

@@ -3,9 +3,8 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -24,19 +23,22 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError, UnavailableError, cause_of
 from f5serve.core.event_loop import spawn
 from f5serve.core.fields import check_range
+from f5serve.core.futures import when_done
 from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span, end_span, open_tracer
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.streaming.stream import Synthesize, planned, stream_audio
+from f5serve.streaming.stream import AudioStream, Synthesize, planned
 from f5serve.text.pace import Pace
 
+Pieces = AsyncGenerator[np.ndarray, None]
+_QUICK_SEND_BYTES = 2 * 2**20
 _FAILURES = ("input", "internal", "out_of_memory", "non_finite")
 
 
 class RequestHandler(ModelProcess):
-    """Triton's thread reads a request and admits or refuses it. The event loop then runs `answer`.
+    """Triton's thread admits or refuses a request, a pool's thread runs `begin`, and the event loop sends the audio.
 
     Admission is not left to the loop, since Triton would then hand over requests faster than they are refused.
     """
@@ -92,7 +94,8 @@ class RequestHandler(ModelProcess):
             reply.send({}, final=True)
         else:
             call = self._admit(request, parameters, reply)
-            self.calls.add(call, spawn(self._serve(call)), parameters.get(protocol.CALL_ID))
+            begun = self.pools.prepare(call, partial(self.begin, call))
+            self.calls.add(call, spawn(self._serve(call, begun)), parameters.get(protocol.CALL_ID))
 
     def _admit(self, request: Any, parameters: Mapping[str, Any], reply: Reply) -> Call:
         span = self._account_for(request, parameters, reply)
@@ -104,38 +107,43 @@ class RequestHandler(ModelProcess):
         self._inputs.hold(protocol.request_bytes(tensors), reply.closing)
         return Call(text, clip, options, chunk, wire.is_direct(parameters), span, reply)
 
-    async def _serve(self, call: Call) -> None:
+    async def _serve(self, call: Call, begun: Future[Any]) -> None:
         """A spawned task always starts before it can be cancelled, so every call gets its end from here."""
         try:
-            await self.answer(call)
+            await self.answer(call, await asyncio.wrap_future(begun))
         except (Exception, asyncio.CancelledError) as error:
             self._senders.submit(call.reply.fail, error)  # not awaited, so that no cancellation can stop it
 
-    async def answer(self, call: Call) -> None:
-        """Make the speech and send it. Whatever this raises is the reply."""
+    def begin(self, call: Call) -> Any:
+        """Prepare the voice and start the first chunk, in one job, since each change of thread delays the audio."""
         raise NotImplementedError
 
-    @asynccontextmanager
-    async def speak(
-        self, call: Call, pace: Pace, synthesize: Synthesize, *, streaming: bool
-    ) -> AsyncIterator[AsyncIterator[np.ndarray]]:
-        """Check the text, plan its first chunk and give its pieces of audio, which are made only once they are read."""
+    async def answer(self, call: Call, begun: Any) -> None:
+        """Send the speech that `begin` returned. Whatever either raises is the reply."""
+        raise NotImplementedError
 
-        def plan() -> Iterator[Chunk]:
-            began = time.monotonic()
-            chunks = plan_chunks(call.text, pace, call.options, self.info, streaming=streaming, between=call.check)
-            call.span.stage("text", time.monotonic() - began)
-            return chunks
+    def plan(self, call: Call, pace: Pace, *, streaming: bool) -> Iterator[Chunk]:
+        began = time.monotonic()
+        chunks = plan_chunks(call.text, pace, call.options, self.info, streaming=streaming, between=call.check)
+        call.span.stage("text", time.monotonic() - began)
+        return chunks
 
-        chunks = planned(await self.pools.plan(call, plan), partial(self.pools.plan_next, call))
-        async with aclosing(stream_audio(chunks, synthesize, self.info.sample_rate, streaming=streaming)) as pieces:
-            yield pieces
+    def start(self, call: Call, chunks: Iterator[Chunk], synthesize: Synthesize, *, streaming: bool) -> Pieces:
+        stream = AudioStream(next(chunks), synthesize, self.info.sample_rate, streaming=streaming)
+        when_done(call.reply.closing, lambda _: stream.close())  # the call may end before its pieces are read
+        return stream.pieces(planned(chunks, partial(self.pools.plan_next, call)))
 
-    async def send(self, call: Call, samples: np.ndarray | None, *, final: bool) -> None:
-        """A send waits for Triton to copy the audio, so it runs on a thread. With no samples, it ends a stream."""
+    def outputs(self, call: Call, samples: np.ndarray) -> dict[str, Any]:
         known = {"seed": call.options.seed, "steps": call.options.steps, protocol.OUTPUT_RATE: self.info.sample_rate}
-        outputs = None if samples is None else {protocol.WAVEFORM: samples, **known}
-        await asyncio.wrap_future(self._senders.submit(call.reply.send, outputs, final=final))
+        return {protocol.WAVEFORM: samples, **known}
+
+    async def send(self, call: Call, samples: np.ndarray, *, final: bool) -> None:
+        """A send waits for Triton to copy the audio, so a long one runs on a thread."""
+        send = partial(call.reply.send, self.outputs(call, samples), final=final)
+        if samples.nbytes <= _QUICK_SEND_BYTES:
+            send()
+        else:
+            await asyncio.wrap_future(self._senders.submit(send))
 
     def finalize(self) -> None:
         super().finalize()

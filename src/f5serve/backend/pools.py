@@ -31,8 +31,12 @@ class Pools:
         self._timed = PriorityPool(1, "f5serve-timed")  # with a duration, the whole text is planned before it starts
         self._books = PriorityPool(1, "f5serve-books")  # without, it is only checked
 
-    def run(self, call: Call, work: Callable[[], T]) -> Awaitable[T]:
-        return _run(self._quick, call, work)
+    def prepare(self, call: Call, work: Callable[[], T]) -> Future[T]:
+        """For a call's clip, the check of its whole text, and its first chunk."""
+        pool = self._books if len(call.text) > limits.MAX_TEXT_CHARACTERS else self._quick
+        if call.options.duration is not None and len(call.text) > _SHORT_TIMED_CHARACTERS and not call.chunk:
+            pool = self._timed
+        return pool.run(_deadline(call), work)
 
     def start(self, call: Call, work: Callable[[], Future[T]]) -> Future[T]:
         """For quick work that starts longer work elsewhere. Cancelling the future reaches either."""
@@ -41,18 +45,8 @@ class Pools:
         link(result, self._quick.run(_deadline(call), partial(resolve, turn, None)))
         return result
 
-    def plan(self, call: Call, work: Callable[[], T]) -> Awaitable[T]:
-        """For the check of a whole text, and its first chunk."""
-        if call.options.duration is not None and len(call.text) > _SHORT_TIMED_CHARACTERS:
-            return _run(self._timed, call, work)
-        return _run(self._books if len(call.text) > limits.MAX_TEXT_CHARACTERS else self._quick, call, work)
-
     def plan_next(self, call: Call, work: Callable[[], T]) -> Awaitable[T]:
-        return _run(self._later, call, work)
-
-
-def _run(pool: PriorityPool, call: Call, work: Callable[[], T]) -> Awaitable[T]:
-    return asyncio.wrap_future(pool.run(_deadline(call), work))
+        return asyncio.wrap_future(self._later.run(_deadline(call), work))
 
 
 def _deadline(call: Call) -> float:

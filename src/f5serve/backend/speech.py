@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from f5serve.backend import capacity
 from f5serve.backend.calls import Call
-from f5serve.backend.handler import RequestHandler
+from f5serve.backend.handler import Pieces, RequestHandler
 from f5serve.backend.metrics import Metrics
 from f5serve.backend.vocoder import VocoderClient, limit_threads
 from f5serve.backend.watchdog import STALL_SECONDS, Watchdog
 from f5serve.core import limits
 from f5serve.core.chunk import Chunk
+from f5serve.core.futures import link, resolved, then
 from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.observer import Observer
 from f5serve.core.settings import Settings
@@ -49,31 +51,38 @@ class SpeechModel(RequestHandler):
         super().execute(requests)
         self.control.took_a_call()
 
-    async def answer(self, call: Call) -> None:
-        samples = await (self._chunk(call, call.chunk) if call.chunk else self._whole(call))
+    def begin(self, call: Call) -> Future[np.ndarray] | Pieces:
+        voice = self._pipeline.voice(call.take_clip(), span=call.span)
+        synthesize = partial(self._pipeline.synthesize, voice, span=call.span)
+        if call.chunk:
+            link(call.reply.closing, audio := synthesize(call.chunk))
+            return then(audio, partial(self._send_chunk, call))
+
+        def off_the_loop(chunk: Chunk) -> Future[np.ndarray]:
+            return self.pools.start(call, partial(synthesize, chunk)) if chunk.index else synthesize(chunk)
+
+        chunks, seconds = self.plan(call, voice.pace, streaming=False), voice.pace.seconds_for(call.text, call.options)
+        self._audio.hold(round(seconds * self.info.sample_rate * capacity.SAMPLE_BYTES), call.reply.closing)
+        return self.start(call, chunks, off_the_loop, streaming=False)
+
+    async def answer(self, call: Call, begun: Future[np.ndarray] | Pieces) -> None:
+        if isinstance(begun, Future):
+            await audio_of(begun)
+            return
+        async with aclosing(begun):
+            pieces = [piece async for piece in begun]
+        samples = pieces.pop() if len(pieces) == 1 else await asyncio.to_thread(np.concatenate, pieces)
+        pieces.clear()
         await self.send(call, samples, final=True)
+        self.metrics.note("audio_seconds_total", len(samples) / self.info.sample_rate)
+
+    def _send_chunk(self, call: Call, samples: np.ndarray) -> Future[np.ndarray]:
+        """On the vocoder's thread, which brings the audio."""
+        call.reply.send(self.outputs(call, samples), final=True)
         self.metrics.note("audio_seconds_total", len(samples) / self.info.sample_rate)
         if call.chunk and call.chunk.first and call.direct:
             self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="chunk")
-
-    async def _chunk(self, call: Call, chunk: Chunk) -> np.ndarray:
-        def start() -> Future[np.ndarray]:  # one job, since each return to the loop adds to a stream's first audio
-            voice = self._pipeline.voice(call.take_clip(), span=call.span)
-            return self._pipeline.synthesize(voice, chunk, span=call.span)
-
-        return await audio_of(self.pools.start(call, start))
-
-    async def _whole(self, call: Call) -> np.ndarray:
-        voice = await self.pools.run(call, lambda: self._pipeline.voice(call.take_clip(), span=call.span))
-
-        def synthesize(chunk: Chunk) -> Future[np.ndarray]:
-            return self.pools.start(call, partial(self._pipeline.synthesize, voice, chunk, span=call.span))
-
-        async with self.speak(call, voice.pace, synthesize, streaming=False) as stream:
-            seconds = voice.pace.seconds_for(call.text, call.options)
-            self._audio.hold(round(seconds * self.info.sample_rate * capacity.SAMPLE_BYTES), call.reply.closing)
-            pieces = [piece async for piece in stream]
-        return pieces[0] if len(pieces) == 1 else await asyncio.to_thread(np.concatenate, pieces)
+        return resolved(samples)
 
     def finalize(self) -> None:
         super().finalize()

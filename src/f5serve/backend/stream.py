@@ -3,26 +3,22 @@
 import time
 import uuid
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import aclosing
 from functools import partial
 from threading import Lock
 
 from cachetools import LRUCache, cached
 
-from f5serve import demo
-from f5serve.audio.decode import decode
 from f5serve.audio.reference import reference_key
 from f5serve.backend import capacity
 from f5serve.backend.calls import Call
-from f5serve.backend.handler import RequestHandler
+from f5serve.backend.handler import Pieces, RequestHandler
 from f5serve.backend.parameters import STREAM_BUFFER, read_model_info, read_value
 from f5serve.backend.relay import Relay
 from f5serve.backend.stream_buffer import StreamBuffer
-from f5serve.core.clip import Clip
+from f5serve.core.futures import when_done
 from f5serve.core.settings import Settings
-from f5serve.streaming.chunker import plan_chunks
-from f5serve.text.normaliser import Normaliser
-from f5serve.text.pace import Pace
+from f5serve.streaming.chunker import warm_up
 
 _PACES_KEPT = 8_192
 
@@ -39,11 +35,7 @@ class StreamModel(RequestHandler):
         self._buffer = StreamBuffer(megabytes, self.info.sample_rate)
         self.metrics.gauge("open_streams", lambda: len(self.calls))
         self.metrics.declare(["first_audio_seconds"], kind="stream")
-        self.info.normaliser.warm_up()
-        path, transcript = demo.clip()
-        lenient = replace(self.info, normaliser=Normaliser())  # the model may know no English
-        pace = self._pace(Clip(*decode(path), transcript))
-        plan_chunks(transcript, pace, self.info.defaults.seeded(), lenient, streaming=True)
+        warm_up(self.info)
 
     def warm(self) -> None:
         self._relay.cancel(uuid.uuid4().hex).result()
@@ -51,26 +43,23 @@ class StreamModel(RequestHandler):
     def places(self, settings: Settings) -> int:
         return capacity.max_streams(settings.max_queue)
 
-    async def answer(self, call: Call) -> None:
-        pace = await self.pools.run(call, partial(self._measure, call))
-        synthesize = partial(self._relay.synthesize, call.clip, call.span)
-        first_audio = call.options.priority == "live"
-        async with self.speak(call, pace, synthesize, streaming=True) as stream:
-            self._buffer.admit(call, pace.seconds_for(call.text, call.options))
-            try:
-                async for piece in stream:
-                    self._buffer.sending(call, len(piece) / self.info.sample_rate)
-                    await self.send(call, piece, final=False)
-                    del piece  # megabytes, and the next may be many seconds away
-                    if first_audio:
-                        self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="stream")
-                        first_audio = False
-            finally:
-                self._buffer.release(call)
-        await self.send(call, None, final=True)
-
-    def _measure(self, call: Call) -> Pace:
+    def begin(self, call: Call) -> Pieces:
         began = time.monotonic()
         pace = self._pace(call.clip)
         call.span.stage("voice", time.monotonic() - began)
-        return pace
+        chunks = self.plan(call, pace, streaming=True)
+        self._buffer.admit(call, pace.seconds_for(call.text, call.options))
+        when_done(call.reply.closing, lambda _: self._buffer.release(call))
+        return self.start(call, chunks, partial(self._relay.synthesize, call.clip, call.span), streaming=True)
+
+    async def answer(self, call: Call, begun: Pieces) -> None:
+        first_audio = call.options.priority == "live"
+        async with aclosing(begun):
+            async for piece in begun:
+                self._buffer.sending(call, len(piece) / self.info.sample_rate)
+                await self.send(call, piece, final=False)
+                del piece  # megabytes, and the next may be many seconds away
+                if first_audio:
+                    self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="stream")
+                    first_audio = False
+        call.reply.send(None, final=True)

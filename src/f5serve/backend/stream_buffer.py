@@ -6,6 +6,7 @@ Nothing tells a model what has been read. So a long stream is admitted only if a
 
 import os
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -25,37 +26,39 @@ def triton_memory() -> int:
 
 
 class StreamBuffer:
-    """Counts what long streams have added to Triton's memory, and what open streams have yet to send.
-
-    For the event loop alone.
-    """
+    """Counts what long streams have added to Triton's memory, and what open streams have yet to send. Thread-safe."""
 
     def __init__(self, megabytes: int, rate: int, memory: Callable[[], int] = triton_memory) -> None:
         self._megabytes, self._memory, self._at_rest = megabytes, memory, memory()
         self._bytes_a_second = SAMPLE_BYTES * rate
         self._limit = megabytes * 2**20 / self._bytes_a_second  # in seconds of audio, like the rest
+        self._lock = threading.Lock()
         self._streams: dict[object, tuple[float, float]] = {}  # expected, and sent
         self._unread = 0.0  # the most that Triton can still hold of finished long streams
 
     def admit(self, stream: object, seconds: float) -> None:
         self._check_alone(seconds)
-        if seconds > SHORT_SECONDS and self._held() + seconds > self._limit:
-            raise BusyError(
-                f"Other long streams, open or ended, fill Triton's buffer, whose limit is {self._megabytes:,} MB. "
-                f"Try again when one has been read, or raise --stream-buffer-mb. {_REMEDY}"
-            )
-        self._streams[stream] = seconds, 0.0
+        with self._lock:
+            if seconds > SHORT_SECONDS and self._held() + seconds > self._limit:
+                raise BusyError(
+                    f"Other long streams, open or ended, fill Triton's buffer, whose limit is {self._megabytes:,} MB. "
+                    f"Try again when one has been read, or raise --stream-buffer-mb. {_REMEDY}"
+                )
+            self._streams[stream] = seconds, 0.0
 
     def sending(self, stream: object, seconds: float) -> None:
         """Raises only if the stream has outgrown the whole limit, as one of little but numbers or pauses could."""
-        expected, sent = self._streams[stream]
-        self._check_alone(sent + seconds)
-        self._streams[stream] = expected, sent + seconds
+        with self._lock:
+            if stream in self._streams:
+                expected, sent = self._streams[stream]
+                self._check_alone(sent + seconds)
+                self._streams[stream] = expected, sent + seconds
 
     def release(self, stream: object) -> None:
-        expected, sent = self._streams.pop(stream)
-        if max(expected, sent) > SHORT_SECONDS:
-            self._unread += sent
+        with self._lock:
+            expected, sent = self._streams.pop(stream)
+            if max(expected, sent) > SHORT_SECONDS:
+                self._unread += sent
 
     def _held(self) -> float:
         unsent = sum(max(0.0, expected - sent) for expected, sent in self._streams.values())

@@ -19,7 +19,7 @@ from f5serve.core.event_loop import iterate
 from f5serve.core.options import Options
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.streaming.stream import planned, stream_audio
+from f5serve.streaming.stream import AudioStream, planned
 from f5serve.text.pace import Pace
 
 _CLIPS_KEPT = 128  # a large set's clips would fill gigabytes
@@ -95,8 +95,9 @@ def stream_like_gateway(
     deadline: float | None = None,
 ) -> Iterator[Speech]:
     """Plan the chunks here, and make a call for each. `deadline` is on the clock of `time.perf_counter`."""
-    chunks = planned(plan_chunks(text, pace, options, info, streaming=True), asyncio.to_thread)
-    pieces = stream_audio(chunks, partial(client.synthesize, clip), info.sample_rate, streaming=True)
+    chunks = plan_chunks(text, pace, options, info, streaming=True)
+    stream = AudioStream(next(chunks), partial(client.synthesize, clip), info.sample_rate, streaming=True)
+    pieces = stream.pieces(planned(chunks, asyncio.to_thread))
 
     async def in_time() -> AsyncGenerator[Speech, None]:
         assert options.seed is not None

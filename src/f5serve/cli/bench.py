@@ -149,8 +149,8 @@ def compare(
     from f5serve.bench.report import find_report, load_report
 
     tables, regressions = compare_reports(load_report(find_report(a)), load_report(find_report(b)), tolerances)
-    verdict = [f"Regression: {each}" for each in regressions] or ["No regression."]
-    typer.echo("\n\n".join([*map(str, tables), "\n".join(verdict)]))
+    result = [f"Regression: {each}" for each in regressions] or ["No regression."]
+    typer.echo("\n\n".join([*map(str, tables), "\n".join(result)]))
     if regressions:
         raise typer.Exit(1)
 

@@ -75,6 +75,10 @@ class SpeechRequest(BaseModel):
         """Whether its chunks are planned for a listener, though they may yet be sent as one file."""
         return self.stream_format == "sse" or self.stream is not False
 
+    @property
+    def format(self) -> str:
+        return self.response_format or "mp3"
+
     def output(self, source_rate: int, headers: Mapping[str, str]) -> Output:
         """OpenAI's Python SDK shows in its headers when it will read the whole body before it returns.
 
@@ -84,8 +88,7 @@ class SpeechRequest(BaseModel):
         is_waiting = headers.get("x-stainless-lang") == "python" and headers.get("x-stainless-raw-response") != "stream"
         waits_for_all = is_waiting and self.stream is None and len(self.input) <= OPENAI_MAX_CHARACTERS
         streamed = self.stream_format == "sse" or (self.streaming and not waits_for_all)
-        format = self.response_format or "mp3"
-        return Output(format, source_rate, output_rate(format, source_rate, self.sample_rate), streamed)
+        return Output(self.format, source_rate, output_rate(self.format, source_rate, self.sample_rate), streamed)
 
     def given(self) -> dict[str, Any]:
         """The options that it has a value for, not yet checked."""

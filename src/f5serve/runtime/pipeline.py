@@ -8,23 +8,20 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from f5serve import demo
 from f5serve.audio.cache import VoiceCache
-from f5serve.audio.decode import decode
 from f5serve.audio.reference import reference_key
 from f5serve.checkpoint.digest import digest_of
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import NonFiniteError
 from f5serve.core.event_loop import iterate
-from f5serve.core.futures import fail, link, resolve, resolved, then
+from f5serve.core.futures import link, resolved, then
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.priority_pool import PriorityPool
@@ -38,8 +35,8 @@ from f5serve.nn.mel import log_mel
 from f5serve.runtime.admission import Admission
 from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import UNTRACED, Worker
-from f5serve.streaming.chunker import plan_chunks
-from f5serve.streaming.stream import planned, stream_audio
+from f5serve.streaming.chunker import plan_chunks, warm_up
+from f5serve.streaming.stream import AudioStream, planned
 from f5serve.text.lexicon import read_lexicon
 from f5serve.vocoders.base import Vocode
 
@@ -120,25 +117,12 @@ class Pipeline:
         """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
         options = options.over(self.info.defaults).seeded()
         chunks = plan_chunks(text, voice.pace, options, self.info, streaming=streaming)
-        first, admitted = next(chunks), Future[None]()
-
-        def synthesize(chunk: Chunk) -> Future[np.ndarray]:
-            try:
-                return self.synthesize(voice, chunk)
-            except Exception as error:
-                fail(admitted, error)
-                raise
-            finally:
-                resolve(admitted, None)
 
         def plan(work: Callable[[], Chunk | None]) -> asyncio.Future[Chunk | None]:
             return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))
 
-        rate = self.info.sample_rate
-        pieces = iterate(stream_audio(planned(chain([first], chunks), plan), synthesize, rate, streaming=streaming))
-        if first.text:
-            admitted.result()
-        return pieces
+        stream = AudioStream(next(chunks), partial(self.synthesize, voice), self.info.sample_rate, streaming=streaming)
+        return iterate(stream.pieces(planned(chunks, plan)))
 
     def drain(self) -> None:
         """Refuse new requests from now on. Those already admitted go on to their end."""
@@ -167,12 +151,8 @@ class Pipeline:
 
     def _warm_up(self) -> None:
         """Load the grammars, dictionaries and kernels that the first request would otherwise wait for."""
-        self.info.normaliser.warm_up()
-        path, transcript = demo.clip()
-        clip = Clip(*decode(path), transcript)
-        lenient = replace(self.info, normaliser=replace(self.info.normaliser, alphabet=None))  # it may know no English
-        plan_chunks(transcript, self.info.pace(clip), self.info.defaults.seeded(), lenient, streaming=True)
-        prompt = log_mel(torch.from_numpy(clip.samples), self.mel)[: _WARM_FRAMES // 2]
+        warm_up(self.info)
+        prompt = log_mel(torch.zeros(self.info.sample_rate), self.mel)[: _WARM_FRAMES // 2]
         self._worker.solve(self._family.probe_task(prompt, _WARM_FRAMES)).exception()
         if self._worker.error:
             raise self._worker.error

@@ -6,14 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 
+from f5serve import demo
+from f5serve.audio.decode import decode
 from f5serve.core import limits
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import MAX_SEED, MIN_DURATION, OPTIONS, Options
 from f5serve.streaming.budgets import FIRST_CHUNK_SECONDS, Budgeting, fewest_chunks, growing_chunks, sentence_chunks
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.marks import has_words
+from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 from f5serve.text.prompt import join_prompt
 from f5serve.text.screening import check_unicode
@@ -41,6 +45,14 @@ def plan_job_chunks(text: str, pace: Pace, options: Options, info: ModelInfo) ->
     planner = _Planner(pace, options, info, sentence_chunks)
     info.normaliser.check(text, planner.language)
     return _only_chunks(planner.chunks(Feed.whole(text)))
+
+
+def warm_up(info: ModelInfo) -> None:
+    """Load the grammars and libraries that the first request would otherwise wait for."""
+    info.normaliser.warm_up()
+    path, transcript = demo.clip()
+    lenient = replace(info, normaliser=Normaliser())  # the model may know no English
+    plan_chunks(transcript, info.pace(Clip(*decode(path), transcript)), info.defaults.seeded(), lenient, streaming=True)
 
 
 class Chunker:

@@ -23,59 +23,78 @@ STREAM_AHEAD = 2  # chunks submitted and not yet read
 WHOLE_AHEAD = 8
 
 
-async def planned(chunks: Iterator[Chunk], plan: Plan) -> AsyncIterator[Chunk]:
-    """The chunks of `plan_chunks`, whose first is ready. Each of the others may take long, and goes through `plan`."""
-    chunk: Chunk | None = next(chunks)
-    while chunk:
-        yield chunk
-        chunk = None if chunk.last else await plan(partial(next, chunks, None))
+class AudioStream:
+    """Building it submits the first chunk, on whichever thread planned it, since each change of thread delays audio.
 
-
-async def stream_audio(
-    chunks: AsyncIterator[Chunk],
-    synthesize: Synthesize,
-    rate: int,
-    *,
-    streaming: bool,
-    clock: Callable[[], float] = time.monotonic,
-) -> AsyncGenerator[np.ndarray, None]:
-    """A piece of audio for each chunk. A failure comes after the pieces before it, and is never taken for the end.
-
-    Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
+    Read `pieces` next, or call `close`.
     """
-    stream = uuid.uuid4().hex
-    in_flight: deque[tuple[Chunk, Future[np.ndarray]]] = deque()
-    room = asyncio.Semaphore(1 if streaming else WHOLE_AHEAD)  # later chunks would slow a stream's first
-    submitted = asyncio.Semaphore(0)
-    heard_until = 0.0  # when the listener will have played every piece so far
 
-    async def submit_ahead() -> None:
-        while await room.acquire() and (chunk := await anext(chunks, None)):
-            live = streaming and chunk.options.priority == "live"
-            unheard = max(0.0, heard_until - clock()) + sum(ahead.total_seconds for ahead, _ in in_flight)
-            due_in = unheard if live else chunk.seconds
-            chunk = replace(chunk, stream=stream, due_in=due_in, first=live and chunk.index == 0)
-            in_flight.append((chunk, synthesize(chunk) if chunk.text else resolved(np.zeros(0, np.float32))))
-            submitted.release()
+    def __init__(
+        self,
+        first: Chunk,
+        synthesize: Synthesize,
+        rate: int,
+        *,
+        streaming: bool,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._synthesize, self._rate, self._streaming, self._clock = synthesize, rate, streaming, clock
+        self._id = uuid.uuid4().hex
+        self._in_flight: deque[tuple[Chunk, Future[np.ndarray]]] = deque()
+        self._heard_until = 0.0  # when the listener will have played every piece so far
+        self._has_more = not first.last
+        self._submit(first)
 
-    submitter = asyncio.create_task(submit_ahead())
-    submitter.add_done_callback(lambda _: submitted.release())
-    try:
-        while await submitted.acquire() and in_flight:
-            chunk = in_flight[0][0]
-            piece = join_piece(await audio_of(in_flight[0][1]), chunk, rate)
-            in_flight.popleft()
-            heard_until = max(heard_until, clock()) + chunk.total_seconds
-            for _ in range(STREAM_AHEAD if streaming and chunk.index == 0 else 1):
-                room.release()
-            yield piece
-            del piece  # megabytes, and the next may be many seconds away
-        await submitter  # to raise whatever stopped it
-    finally:
-        if not submitter.cancel() and not submitter.cancelled():
-            submitter.exception()  # an earlier chunk's failure has been raised in its place
-        for _, audio in in_flight:
+    async def pieces(self, later: AsyncIterator[Chunk]) -> AsyncGenerator[np.ndarray, None]:
+        """A piece of audio for each chunk. A failure comes after the pieces before it, and is never taken for the end.
+
+        Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
+        """
+        room = asyncio.Semaphore(0 if self._streaming else WHOLE_AHEAD - 1)  # later chunks would slow a stream's first
+        submitted = asyncio.Semaphore(1)
+
+        async def submit_ahead() -> None:
+            while self._has_more and await room.acquire() and (chunk := await anext(later, None)):
+                self._submit(chunk)
+                self._has_more = not chunk.last
+                submitted.release()
+
+        submitter = asyncio.create_task(submit_ahead())
+        submitter.add_done_callback(lambda _: submitted.release())
+        try:
+            while await submitted.acquire() and self._in_flight:
+                chunk = self._in_flight[0][0]
+                piece = join_piece(await audio_of(self._in_flight[0][1]), chunk, self._rate)
+                self._in_flight.popleft()
+                self._heard_until = max(self._heard_until, self._clock()) + chunk.total_seconds
+                for _ in range(STREAM_AHEAD if self._streaming and chunk.index == 0 else 1):
+                    room.release()
+                yield piece
+                del piece  # megabytes, and the next may be many seconds away
+            await submitter  # to raise whatever stopped it
+        finally:
+            if not submitter.cancel() and not submitter.cancelled():
+                submitter.exception()  # an earlier chunk's failure has been raised in its place
+            self.close()
+
+    def close(self) -> None:
+        """Cancel the chunks in flight, from any thread."""
+        for _, audio in self._in_flight.copy():
             audio.cancel()
+
+    def _submit(self, chunk: Chunk) -> None:
+        live, due_in = self._streaming and chunk.options.priority == "live", chunk.seconds
+        if live:
+            unheard = max(0.0, self._heard_until - self._clock())
+            due_in = unheard + sum(ahead.total_seconds for ahead, _ in self._in_flight)
+        chunk = replace(chunk, stream=self._id, due_in=due_in, first=live and chunk.index == 0)
+        self._in_flight.append((chunk, self._synthesize(chunk) if chunk.text else resolved(np.zeros(0, np.float32))))
+
+
+async def planned(chunks: Iterator[Chunk], plan: Plan) -> AsyncIterator[Chunk]:
+    """Planning a chunk may take long, so each goes through `plan`."""
+    while chunk := await plan(partial(next, chunks, None)):
+        yield chunk
 
 
 async def audio_of(audio: Future[np.ndarray]) -> np.ndarray:

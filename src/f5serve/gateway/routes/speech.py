@@ -12,7 +12,7 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from starlette.types import Send
 
-from f5serve.audio.encode import FORMATS
+from f5serve.audio.encode import FORMATS, check_output
 from f5serve.client.balancer import Balancer
 from f5serve.client.protocol import REQUEST_ID
 from f5serve.core.chunk import Chunk
@@ -30,7 +30,7 @@ from f5serve.gateway.turns import Planner
 from f5serve.gateway.voices.clips import read_upload
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.streaming.stream import planned, stream_audio
+from f5serve.streaming.stream import AudioStream, planned
 from f5serve.text.pace import Pace
 
 router = APIRouter(tags=["Speech"])
@@ -61,6 +61,7 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
 
     model = services.models.route(asked.model)
     record.model, record.characters = model.name, len(asked.input)
+    check_output(asked.format, asked.sample_rate)  # now, or a Triton that is down would hide the mistake
     info = await model.info()
     output = asked.output(info.sample_rate, request.headers)
     inline = await run("clip", _inline_clip, asked, info, owner, services) if asked.has_clip() else None
@@ -89,17 +90,17 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
             await sender.under_way.wait()  # planning would take the GIL from the first audio
             return await services.lanes.run(owner, "later", planner.run, next_chunk)
 
-        synthesize = partial(_synthesize, model.balancer, clip, record)
-        pieces = stream_audio(planned(chunks, plan_later), synthesize, info.sample_rate, streaming=asked.streaming)
+        synthesize, streaming = partial(_synthesize, model.balancer, clip, record), asked.streaming
         del asked  # it may hold megabytes of base64
-
-        async with sender, aclosing(pieces):
+        async with sender:
             with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
                 reserve(whole_bytes)
-                with services.encoders.open(output) as encoding:
-                    async for piece in pieces:
-                        await sender.send_piece(encoding, piece)
-                        del piece  # megabytes, and the next may be many seconds away
+                stream = AudioStream(next(chunks), synthesize, info.sample_rate, streaming=streaming)
+                with closing(stream), services.encoders.open(output) as encoding:
+                    async with aclosing(stream.pieces(planned(chunks, plan_later))) as pieces:
+                        async for piece in pieces:
+                            await sender.send_piece(encoding, piece)
+                            del piece  # megabytes, and the next may be many seconds away
                     await sender.finish(encoding)
 
 
