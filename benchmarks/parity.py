@@ -4,7 +4,7 @@
     python -m benchmarks.parity serve FOLDER    # the same sentences from `f5serve serve --engine auto`
     python -m benchmarks.parity score FOLDER    # needs Whisper and no GPU, so it may run on another host
 
-`score` prints the table of docs/parity.md. It exits with status 1 if the check passed an engine that does not speak,
+`score` prints the figures for docs/parity.md. It exits with status 1 if the check passed an engine that does not speak,
 or refused a sound one that does.
 """
 

@@ -7,7 +7,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from f5serve.cli.clips import read_clip
+from f5serve.cli.clips import ReferenceAudio, ReferenceText, read_clip
 from f5serve.cli.flags import flag, refuse_flags, with_deployment
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import declarations
@@ -36,10 +36,8 @@ def check(
     listen: Annotated[
         bool, _listen_flag("listen", "Also speak through the engine and the reference, and have Whisper judge both.")
     ] = False,
-    reference_audio: Annotated[
-        Path | None, _listen_flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
-    ] = None,
-    reference_text: Annotated[str | None, _listen_flag("reference_text", "The words that the clip says.")] = None,
+    reference_audio: ReferenceAudio = None,
+    reference_text: ReferenceText = None,
     text: Annotated[
         str | None, _listen_flag("text", "What to say, in --language. English and Chinese have known sentences.")
     ] = None,

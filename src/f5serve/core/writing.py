@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from f5serve.core.errors import InputError
@@ -48,6 +49,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.close()
         if partial:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def drafting(path: Path, *, is_folder: bool = False) -> Iterator[Path]:
+    """For libraries that write by name, and may add files beside it: give a draft's name for the file or folder."""
+    home = path if is_folder else path.parent
+    with explained(path):
+        home.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(".part", ".", home) as draft:
+            yield Path(draft) if is_folder else Path(draft, path.name)
+            for file in list(Path(draft).iterdir()):
+                file.replace(home / file.name)
 
 
 def check_replaceable(path: Path) -> None:

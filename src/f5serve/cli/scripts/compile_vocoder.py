@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from f5serve.cli.main import main
-from f5serve.cli.scripts.output import writing
 from f5serve.core.extras import needs_extra
+from f5serve.core.writing import drafting
 
 app = typer.Typer(add_completion=False)
 
@@ -22,8 +22,9 @@ def compile_vocoder(
         from f5serve.engine.tensorrt.build import compile_plan
         from f5serve.engine.tensorrt.vocoder import PROFILE
 
-    with writing(engine_path) as draft:
+    with drafting(engine_path) as draft:
         compile_plan(onnx_path, PROFILE, draft)
+    typer.echo(f"Wrote {engine_path}")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from f5serve.cli.flags import flag_help
-from f5serve.cli.scripts.output import writing
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import check_choice, check_range
 from f5serve.core.settings import SETTINGS, Settings
+from f5serve.core.writing import drafting
 
 CUSTOM = "F5TTS_Custom"
 LAST_TRAINED = "ckpts/model_last.pt"
@@ -104,11 +104,12 @@ def convert_checkpoint(
     peaks = None
     if fp8_linear:
         peaks = measure_peaks(family, network, spec.mel, resolve_device(settings), family.checkpoint.vocabulary.encode)
-    with writing(output_dir, is_folder=True) as draft:
+    with drafting(output_dir, is_folder=True) as draft:
         try:
             convert(network, draft, dtype, peaks)
         except SafetensorError as error:  # as it reports a full disk
             raise InputError(f"Cannot write {output_dir}: {error}") from error
+    typer.echo(f"Wrote {output_dir}")
 
 
 def _check_one_rank(**sizes: int) -> None:

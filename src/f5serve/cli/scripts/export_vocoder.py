@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from f5serve.cli.flags import flag
-from f5serve.cli.scripts.output import writing
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
+from f5serve.core.writing import drafting
 
 app = typer.Typer(add_completion=False)
 
@@ -28,5 +28,6 @@ def export(
         from f5serve.families.registry import open_family
 
     loaded = open_family(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder)).vocoder
-    with writing(output_path) as draft:
+    with drafting(output_path) as draft:
         export_vocoder(loaded, draft)
+    typer.echo(f"Wrote {output_path}")
