@@ -8,6 +8,16 @@ from tests.support.models import write_micro_model
 pytest_plugins = ["tests.support.servers", "tests.support.skips"]
 
 
+SLOW_FIXTURES = {"micro_server", "demo_server", "browser"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

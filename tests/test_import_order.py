@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import f5serve
 
 WITHOUT_TORCH = ["core", "demo", "text", "audio", "streaming", "client", "jobs", "gateway"]
@@ -70,6 +72,7 @@ def late():
     ]
 
 
+@pytest.mark.slow
 def test_no_library_brings_torch_into_the_first_half():
     names = [name for package in WITHOUT_TORCH for name, _ in modules(package)]
     program = f"import sys, {', '.join(names)}; print(sorted({{'torch', 'numpy'}} & set(sys.modules)))"

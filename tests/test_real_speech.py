@@ -13,6 +13,8 @@ from f5serve.client.grpc import GrpcClient
 from f5serve.core.options import Options
 from f5serve.families.f5 import family
 
+pytestmark = pytest.mark.slow
+
 SENTENCES = [
     "The morning train was late again, so we walked to the office.",
     "Please let me know if there is anything else you need.",

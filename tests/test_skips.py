@@ -12,6 +12,7 @@ TESTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ci", "status", "summary"), [("true", 1, "1 failed, 1 skipped, 1 error"), ("", 0, "3 skipped")]
 )

@@ -11,6 +11,7 @@ from dataclasses import asdict, fields
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 from fastapi.testclient import TestClient
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
@@ -116,6 +117,7 @@ def surface():
     return {*python_lines(), *cli_lines(), *triton_lines(), *gateway_lines()}
 
 
+@pytest.mark.slow
 def test_the_public_surface_is_as_pinned():
     pinned, found = set(Path(__file__).with_name("surface.txt").read_text(encoding="utf-8").splitlines()), surface()
     assert {"gone": sorted(pinned - found), "new": sorted(found - pinned)} == {"gone": [], "new": []}, __doc__

@@ -13,6 +13,8 @@ from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
 from f5serve.families.registry import open_family
 from tests.families.hum import Hum
 
+pytestmark = pytest.mark.slow
+
 
 def bench(*arguments):
     return CliRunner().invoke(app, ["bench", "engine", "--device", "cpu", *map(str, arguments)])

@@ -73,6 +73,7 @@ def test_a_stopped_server_gives_one_message(bench, serve):
     assert f"Error: Triton at {triton.address} is unavailable" in bench(f"run {triton.flags}", code=1)
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     code = "import sys, f5serve.cli.bench, f5serve.cli.client_http; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()

@@ -26,6 +26,8 @@ from f5serve.engine.eager import EagerEngine
 from f5serve.families.registry import open_family
 from f5serve.runtime import pipeline
 
+pytestmark = pytest.mark.slow
+
 WHISPER = "openai/whisper-base"
 TEXT = "Please let me know if you need anything."
 CPU = torch.device("cpu")

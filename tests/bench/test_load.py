@@ -90,6 +90,7 @@ def test_given_loads_rise_until_two_in_a_row_miss():
     assert tried(climb([6, 5, 4, 3, 2, 1, 1]), lambda load: load in (1, 3)) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.slow
 def test_a_sweep_names_the_highest_rate_with_no_failure_and_plots_it(bench, serve, report, tmp_path):
     def answer(call):
         if len(triton.calls) > 2 + 2 + 4:  # the warm-up and two levels

@@ -13,6 +13,8 @@ from f5serve.audio.decode import decode, resample
 from f5serve.bench.wer import count_errors, error_rate
 from f5serve.core.errors import BusyError
 
+pytestmark = pytest.mark.slow
+
 WHISPER = "openai/whisper-base"
 
 

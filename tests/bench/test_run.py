@@ -17,6 +17,8 @@ from f5serve.core.errors import BusyError, InputError
 from f5serve.streaming.model_info import ModelInfo
 from tests.support.scripted_triton import PATIENCE, hang, seconds_of_sound
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.usefixtures("no_pages")
 
 

@@ -23,6 +23,7 @@ def leaves(command, words):
     return [leaf for name, below in command.commands.items() for leaf in leaves(below, [*words, name])]
 
 
+@pytest.mark.slow
 def test_help_loads_no_slow_library():
     result = python(f"""
 import sys
@@ -51,6 +52,7 @@ def test_help_gives_a_flags_range_or_choices_and_leaves_a_default_to_the_model()
     assert "One of live, bulk. [env var: F5SERVE_PRIORITY; default: live]" in shown
 
 
+@pytest.mark.slow
 def test_the_module_runs_as_the_command():
     result = subprocess.run([sys.executable, "-m", "f5serve", "--version"], capture_output=True, text=True, timeout=60)
     assert result.stdout == f"f5serve {__version__}\n"
@@ -62,6 +64,7 @@ def test_an_unknown_command_is_a_usage_error():
     assert "No such command 'speak'" in result.stderr
 
 
+@pytest.mark.slow
 def test_without_torch_speaking_names_the_extra_to_install(tmp_path):
     result = python(f"""
 import sys

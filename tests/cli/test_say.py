@@ -35,7 +35,7 @@ def tts(micro_model):
     return Synthesizer.load(micro_model.model, device="cpu")
 
 
-@pytest.fixture(params=["here", "served"])
+@pytest.fixture(params=["here", pytest.param("served", marks=pytest.mark.slow)])
 def where(request, micro_model):
     if request.param == "served":
         return ["--server", request.getfixturevalue("micro_server").grpc]
@@ -48,6 +48,7 @@ def assert_holds(source, expected):
     assert np.linalg.norm(samples - expected.clip(-1, 1)) < 0.01 * np.linalg.norm(samples)
 
 
+@pytest.mark.slow
 def test_it_writes_what_synthesizer_makes_and_reports_the_seed(where, tts):
     result = say(*where)
     assert (result.exit_code, result.stdout) == (0, "")
@@ -130,6 +131,7 @@ def test_a_server_that_is_down_or_cannot_obey_a_flag_is_one_message(words, cause
     assert cause in result.stderr
 
 
+@pytest.mark.slow
 def test_a_player_that_quits_ends_the_command_without_a_traceback(micro_model):
     words = ["say", "One more line.\n\n" * 200, "--model", micro_model.model, "--steps", "1", "--stream", "-o", "-"]
     with started([sys.executable, "-m", "f5serve", *words], stdout=-1, stderr=-1) as process:

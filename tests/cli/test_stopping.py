@@ -10,6 +10,8 @@ import pytest
 from tests.support.programs import run, started
 from tests.support.scripted_triton import PATIENCE, hang, scripted_triton
 
+pytestmark = pytest.mark.slow
+
 
 def in_a_stoppable_block(body, status, before=""):
     program = f"""

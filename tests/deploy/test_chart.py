@@ -17,6 +17,8 @@ from tests.support.gateway import running_gateway
 from tests.support.programs import ROOT, program, run
 from tests.support.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 CHART = ROOT / "deploy/helm/f5serve"
 EVERYTHING = {
     "model": "/models/my voice.pt",

@@ -21,6 +21,8 @@ from tests.support.programs import ROOT, run, started
 from tests.support.servers import free_ports
 from tests.support.tone_triton import ToneTriton
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

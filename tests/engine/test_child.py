@@ -15,6 +15,8 @@ from f5serve.families.registry import open_family
 from tests.engine.doubles import Double, candidate
 from tests.support.programs import started
 
+pytestmark = pytest.mark.slow
+
 
 def eventually(find):
     deadline = time.monotonic() + 120

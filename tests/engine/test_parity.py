@@ -18,6 +18,8 @@ from tests.engine import doubles
 from tests.families.hum import Hum
 from tests.support.harsh import write_variant
 
+pytestmark = pytest.mark.slow
+
 CPU = torch.device("cpu")
 
 

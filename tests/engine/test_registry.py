@@ -21,6 +21,8 @@ from f5serve.engine.registry import ENGINES, VOCODERS
 from f5serve.families.registry import open_family
 from tests.engine.doubles import Double, candidate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def times():

@@ -71,6 +71,7 @@ def assert_same(samples, expected):
     np.testing.assert_allclose(samples, expected, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_it_speaks_in_this_process_at_its_own_rate_and_with_its_own_defaults(tts):
     speech = tts.speak(TEXT, seed=1)
     assert (speech.sample_rate, tts.sample_rate) == (RATE, RATE)
@@ -100,6 +101,7 @@ def test_a_chunk_that_waits_for_its_task_holds_its_place_delays_no_other_and_can
         assert str(failed.exception(WAIT)) == "it never stopped"
 
 
+@pytest.mark.slow
 def test_triton_states_the_rate_and_gives_the_same_speech_on_each_route(server, tts):
     whole, pieces = tts.speak(TEXT, seed=1).samples, list(tts.stream(TEXT, seed=1))
     with closing(GrpcClient(server.grpc)) as client:
@@ -114,6 +116,7 @@ def test_triton_states_the_rate_and_gives_the_same_speech_on_each_route(server, 
         assert_same(reply.samples, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_gateway_speaks_at_the_models_rate_with_its_defaults(gateway, tts, stream):
     reply = gateway.post(
@@ -126,12 +129,14 @@ def test_the_gateway_speaks_at_the_models_rate_with_its_defaults(gateway, tts, s
     assert (model["sample_rate"], model["defaults"]) == (RATE, DEFAULTS.given())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "rate"), [("wav", None), ("wav", 24_000), ("mp3", None), ("opus", None)])
 def test_the_gateways_formats_keep_the_pitch(gateway, format, rate):
     reply = gateway.post("/v1/audio/speech", json={"input": TEXT, "response_format": format, "sample_rate": rate})
     assert_hums(*decode(reply.content))
 
 
+@pytest.mark.slow
 def test_a_stored_voice_keeps_what_lies_above_f5s_band(gateway, tts):
     speech = resample(CLIP.samples, CLIP.rate, 48_000)
     bright = speech * (1 + np.sin(np.arange(len(speech)) * (2 * np.pi * 14_000 / 48_000))).astype(np.float32) / 2
@@ -148,6 +153,7 @@ def test_a_stored_voice_keeps_what_lies_above_f5s_band(gateway, tts):
     assert np.abs(dull[: RATE // 2] - full[: RATE // 2]).max() > 2e-3
 
 
+@pytest.mark.slow
 def test_a_batch_job_writes_at_the_models_rate_and_resumes_here_what_a_server_made(server, tmp_path):
     (tmp_path / "book.txt").write_text(TEXT, "utf-8")
     job = ["say", f"--file={tmp_path}/book.txt", f"--chunk-store={tmp_path}/chunks", "--subtitles=vtt"]
@@ -162,6 +168,7 @@ def test_a_batch_job_writes_at_the_models_rate_and_resumes_here_what_a_server_ma
         assert last_cue_ends == pytest.approx(len(samples) / RATE, abs=0.002)
 
 
+@pytest.mark.slow
 def test_serving_it_never_imports_f5():
     program = (
         "import json, sys, f5serve, f5serve.launcher.repository, f5serve.cli.serve, f5serve.cli.say;"

@@ -50,6 +50,7 @@ def own_names(client):
     return [voice["name"] for voice in client.get(VOICES).json()["voices"] if voice["created_at"]]
 
 
+@pytest.mark.slow
 def test_every_route_needs_a_key_but_the_health_checks_and_the_page(holder):
     paths = holder("ann-secret").get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in paths.keys() - OPEN for method in paths[path]]
@@ -156,6 +157,7 @@ def test_a_large_body_is_refused_whether_or_not_it_states_its_size(holder, path)
     assert speak(ann).status_code == 200
 
 
+@pytest.mark.slow
 def test_without_keys_the_pages_of_other_sites_are_refused(http):
     assert "other sites" in refusal(http.post(VOICES, headers={"Sec-Fetch-Site": "cross-site"}), 403)
     assert http.post(SPEECH, json={"input": "Hi."}, headers={"Sec-Fetch-Site": "same-origin"}).status_code == 200

@@ -44,6 +44,7 @@ def f5serve(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_gateway_listens_on_localhost_without_torch_and_drains_on_sigterm(triton, tmp_path):
     variables = os.environ | {"F5SERVE_API_KEYS": "secret", "F5SERVE_ROUTES": f"a={triton.address} b={triton.address}"}
     with gateway_process(triton.address, tmp_path, env=variables) as gateway, connect(gateway.url) as http:
@@ -68,6 +69,7 @@ def test_the_gateway_listens_on_localhost_without_torch_and_drains_on_sigterm(tr
         assert gateway.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_a_killed_gateway_leaves_no_encoder(triton, tmp_path):
     with gateway_process(triton.address, tmp_path) as gateway, connect(gateway.url) as http:
         assert speak(http, response_format="mp3").is_success
@@ -92,6 +94,7 @@ def test_a_gateway_that_is_open_by_mistake_says_so(monkeypatch, caplog, keys, va
     assert [message.partition(",")[0] for message in caplog.messages] == warnings
 
 
+@pytest.mark.slow
 def test_a_stream_that_outlasts_the_grace_is_broken_off(start, triton, cleanup):
     http = start(triton.address, grace=0.1)
     triton.before = lambda call: chunk_index(call) and call.ended.wait()

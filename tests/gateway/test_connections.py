@@ -15,6 +15,8 @@ from tests.gateway.helpers import VOICES, by_hand, connect, metric, post_by_hand
 from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 HEALTH = "GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 
 

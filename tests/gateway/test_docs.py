@@ -11,6 +11,8 @@ import pytest
 
 from tests.gateway.helpers import JOHN, VOICES, seconds
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -13,6 +13,8 @@ from f5serve.gateway import encoders
 from f5serve.gateway.encoder_worker import PART_BYTES, Output
 from f5serve.gateway.encoders import Encoders
 
+pytestmark = pytest.mark.slow
+
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (8, 24_000)).astype(np.float32)
 
 

@@ -12,6 +12,8 @@ from f5serve.client import balancer
 from tests.gateway.helpers import assert_same_speech, metric, sentences, speak, streaming
 from tests.support.servers import start_server, wait_for
 
+pytestmark = pytest.mark.slow
+
 KINDS = [{"seed": 0}, {"seed": 10}, {"seed": 20}, {"seed": 30, "stream": False}]
 
 

@@ -104,6 +104,7 @@ def test_one_model_that_is_down_stops_no_other(start, triton, fine_tune):
     assert speak(http).status_code == http.get("/ready").status_code == 200
 
 
+@pytest.mark.slow
 def test_the_gateway_outlives_triton_and_follows_its_new_settings(start, fine_tune):
     http = start(fine_tune.address)
     assert speak(http).status_code == 200

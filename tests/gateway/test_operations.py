@@ -18,6 +18,8 @@ from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
 from tests.support.tone_triton import ToneTriton, chunk_index
 
+pytestmark = pytest.mark.slow
+
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 KEYS = 'operator:root-secret,ann "A" é:ann-secret,bob:bob-secret,lone-secret'
 ANN = 'ann "A" é'

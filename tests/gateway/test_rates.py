@@ -25,6 +25,8 @@ from tests.gateway.helpers import (
 )
 from tests.support.tone_triton import ToneTriton
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = soundfile.read(JOHN, dtype="float32")[0]
 DEFAULTS = {"steps": 10, "cfg_strength": 0.7, "sway": 0.0, "speed": 1.25}
 WHISTLE_HZ = 14_000  # more than 24 kHz can carry

@@ -34,6 +34,8 @@ from tests.gateway.helpers import (
 from tests.support.gateway import running_gateway
 from tests.support.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 MEDIA_TYPES = {
     "mp3": "audio/mpeg",
     "opus": "audio/ogg",

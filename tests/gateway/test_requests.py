@@ -29,6 +29,7 @@ from tests.support.tone_triton import chunk_index, length
 MARKS = "a" + "\u0315\u0300" * 20_000  # sorting them, as normalisation does, takes the square of their count
 
 
+@pytest.mark.slow
 def test_the_default_is_mp3_in_the_default_voice(http, triton):
     response = http.post(SPEECH, json={"input": "Hello there."})
     assert response.headers["content-type"] == "audio/mpeg"

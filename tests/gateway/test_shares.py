@@ -21,6 +21,8 @@ from f5serve.text.normaliser import Normaliser, Sentence
 from tests.gateway.helpers import SPEECH, VOICES, as_key, metric, post_by_hand, refusal, seconds, sentences, speak
 from tests.support.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 KEYS = Keys("operator:root, ann:ann, bob:bob")
 
 

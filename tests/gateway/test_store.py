@@ -32,6 +32,7 @@ def stored(store):
     return len(clip.samples), clip.transcript, voice.options["steps"]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_a_write_leaves_the_old_voice_or_the_new(tmp_path):
     VoiceStore(tmp_path / "store").create(OPERATOR, "mine", sent(OLD))
     writer = [sys.executable, HERE / "killed_writer.py", tmp_path / "store", tmp_path / "left", LINDA, NEW[1]]

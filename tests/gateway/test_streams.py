@@ -22,6 +22,7 @@ def failing(error, when=lambda call: True):
     return action
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw"])
 def test_audio_arrives_while_the_rest_is_being_made(http, triton, format):
     heard = threading.Event()
@@ -142,6 +143,7 @@ def test_a_hang_up_before_any_audio_cancels_too(http, triton, stream):
     assert triton.calls[0].ended.wait(60)
 
 
+@pytest.mark.slow
 def test_a_listener_who_stops_reading_holds_back_only_their_own_work(http, triton):
     def own_calls():
         return sum(call.options.steps == 3 for call in triton.calls)

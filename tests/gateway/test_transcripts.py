@@ -20,6 +20,8 @@ from tests.support.gateway import fake_torch, running_gateway
 from tests.support.servers import wait_for
 from tests.support.tone_triton import ToneTriton, tone
 
+pytestmark = pytest.mark.slow
+
 JOHNS, LINDAS = (soundfile.read(clip, dtype="float32")[0] for clip in (JOHN, LINDA))
 
 

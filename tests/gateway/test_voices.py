@@ -27,6 +27,7 @@ def sent(http, triton, **fields):
     return triton.calls[-1]
 
 
+@pytest.mark.slow
 def test_the_sdk_creates_uses_and_deletes_a_voice(http, triton):
     client = sdk(http)
     voice = client.audio.voices.create(

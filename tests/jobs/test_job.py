@@ -139,6 +139,7 @@ def test_a_store_of_a_later_version_is_left_alone(tmp_path):
         ChunkStore(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_book_too_long_for_wav_is_refused_before_any_of_it_is_made(studio):
     [reason] = studio.read("word " * 70_000, speed=0.25).failures.values()
     assert "Write .flac" in reason

@@ -36,6 +36,7 @@ def say(*arguments):
     return CliRunner().invoke(app, ["say", *arguments])
 
 
+@pytest.mark.slow
 def test_a_book_saved_on_windows_is_the_same_book(tmp_path, local):
     first = say("--file", "book.txt", "-o", "a.wav", "--subtitles", "subs/a.srt", *local)
     assert first.exit_code == 0, first.output
@@ -67,6 +68,7 @@ def test_a_terminated_job_leaves_only_finished_chunks(tmp_path, micro_server):
     assert not any(tmp_path.rglob("*.part")) and not any((tmp_path / "out").iterdir())
 
 
+@pytest.mark.slow
 def test_a_streamed_file_keeps_no_chunks(tmp_path, local):
     assert say("--file", "book.txt", "--stream", *local).exit_code == 0
     assert soundfile.info("speech.wav").duration > 10

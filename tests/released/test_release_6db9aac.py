@@ -24,6 +24,7 @@ JOBS = {
 }
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_audio():
     released, _ = soundfile.read(HERE / "seed-1.flac", dtype="float32")
     samples = Synthesizer.load("demo", device="cpu").speak("The ferry left at seven.", seed=1).samples

@@ -1,9 +1,12 @@
 import gc
 from concurrent.futures import Future
 
+import pytest
+
 from f5serve import Synthesizer
 
 
+@pytest.mark.slow
 def test_finished_requests_leave_no_cycles_that_hold_audio(micro_model):
     """Beside PyTorch's many objects a full collection is rare, so such cycles would gather by the gigabyte."""
     tts, text = Synthesizer.load(micro_model.model), "Hello there, my friend.\n\nAnd a second paragraph."

@@ -100,6 +100,7 @@ def difference(samples, expected):
     return np.linalg.norm(samples - expected) / np.linalg.norm(expected)
 
 
+@pytest.mark.slow
 def test_a_short_request_sounds_the_same_beside_a_long_one(pipeline, voice, watcher):
     other = pipeline.voice(Clip(*clip("ljspeech")))
     alone = speak(pipeline, voice, steps=4), speak(pipeline, other, FORTY_WORDS, steps=8, speed=2)
@@ -182,6 +183,7 @@ def test_a_duration_is_shared_by_all_the_chunks(pipeline, voice, watcher):
     assert len(samples) / SAMPLE_RATE == pytest.approx(30, abs=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("total", [99, 100, 3_000, 3_001, 4_096, 4_097])
 def test_every_total_of_frames_gives_audio_or_the_limit_alone_and_under_load(pipeline, voice, watcher, total):
     samples, rate, _ = clip()

@@ -144,6 +144,7 @@ def test_the_threads_last_as_long_as_the_model_or_one_of_its_streams(micro_model
     assert not any(thread.is_alive() for thread in threads)
 
 
+@pytest.mark.slow
 def test_a_thread_may_speak_after_the_main_one_has_ended_and_an_open_stream_does_not_hold_the_exit(micro_model):
     program = f"""
 import threading

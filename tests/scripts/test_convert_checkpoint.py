@@ -14,6 +14,8 @@ from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
 from f5serve.vocoders.vocos import VocosSpec
 from tests.support.disk import room_for
 
+pytestmark = pytest.mark.slow
+
 SPEC = ModelSpec(dim=64, depth=2, heads=4, ff_dim=128, text_dim=32, text_layers=1)
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests.scripts.conftest import SCRIPTS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _as_run_sh_sets_them(monkeypatch):

@@ -21,6 +21,8 @@ from tests.server.test_tensors import UPSTREAM, inputs, whole
 from tests.support.gateway import running_gateway
 from tests.support.servers import start_server
 
+pytestmark = pytest.mark.slow
+
 OWN = {"steps": 2, "cfg_strength": 0.0, "sway": 0.0, "speed": 2.0}
 BUILT_IN = {"steps": 16, "cfg_strength": 2.0, "sway": -1.0, "speed": 1.0}
 TEXT = "Thanks for calling us.\n\nPlease hold."  # two chunks, with a pause that follows the speed

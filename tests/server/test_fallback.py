@@ -87,6 +87,7 @@ def test_a_named_engine_that_starts_is_no_longer_blamed(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_real_triton_falls_back_once_and_describes_it(micro_model, tmp_path, pytestconfig):
     folders = [Path(__file__).parent / "planted_engine", pytestconfig.rootpath, os.environ.get("PYTHONPATH", "")]
     env = {"PYTHONPATH": os.pathsep.join(map(str, filter(None, folders))), "F5SERVE_CACHE_DIR": str(tmp_path)}

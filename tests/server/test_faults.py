@@ -29,6 +29,8 @@ from tests.server.helpers import (
 from tests.support.servers import wait_for
 from tests.support.texts import passage
 
+pytestmark = pytest.mark.slow
+
 BULK = replace(HELD, priority="bulk")
 
 

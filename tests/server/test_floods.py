@@ -46,6 +46,8 @@ from tests.support.collector import collector
 from tests.support.servers import PATIENCE, wait_for
 from tests.support.texts import passage
 
+pytestmark = pytest.mark.slow
+
 PLACES = 8
 WAITING = capacity.waiting_calls(PLACES)
 SHORT = Clip(JOHN.samples[12_000:30_000], JOHN.rate, "Some words")

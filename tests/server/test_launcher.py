@@ -33,6 +33,8 @@ from tests.support.collector import collector
 from tests.support.servers import HOST, PATIENCE, free_ports, start_server, wait_for
 from tests.support.texts import passage
 
+pytestmark = pytest.mark.slow
+
 
 def failure_of(server):
     """Its one message."""

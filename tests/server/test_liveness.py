@@ -6,6 +6,8 @@ import pytest
 from f5serve.launcher.triton_server import until_stalled
 from tests.support.scripted_triton import PATIENCE, ScriptedTriton
 
+pytestmark = pytest.mark.slow
+
 
 def watch(address, patience, seconds):
     asyncio.run(asyncio.wait_for(until_stalled(address, patience), seconds))

@@ -31,6 +31,8 @@ from tests.server.helpers import same_audio, speak, stream
 from tests.support.programs import started
 from tests.support.servers import HOST, PATIENCE, free_ports, wait_for
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "stored_format_1"
 
 

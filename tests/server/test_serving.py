@@ -28,6 +28,8 @@ from tests.server.helpers import (
 from tests.support.servers import wait_for
 from tests.support.texts import passage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tts(micro_model):

@@ -19,6 +19,8 @@ from tests.server.helpers import JOHN, QUICK, same_audio, speak
 from tests.support.servers import PATIENCE
 from tests.support.texts import passage
 
+pytestmark = pytest.mark.slow
+
 
 def text(value):
     return np.array([[value]], object)

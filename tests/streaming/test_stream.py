@@ -124,6 +124,7 @@ async def test_a_finished_chunk_does_not_wait_for_the_text_of_the_next():
     assert (await asked_for(pieces)).result()[0] == 1
 
 
+@pytest.mark.slow
 def test_pieces_that_were_read_are_not_kept():
     pieces = iterate(speak(instant))
     early = [weakref.ref(next(pieces)) for _ in range(3)]
@@ -132,6 +133,7 @@ def test_pieces_that_were_read_are_not_kept():
     assert [piece() for piece in early] == [None] * 3
 
 
+@pytest.mark.slow
 def test_thousands_of_instant_chunks_do_not_overflow_the_stack():
     assert max(piece.max() for piece in iterate(speak(instant, "Go.\n\n" * 2_000, streaming=False))) == 2_000
 

@@ -22,6 +22,8 @@ from f5serve.text.sentences import WINDOW
 from f5serve.text.splitting import Budget, split
 from tests.support.texts import passage, prose, quick, request
 
+pytestmark = pytest.mark.slow
+
 NORMALISER = Normaliser("en", {"harbour": "har bur"})
 HOSTILE = [*"1$½x长*\n「。“\u0301🎉", "1:00 ", "Dr. ", "[a](", "> ", "the ", "\n\n"]
 few = settings(quick, max_examples=8)

@@ -22,6 +22,8 @@ from f5serve.streaming.model_info import F5_TTS
 from f5serve.vocoders.vocos import MEL
 from tests.upstream.oracle import TOLERANCE, packaged, random_cfm, relative_error, stock_config, stock_vocab
 
+pytestmark = pytest.mark.slow
+
 NARROW = {"dim": 128, "depth": 2, "heads": 2, "text_dim": 48, "conv_layers": 2}
 CONFIGS = {
     "v1": ("F5TTS_v1_Base", NARROW),

@@ -14,6 +14,8 @@ from f5serve.nn.mel import log_mel
 from f5serve.vocoders.vocos import MEL
 from tests.upstream.oracle import TOLERANCE, randomised, relative_error
 
+pytestmark = pytest.mark.slow
+
 DEMO_VOCOS = demo.CHECKPOINT_DIR / "vocos"
 
 

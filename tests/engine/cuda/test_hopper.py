@@ -49,6 +49,7 @@ def test_every_tiling_fits_shared_memory():
         assert tiling.stages >= 4 and source.shared_bytes <= SHARED_BYTES
 
 
+@pytest.mark.slow
 def test_the_sources_compile():
     driver = pytest.importorskip("f5serve.engine.cuda.hopper.driver")
     half, wide, paired = torch.float16, torch.bfloat16, next(tiling for tiling in COSTS if tiling.cluster == 2)

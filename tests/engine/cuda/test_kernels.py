@@ -70,6 +70,7 @@ def gain_for(dtype):
     return 3.0 if dtype == FP8 else 1.0
 
 
+@pytest.mark.slow
 @for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
 def test_norm(kernel_set, lengths, narrow):
     step = Step(kernel_set, lengths, narrow=narrow)
@@ -132,6 +133,7 @@ def test_attention_stays_within_each_sequence(kernel_set, lengths, narrow):
     step.check(out, gain_for(narrow) * expected)
 
 
+@pytest.mark.slow
 @for_each_kernel_set(dim=[256, on_gpu(768), on_gpu(1024)], narrow=NARROW)
 def test_convolutions_stop_at_the_ends_of_a_sequence(kernel_set, dim, narrow):
     step = Step(kernel_set, (40, 5, 64) if dim == 256 else (1100, 1, 193, 128), replace(SPEC, dim=dim), narrow)

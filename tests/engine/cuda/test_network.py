@@ -36,6 +36,7 @@ def run(network, device, x, condition, time, layout):
     return network.run(len(network.kernels.batch.rows))[: layout.frames].cpu().clone()
 
 
+@pytest.mark.slow
 @for_each_kernel_set(
     spec=[
         pytest.param(replace(SPEC.as_variant("v0"), long_skip=True, qk_norm=True), id="every option"),

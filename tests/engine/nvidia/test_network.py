@@ -23,6 +23,8 @@ from f5serve.vocoders.vocos import VocosSpec
 from tests.engine.nvidia import trtllm_double
 from tests.engine.nvidia.models import BATCHES, SPECS, assert_neighbours_change_nothing, error_of
 
+pytestmark = pytest.mark.slow
+
 BUDGET = limits.MIN_FRAME_BUDGET
 FORMAT_1 = Path(__file__).with_name("format_1.json")
 

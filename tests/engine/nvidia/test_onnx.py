@@ -23,6 +23,8 @@ from f5serve.streaming.model_info import F5_TTS
 from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
 from tests.engine.nvidia.tensorrt_double import Program
 
+pytestmark = pytest.mark.slow
+
 onnxruntime = pytest.importorskip("onnxruntime")
 
 # An export takes seconds, so the two precisions share the two models between them.

@@ -72,6 +72,7 @@ def test_a_folder_does_not_hide_the_demo(tmp_path, monkeypatch):
     assert F5(Settings("demo")).resolved().settings.model == "demo"
 
 
+@pytest.mark.slow
 def test_the_vocoder_needs_no_variant_vocabulary_or_dictionary(folder):
     (folder / "config.yaml").unlink()
     (folder / "vocab.txt").unlink()
@@ -85,6 +86,7 @@ print(open_family(Settings(sys.argv[1])).vocoder.mel.channels, {"pypinyin", "rji
     assert result.stdout == "100 set()\n", result.stderr
 
 
+@pytest.mark.slow
 def test_it_keeps_no_weights(family):
     weight = weakref.ref(family.load_network().weights["output.weight"])
     gc.collect()

@@ -18,6 +18,8 @@ from f5serve.families.f5.checkpoint import Checkpoint, log_once
 from f5serve.families.f5.variant import clear_winner, settle_variant
 from tests.support.harsh import write_variant
 
+pytestmark = pytest.mark.slow
+
 FIGURES = r"\d+\.\d\d as v0 and \d+\.\d\d as v1"
 
 

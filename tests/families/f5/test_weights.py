@@ -66,6 +66,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_loads_to_the_same_tensors(micro_model, folder, ema, name):
     assert_same(loaded(saved(folder, name, FORMS[name](ema))), loaded(micro_model))
