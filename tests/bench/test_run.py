@@ -17,9 +17,7 @@ from f5serve.core.errors import BusyError, InputError
 from f5serve.streaming.model_info import ModelInfo
 from tests.support.scripted_triton import PATIENCE, hang, seconds_of_sound
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.usefixtures("no_pages")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_pages")]
 
 
 def by_length(call):
