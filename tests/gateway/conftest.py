@@ -2,8 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.gateway.helpers import connect
+from tests.gateway.helpers import connect, metric
 from tests.support.gateway import running_gateway
+from tests.support.servers import wait_for
 from tests.support.tone_triton import ToneTriton
 
 
@@ -45,6 +46,7 @@ def http(_module_gateway, triton):
     """A client of a gateway with no keys and no stored voices."""
     with connect(_module_gateway[1]) as client:
         yield client
+        wait_for(lambda: not metric(client, "open_streams"), "the test's streams to end")
         for voice in client.get("/v1/audio/voices").json()["voices"]:
             for alias in voice["aliases"]:
                 client.delete(f"/v1/audio/aliases/{alias}")

@@ -128,15 +128,19 @@ def test_a_streams_later_chunks_wait_until_its_first_audio_has_been_sent(http, t
         assert go.wait(60)
         return write(*given, **named)
 
+    def own_calls():
+        """A chunk of a stream that an earlier test hung up on may still reach the shared Triton."""
+        return sum(call.options.steps == 5 for call in triton.calls)
+
     monkeypatch.setattr(Encoder, "write", held)
     with ThreadPoolExecutor() as threads:
-        speech = threads.submit(speak, http, sentences(5))
+        speech = threads.submit(speak, http, sentences(5), steps=5)
         assert encoding.wait(60)
         time.sleep(0.2)
-        calls = len(triton.calls)
+        calls = own_calls()
         go.set()
     assert speech.result().is_success
-    assert calls == 1 < len(triton.calls)
+    assert calls == 1 < own_calls()
 
 
 def test_no_lane_runs_wider_than_its_width_and_nothing_is_lost():

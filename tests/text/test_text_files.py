@@ -40,6 +40,15 @@ def test_a_windows_1252_file_of_one_short_line_is_read(tmp_path, line, end):
     assert read_text(tmp_path / "a.txt") == line + end
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("claim", ["utf-8", "utf-16", "windows-1252", "ascii"])
+@pytest.mark.parametrize("head", ['<meta charset="{}">', '<?xml version="1.0" encoding="{}"?>', "# coding: {}"])
+def test_a_file_that_was_saved_again_may_name_the_wrong_encoding(tmp_path, head, claim, encoding):
+    text = f"{head.format(claim)}\n{TEXT}"
+    (tmp_path / "a.txt").write_text(text, encoding)
+    assert read_text(tmp_path / "a.txt") == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(tmp_path, encoding):
     text = "The ferry left.\n" * 100_000 + TEXT
