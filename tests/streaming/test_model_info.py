@@ -1,4 +1,7 @@
 import json
+from dataclasses import replace
+
+import pytest
 
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
@@ -10,8 +13,15 @@ OTHER = ModelInfo(
 )
 
 
-def test_a_description_crosses_the_wire_whole():
-    assert ModelInfo.described(json.loads(json.dumps(OTHER.describe()))) == OTHER
+@pytest.mark.parametrize("defaults", [OTHER.defaults, Options(steps=2), Options()])
+def test_a_description_crosses_the_wire_whole_and_gains_none_of_f5s_defaults(defaults):
+    info = replace(OTHER, defaults=defaults)
+    assert ModelInfo.described(json.loads(json.dumps(info.describe()))) == info
+
+
+def test_a_default_that_clients_would_not_learn_is_refused():
+    with pytest.raises(ValueError, match="other can have no default for seed: tag it DEPLOYMENT"):
+        replace(OTHER, defaults=Options(steps=2, seed=1))
 
 
 def test_a_server_that_says_nothing_of_its_model_runs_f5_as_released():

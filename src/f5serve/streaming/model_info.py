@@ -7,8 +7,9 @@ from typing import Any
 from f5serve import demo
 from f5serve.audio.reference import prepare_reference
 from f5serve.core.clip import Clip
+from f5serve.core.fields import declarations
 from f5serve.core.limits import MAX_FRAMES
-from f5serve.core.options import Options
+from f5serve.core.options import DEPLOYMENT, Options
 from f5serve.core.settings import Settings
 from f5serve.text.lexicon import read_lexicon
 from f5serve.text.normaliser import Normaliser
@@ -20,11 +21,15 @@ class ModelInfo:
     family: str
     sample_rate: int
     hop_length: int  # samples in a mel frame
-    defaults: Options  # every option that a deployment may set a default for
+    defaults: Options  # of options tagged DEPLOYMENT, since only those reach clients and their chunk keys
     max_frames: int = MAX_FRAMES  # of the reference and one chunk together
     window_seconds: float = 22.0  # likewise, to aim for
     lost_frames: int = 0  # by which the vocoder's audio is shorter than its mel
     normaliser: Normaliser = field(default_factory=Normaliser)
+
+    def __post_init__(self) -> None:
+        if untagged := self.defaults.given().keys() - declarations(Options, DEPLOYMENT):
+            raise ValueError(f"{self.family} can have no default for {', '.join(sorted(untagged))}: tag it DEPLOYMENT")
 
     @property
     def frame_rate(self) -> float:
@@ -32,11 +37,12 @@ class ModelInfo:
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "ModelInfo":
-        """From the keys of `describe`. A server or model repository that lacks one holds F5."""
+        """From the keys of `describe`. A server or model repository that names no family holds F5."""
+        defaults = Options.defaults_in(description)
         return replace(
             F5_TTS,
             **{name: description[name] for name in _PLAIN if name in description},
-            defaults=Options.defaults_in(description).over(F5_TTS.defaults),
+            defaults=defaults if "family" in description else defaults.over(F5_TTS.defaults),
             normaliser=Normaliser.described(description),
         )
 
