@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import soundfile
 
 from f5serve.core.errors import SetupError
 from f5serve.gateway.keys import OPERATOR, Keys
+from f5serve.gateway.voices.folder import Folder, open_voice
 from f5serve.gateway.voices.store import VoiceStore
 from f5serve.gateway.voices.upload import VoiceUpload
 from f5serve.gateway.voices.voice import NameTakenError, VoiceLimitError
@@ -102,6 +104,16 @@ def test_a_damaged_voice_is_named_hides_no_other_and_can_be_deleted(start, trito
     assert f"{id}.zip cannot be read" in refusal(speak(http, voice="damaged"), 500)
     assert [voice["name"] for voice in http.get(VOICES).json()["voices"]] == ["sound", "john", "ljspeech"]
     assert http.delete(f"{VOICES}/damaged").json()["id"] == id
+
+
+def test_a_voice_with_an_option_of_a_later_release_names_it_and_is_left_alone(start, triton, tmp_path):
+    http = start(triton.address)
+    file = tmp_path / "voices" / OPERATOR / f"{upload(http, 'later').json()['id']}.zip"
+    with open_voice(file) as (voice, read_clip):
+        Folder(tmp_path / "voices", OPERATOR).save_voice(file, replace(voice, options={"depth": 1}), read_clip())
+    stored = file.read_bytes()
+    assert "options that this f5serve lacks: depth. Upgrade" in refusal(speak(http, voice="later"), 500)
+    assert file.read_bytes() == stored
 
 
 def test_a_store_of_a_later_format_is_refused_and_left_alone(tmp_path):

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from f5serve.audio.decode import decode
 from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, InputError, SetupError
+from f5serve.core.options import OPTIONS
 from f5serve.core.writing import write_file
 from f5serve.gateway.voices.voice import StoredVoice, voice_id
 
@@ -106,6 +107,8 @@ def open_voice(path: Path) -> Iterator[OpenVoice]:
     with members:
         with _reading(path):
             voice = StoredVoice(**_from_record(members.read("voice.json"), path.name))
+            if unknown := ", ".join(sorted(set(voice.options) - OPTIONS.keys())):
+                raise SetupError(f"{path.name} sets options that this f5serve lacks: {unknown:.80}. Upgrade f5serve")
         yield voice, read_clip
 
 
