@@ -77,6 +77,7 @@ def test_the_end_mark_of_dos_is_dropped(tmp_path):
         "déjà vu, naïve café".encode() + b"\xe9",
         "déjà vu\nnaïve\n".encode() + "café = caffay\n".encode("cp1252"),
         codecs.BOM_UTF16_LE + b"a\x00b",
+        ("今天天气很好，我们去公园散步。" * 10 + "\r\n").encode("utf-16-le") * 20,
     ],
 )
 def test_what_would_read_as_gibberish_is_refused(tmp_path, data):

@@ -34,7 +34,9 @@ def read_text(path: str | Path) -> str:
     except UnicodeDecodeError:
         text = None
     if text is None or _CONTROL.search(text) or (found["encoding"] == "cp1252" and _is_gibberish(data)):
-        raise InputError(f"{path} is not plain text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8")
+        raise InputError(
+            f"{path} is not plain text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as UTF-8"
+        )
     # Files that were joined keep their marks inside, and DOS tools end a file with Ctrl-Z.
     return _WINDOWS_LINE_END.sub("\n", text.replace("\ufeff", "").rstrip("\x1a")).replace("\r", "\n")
 
