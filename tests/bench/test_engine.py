@@ -1,6 +1,8 @@
 import json
+from unittest import mock
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from f5serve import __version__
@@ -30,6 +32,15 @@ def test_ours_and_upstream_are_timed_on_the_same_request(micro_model, tmp_path):
     ours, upstream = report["results"]
     assert (ours["name"], upstream["name"], list(ours["by_steps"])) == ("torch", "upstream", ["1"])
     assert ours["mel_error"] < 1e-6 and 0 < upstream["mel_error"] < 1e-4
+
+
+@pytest.mark.parametrize("fault", [AttributeError("numpy has no long"), torch.OutOfMemoryError("no room")])
+def test_our_figures_are_kept_when_upstream_fails(micro_model, tmp_path, monkeypatch, fault):
+    monkeypatch.setattr("f5serve.bench.engine.load_upstream", mock.Mock(side_effect=fault))
+    result = bench("--model", micro_model.model, "--engine", "torch", "--requests", 1, "-o", tmp_path / "report.json")
+    assert result.exit_code == 0, result.output
+    assert f"Upstream was not timed. {type(fault).__name__}: {fault}" in result.output
+    assert [each["name"] for each in json.loads((tmp_path / "report.json").read_text())["results"]] == ["torch"]
 
 
 def test_random_weights_need_no_download(monkeypatch):

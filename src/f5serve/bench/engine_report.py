@@ -49,8 +49,9 @@ def report_engines(
         if upstream:
             try:
                 results.append(bench.upstream())
-            except SetupError as error:
-                console.print(f"Upstream was not timed. {error}")
+            except Exception as error:  # another project's code, which must not cost the figures already made
+                cause = error if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
+                console.print(f"Upstream was not timed. {cause}")
     console.print("{model} on {device} at {steps} steps, f5serve {f5serve}, torch {torch}".format(**about))
     console.print(_table(results))
     if output:
