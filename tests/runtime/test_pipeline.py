@@ -1,7 +1,8 @@
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
@@ -18,6 +19,7 @@ from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.runtime.sampler import Sampler
+from f5serve.streaming.chunker import plan_chunks
 from tests.support.servers import wait_for
 
 WAIT = 60
@@ -256,6 +258,29 @@ def test_closing_fails_what_is_pending(pipeline, voice):
     pipeline.close()
     with pytest.raises(UnavailableError, match="closed"):
         pending.result(WAIT)
+
+
+@pytest.mark.parametrize("busy", ["chunker", "collector"])
+def test_closing_waits_for_threads_that_are_at_work(pipeline, voice, monkeypatch, busy):
+    started, ended = threading.Event(), threading.Event()
+
+    def linger(value):
+        if threading.current_thread().name == f"f5serve-{busy}" and not started.is_set():
+            started.set()
+            time.sleep(0.3)
+            ended.set()
+        return value
+
+    def finish(sampler, flow, real=Sampler.finish):
+        collect = real(sampler, flow)
+        return lambda: linger(collect())
+
+    monkeypatch.setattr(Sampler, "finish", finish)
+    monkeypatch.setattr("f5serve.runtime.pipeline.plan_chunks", lambda *a, **k: map(linger, plan_chunks(*a, **k)))
+    with closing(pipeline.speak("One.\n\nTwo.", voice, QUICK, streaming=False)):
+        assert started.wait(WAIT)
+        pipeline.close()
+        assert ended.is_set()
 
 
 @pytest.mark.parametrize("fault", [NonFiniteError, SynthesisError])

@@ -1,6 +1,7 @@
 """An event loop for code that is called from plain threads."""
 
 import asyncio
+import atexit
 import os
 import sys
 import threading
@@ -12,8 +13,11 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from f5serve.core.futures import resolve
+from f5serve.core.priority_pool import CLOSE_SECONDS
 
 T = TypeVar("T")
+
+_THREAD = "f5serve-loop"
 
 
 def spawn(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
@@ -52,5 +56,19 @@ def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
 def _loop(process: int) -> asyncio.AbstractEventLoop:
     """One for each process, since a fork inherits no thread."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="f5serve-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
+
+
+@atexit.register  # on import, so that it follows the exit handlers of a program that uses the loop
+def _park() -> None:
+    """Let the loop end what it is doing and start nothing more. Even freeing a tensor would abort the exit."""
+    parked = threading.Event()
+
+    def stay() -> None:
+        parked.set()
+        threading.Event().wait()  # a loop that stopped would be collected, and complain of its pending tasks
+
+    if any(thread.name == _THREAD for thread in threading.enumerate()):
+        _loop(os.getpid()).call_soon_threadsafe(stay)
+        parked.wait(CLOSE_SECONDS)

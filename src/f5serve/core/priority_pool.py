@@ -13,6 +13,9 @@ from f5serve.core.futures import fail, resolve, when_done
 
 T = TypeVar("T")
 
+# To wait for a daemon's last work: a thread that is inside PyTorch when Python exits aborts the process.
+CLOSE_SECONDS = 10
+
 
 class PriorityPool:
     """Its threads are daemons, so it keeps working for other threads after the main one has ended."""

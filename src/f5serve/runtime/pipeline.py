@@ -24,7 +24,7 @@ from f5serve.core.event_loop import iterate
 from f5serve.core.futures import link, resolved, then
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
-from f5serve.core.priority_pool import PriorityPool
+from f5serve.core.priority_pool import CLOSE_SECONDS, PriorityPool
 from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span
 from f5serve.engine.registry import open_engine
@@ -43,8 +43,6 @@ from f5serve.vocoders.base import Vocode
 _VOCODER_THREADS = 4
 _CHUNKER_THREADS = 2
 _WARM_FRAMES = 64
-# To wait for the vocoder's last calls: a thread that is inside PyTorch when Python exits aborts the process.
-_CLOSE_SECONDS = 10
 
 
 class Pipeline:
@@ -138,8 +136,8 @@ class Pipeline:
         """Fail what is pending with UnavailableError, and let the threads end."""
         self.drain()
         self._worker.close()
-        self._chunkers.close()
-        self._vocoders.close(_CLOSE_SECONDS)
+        self._chunkers.close(CLOSE_SECONDS)
+        self._vocoders.close(CLOSE_SECONDS)
 
     def _audio(self, speech: Tensor, voice: Voice, span: Span) -> np.ndarray:
         mel = np.ascontiguousarray(speech.numpy().T)

@@ -16,7 +16,7 @@ from torch import Tensor
 from f5serve.core.errors import EngineDeadError, F5ServeError, NonFiniteError, OutOfMemoryError, UnavailableError
 from f5serve.core.futures import fail, resolve
 from f5serve.core.observer import Observer
-from f5serve.core.priority_pool import PriorityPool
+from f5serve.core.priority_pool import CLOSE_SECONDS, PriorityPool
 from f5serve.core.tracing import Span
 from f5serve.engine.base import CPU_FRAME_BUDGET
 from f5serve.families.base import FlowTask
@@ -88,7 +88,7 @@ class Worker:
         self._stop(UnavailableError("the model has been closed"))
         if threading.current_thread() is not self._thread:
             self._thread.join()
-        self._collector.close()
+        self._collector.close(CLOSE_SECONDS)
 
     def _forget(self, future: Future[Tensor]) -> None:
         with self._lock:

@@ -1,0 +1,39 @@
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+def run(program):
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=180)
+    return result.returncode, result.stdout, result.stderr
+
+
+def test_the_loop_is_at_rest_when_python_exits():
+    program = """
+import asyncio, atexit, threading, time
+working = threading.Event()
+atexit.register(lambda: print("at work" if working.wait(0.5) else "at rest"))  # the first in runs last
+from f5serve.core.event_loop import spawn
+async def busy():
+    while True:
+        working.set()
+        time.sleep(0.05)
+        working.clear()
+        await asyncio.sleep(0)
+spawn(busy())
+working.wait()
+"""
+    assert run(program) == (0, "at rest\n", "")
+
+
+def test_an_exit_handler_may_use_the_loop():
+    program = """
+import asyncio, atexit
+from f5serve.core.event_loop import spawn
+atexit.register(lambda: print(spawn(asyncio.sleep(0, "goodbye")).result(30)))
+spawn(asyncio.sleep(0)).result()
+"""
+    assert run(program) == (0, "goodbye\n", "")
