@@ -1,14 +1,10 @@
-import subprocess
 import sys
 
 import pytest
 
-pytestmark = pytest.mark.slow
+from tests.support.programs import run
 
-
-def run(program):
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=180)
-    return result.returncode, result.stdout, result.stderr
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
 
 def test_the_loop_is_at_rest_when_python_exits():
@@ -26,7 +22,8 @@ async def busy():
 spawn(busy())
 working.wait()
 """
-    assert run(program) == (0, "at rest\n", "")
+    result = run(sys.executable, "-c", program)
+    assert (result.stdout, result.stderr) == ("at rest\n", "")
 
 
 def test_an_exit_handler_may_use_the_loop():
@@ -36,4 +33,5 @@ from f5serve.core.event_loop import spawn
 atexit.register(lambda: print(spawn(asyncio.sleep(0, "goodbye")).result(30)))
 spawn(asyncio.sleep(0)).result()
 """
-    assert run(program) == (0, "goodbye\n", "")
+    result = run(sys.executable, "-c", program)
+    assert (result.stdout, result.stderr) == ("goodbye\n", "")
