@@ -26,7 +26,7 @@ with atheris.instrument_imports(include=["f5serve"]):
     from f5serve.gateway.keys import Keys
     from f5serve.jobs.captions import captions
     from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
-    from f5serve.text.lexicon import read_lexicon
+    from f5serve.text.lexicon_file import read_lexicon
     from f5serve.text.normaliser import Normaliser
     from f5serve.text.paragraphs import paragraphs
     from tests.support.texts import letters, request

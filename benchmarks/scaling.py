@@ -36,7 +36,8 @@ from f5serve.jobs.captions import captions
 from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.files import read_text
-from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.lexicon import Lexicon
+from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
 from tests.support.texts import passage, request
 

@@ -5,7 +5,8 @@ import pytest
 from f5serve import InputError
 from f5serve.core.settings import Settings
 from f5serve.streaming.model_info import F5_TTS
-from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.lexicon import Lexicon
+from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
 
 VERSION_1 = "# lexicon version 1\n\n# Names\nNguyen = Win\nsql\tsequel\nNew  York \t= Noo York\nC++=see plus plus\n"

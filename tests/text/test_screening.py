@@ -18,7 +18,8 @@ from f5serve.client.manifest import read_manifest
 from f5serve.core.limits import MAX_COMBINING_MARKS, MAX_TEXT_CHARACTERS
 from f5serve.core.options import Options
 from f5serve.families.f5.vocabulary import Vocabulary
-from f5serve.text.lexicon import Lexicon, read_lexicon
+from f5serve.text.lexicon import Lexicon
+from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.screening import is_mark
 

@@ -2,8 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from f5serve.core.options import Options
+
+
+class Word(NamedTuple):
+    """A word as it was written and as it is spoken, each with the spaces and punctuation after it."""
+
+    written: str
+    spoken: str
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ MIN_FRAME_BUDGET = 2 * MAX_FRAMES  # so that the longest guided chunk fits a ste
 MAX_TEXT_CHARACTERS = 20_000  # answered in one piece
 MAX_WHOLE_SECONDS = 7_200  # likewise
 MAX_STREAMED_CHARACTERS = 200_000
+MAX_PAUSE_SECONDS = 10.0  # of one pause tag, and of those in a row together
 
 MIN_REFERENCE_SECONDS = 0.5  # of speech, once silence is trimmed
 MAX_REFERENCE_SECONDS = 30.0  # likewise

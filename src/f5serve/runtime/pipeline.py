@@ -37,7 +37,7 @@ from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import UNTRACED, Worker
 from f5serve.streaming.chunker import plan_chunks, warm_up
 from f5serve.streaming.stream import AudioStream, planned
-from f5serve.text.lexicon import read_lexicon
+from f5serve.text.lexicon_file import read_lexicon
 from f5serve.vocoders.base import Vocode
 
 _VOCODER_THREADS = 4

@@ -11,7 +11,7 @@ from f5serve.core.fields import declarations
 from f5serve.core.limits import MAX_FRAMES
 from f5serve.core.options import DEPLOYMENT, Options
 from f5serve.core.settings import Settings
-from f5serve.text.lexicon import read_lexicon
+from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 

@@ -3,31 +3,33 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import chain
 
 from f5serve.core.extras import needs_extra
+from f5serve.text.links import Edit, LinkedText
 
 # WeText escapes quotes and backslashes, strips spaces and holds the GIL, so it sees only clauses with a digit.
 _CLAUSE = re.compile(r'[^\s"\\，。；！？、](?:[^"\\，。；！？、]{0,200}[^\s"\\，。；！？、])?')
 _DIGIT = re.compile(r"\d")
-_STEP = 200  # characters that WeText reads for one part
+_STEP = 200  # characters that WeText reads in one step
 
 
 def spell_numbers(sentence: str) -> str:
-    return "".join(spelt_in_steps(sentence))
+    return LinkedText.of(sentence).edited(chain.from_iterable(edits_in_steps(sentence))).text
 
 
-def spelt_in_steps(sentence: str) -> Iterator[str]:
-    """Parts that add up to the spoken sentence. There is only one, unless it is long and full of numbers."""
-    part, end, work = "", 0, 0
+def edits_in_steps(sentence: str) -> Iterator[list[Edit]]:
+    """What spells out a sentence's numbers. There is one step, unless it is long and full of numbers."""
+    edits, work = list[Edit](), 0
     for clause in _CLAUSE.finditer(sentence):
         if not _DIGIT.search(clause[0]):
             continue
         if work and work + len(clause[0]) > _STEP:
-            yield part
-            part, work = "", 0
-        part += sentence[end : clause.start()] + normalizer()(clause[0])
-        end, work = clause.end(), work + len(clause[0])
-    yield part + sentence[end:]
+            yield edits
+            edits, work = [], 0
+        edits.append(Edit(*clause.span(), normalizer()(clause[0])))
+        work += len(clause[0])
+    yield edits
 
 
 @cache

@@ -6,6 +6,8 @@ from functools import cache, lru_cache
 
 from unicode_rbnf import FormatPurpose, RbnfEngine
 
+from f5serve.text.links import LinkedText
+
 Reader = Callable[[re.Match[str]], str]
 _RULES: list[tuple[re.Pattern[str], Reader]] = []
 
@@ -42,12 +44,20 @@ _AFTER_AN_HOUR = re.compile(r"(?i) ?[ap]\.m\b| o['’]clock")
 HAS_NUMBER = re.compile(rf"[\d{''.join(_FRACTION_SIGNS)}]")
 
 
-def spell_numbers(sentence: str) -> str:
-    if not HAS_NUMBER.search(sentence):
-        return sentence
-    for pattern, reader in _RULES:
-        sentence = pattern.sub(reader, sentence)
+def needs_reading(sentence: str) -> bool:
+    """False only where `read` would change nothing, wherever in a sentence these words stood."""
+    return bool(HAS_NUMBER.search(sentence))
+
+
+def read(sentence: LinkedText) -> LinkedText:
+    if needs_reading(sentence.text):
+        for pattern, reader in _RULES:
+            sentence = sentence.sub(pattern, reader)
     return sentence
+
+
+def spell_numbers(sentence: str) -> str:
+    return read(LinkedText.of(sentence)).text
 
 
 @cache

@@ -9,6 +9,7 @@ class Signal(Enum):
 
     WAIT = auto()  # nothing more can be settled yet, so give out what is. A text that has ended brings none
     END = auto()  # of a paragraph
+    SECTION = auto()  # between paragraphs, where a heading or a scene break calls for a longer pause
 
 
 class Feed:

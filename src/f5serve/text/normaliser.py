@@ -15,6 +15,7 @@ from f5serve.text.alphabets import HAN, KANA, KANJI, is_japanese
 from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, unknown_kanji
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
+from f5serve.text.links import Edit, LinkedText
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.screening import check_runs, screen
 from f5serve.text.sentences import sentences
@@ -114,12 +115,15 @@ class Normaliser:
                 if numbers == "zh":  # only the whole text says whether it is Japanese
                     yield from feed.wait_for(math.inf)
                     numbers = "ja" if japanese() else "zh"
-            parts: list[str] = []
-            for part in chinese.spelt_in_steps(respelt) if numbers == "zh" else [_SPELLERS.get(numbers, str)(respelt)]:
-                if parts:
+            if numbers != "zh":
+                yield Sentence(written, _SPELLERS.get(numbers, str)(respelt))
+                continue
+            edits: list[Edit] = []
+            for step in chinese.edits_in_steps(respelt):
+                if edits:
                     yield Sentence("", "")
-                parts.append(part)
-            yield Sentence(written, "".join(parts))
+                edits += step
+            yield Sentence(written, LinkedText.of(respelt).edited(edits).text)
 
     def spoken(self, words: str, language: str) -> str:
         """`words` read by themselves, with the numbers of `language`, a bare code."""
