@@ -25,12 +25,12 @@ class Utterance:
     text: str
 
 
-def read_manifest(path: Path, audio_root: Path | None = None) -> list[Utterance]:
+def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | None = None) -> list[Utterance]:
     """An error names the first bad line. Audio is found under `audio_root`, or else beside `path`."""
     root = audio_root or path.parent
     utterances: list[Utterance] = []
     lines_by_id: dict[str, int] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
         fields = [field.strip() for field in line.split("|")]
         if not any(fields) or tuple(field.lower() for field in fields[: len(COLUMNS)]) == COLUMNS:
             continue

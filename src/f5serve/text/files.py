@@ -15,7 +15,7 @@ _HIGH_RUN = re.compile(rb"[\x80-\xff]+")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str | Path, encoding: str | None = None) -> str:
     """The text of a Unicode or Windows-1252 file, with no byte-order mark and "\\n" for every line end."""
     import chardet  # it takes a tenth of a second, and most commands read no file
 
@@ -26,6 +26,11 @@ def read_text(path: str | Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_TEXT_FILE_BYTES:
         raise InputError(f"{path} is too large: the limit for a text file is {MAX_TEXT_FILE_BYTES // 2**20} MiB")
+    if encoding:
+        try:
+            return _tidy(data.decode(encoding))
+        except (LookupError, ValueError) as error:
+            raise InputError(f"cannot read {path} as {encoding}: {error}") from None
     found = chardet.detect(
         data.translate(_ESCAPES), max_bytes=MAX_TEXT_FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False
     )
@@ -37,6 +42,10 @@ def read_text(path: str | Path) -> str:
         raise InputError(
             f"{path} is not plain text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. Save it as UTF-8"
         )
+    return _tidy(text)
+
+
+def _tidy(text: str) -> str:
     # Files that were joined keep their marks inside, and DOS tools end a file with Ctrl-Z.
     return _WINDOWS_LINE_END.sub("\n", text.replace("\ufeff", "").rstrip("\x1a")).replace("\r", "\n")
 
