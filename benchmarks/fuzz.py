@@ -24,7 +24,6 @@ with atheris.instrument_imports(include=["f5serve"]):
     from f5serve.core.settings import TOKENIZERS
     from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
     from f5serve.gateway.keys import Keys
-    from f5serve.jobs.captions import captions
     from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
     from f5serve.text.lexicon_file import read_lexicon
     from f5serve.text.normaliser import Normaliser
@@ -68,7 +67,6 @@ def text(data: bytes, _: Path) -> None:
         each.written for each in chain.from_iterable(normaliser.read(written, normaliser.language_for(None)))
     )
     assert read == "".join(paragraphs(written)), "the sentences do not add up to the paragraphs"
-    assert len(captions(written, spoken, normaliser, None)) == len(spoken)
     for chunk in spoken:
         VOCABULARY.encode(VOCABULARY.plain(chunk), japanese=choice % 8 == 4)
 

@@ -32,7 +32,6 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.gateway.voices.cut import cut_transcript
-from f5serve.jobs.captions import captions
 from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.files import read_text
@@ -160,8 +159,7 @@ def tokenising(text: Text, size: int) -> Work:
 
 def subtitling(text: Text, size: int) -> Work:
     written = text(size)
-    spoken = [chunk.text for chunk in plan_job_chunks(written, *request(normaliser()))]
-    return partial(captions, written, spoken, normaliser(), None)
+    return lambda: [chunk.written for chunk in plan_job_chunks(written, *request(normaliser()))]
 
 
 def referring(text: Text, size: int) -> Work:

@@ -18,9 +18,9 @@ FINGERPRINT = "995e24329be9caecbd879687eafdb3f14c95c94854513e8105fdcedcb4840e65"
 BOOK = "“Good evening,” she said.\n\nIt costs 12 coins.\n"
 AUDIO, TRANSCRIPT = demo.clip("ljspeech")
 JOBS = {
-    "defaults": [],
+    "defaults": ["--language=none"],  # that release's default in `say`, where the book's number stays as digits
     "options": ["--steps=7", "--cfg-strength=1.5", "--sway=-0.5", "--speed=1.2", "--seed=5", "--language=en"],
-    "duration": ["--duration=4", f"--reference-audio={AUDIO}", f"--reference-text={TRANSCRIPT}"],
+    "duration": ["--duration=4", "--language=none", f"--reference-audio={AUDIO}", f"--reference-text={TRANSCRIPT}"],
 }
 
 

@@ -119,11 +119,10 @@ def test_a_duration_is_shared_by_all_chunks(streaming):
     assert frames / FRAME_RATE + sum(chunk.pause + chunk.padding for chunk in chunks) == pytest.approx(30, abs=0.03)
 
 
-@pytest.mark.parametrize("total", [99, 100, 3_000, 3_001, 4_096])
+@pytest.mark.parametrize("total", [99, 100, 125, 126, 300, 3_000, 3_001, 4_096])
 def test_every_total_up_to_the_limit_is_planned_exactly(total):
-    pace = pace_of(60, "Hi there")
-    [chunk] = plan("No.", pace=pace, duration=(total - 60) / FRAME_RATE)
-    assert 60 + frames_of(chunk, pace) == total
+    chunks = plan("No.", pace=pace_of(60, "Hi there"), duration=(total - 60) / FRAME_RATE)
+    assert 60 + length(chunks) * FRAME_RATE == pytest.approx(total, abs=0.01)
 
 
 @pytest.mark.parametrize("text", ["…", "* * *", "🙂"])
@@ -194,8 +193,8 @@ def test_rates_and_lengths_are_the_models():
     roomy = other | {"info": replace(info, max_frames=4_096)}
     assert 20 < max(chunk.seconds for chunk in plan(passage(200), **roomy)) <= 25
     assert length(plan(passage(100), duration=30, **other)) == pytest.approx(30, abs=0.011)  # no frame is lost
-    with pytest.raises(InputError, match=r"650 frames, and the limit is 600 \(12.0 s\)"):
-        plan("No.", duration=8, **other)
+    with pytest.raises(InputError, match=r"850 frames, and the limit is 600 \(12.0 s\)"):
+        plan("No.", duration=12, **other)
 
 
 LEXICON = {"St. Louis": "Saint Loo", "new york": "Noo York", "Go. The": "Gothe", "café": "caffay"}

@@ -32,7 +32,7 @@ def test_the_lexicon_comes_before_numbers_and_travels_with_the_deployment(tmp_pa
     normaliser = model.deployed(Settings(language="en", lexicon=str(tmp_path / "words.txt"))).normaliser
     assert Normaliser.described(normaliser.describe()) == normaliser
     [[sentence]] = map(list, normaliser.read("My 401k has 2.", "en"))
-    assert sentence == ("My 401k has 2.", "My four oh one kay has two.")
+    assert sentence[:2] == ("My 401k has 2.", "My four oh one kay has two.")
 
 
 @pytest.mark.parametrize("entry", ["caf\u00e9", "cafe\u0301"])

@@ -14,16 +14,19 @@ _anything = st.text(st.characters(codec="utf-8"), min_size=1).map(lambda text: "
 
 def chunks(text, aim, most=None, language="en"):
     budget = Budget(0, 0, aim, most or aim)
-    return [
-        (words.strip(), kind)
-        for words, kind in split(sentences([text, Signal.END], language), lambda: budget, language)
-    ]
+    return [(words.strip(), kind) for words, kind in parts(text, budget, language)]
+
+
+def parts(text, budget, language):
+    *found, end = split(sentences([text, Signal.END], language), lambda: budget, language)
+    assert end is Signal.END
+    return found
 
 
 @quick
 @given(prose | _anything, _budgets, st.sampled_from(["en", "zh", "hi", "ar", "ja", "de", "none"]))
 def test_nothing_is_lost_repeated_or_reordered_and_no_chunk_is_too_long(text, budget, language):
-    found = [words for words, _ in split(sentences([text, Signal.END], language), lambda: budget, language)]
+    found = [words for words, _ in parts(text, budget, language)]
     assert "".join(found) == text
     assert all(size(words.strip()) <= budget.most or len(words.strip()) == 1 for words in found)
 
@@ -31,7 +34,7 @@ def test_nothing_is_lost_repeated_or_reordered_and_no_chunk_is_too_long(text, bu
 @pytest.mark.parametrize("unit", [passage(50) + " ", "word ", "长", "x", '"Quoted. Twice. '])
 def test_text_longer_than_the_window_is_whole(unit):
     text = (unit * (3 * WINDOW // len(unit))).strip()
-    found = [words for words, _ in split(sentences([text, Signal.END], "en"), lambda: Budget(0, 200, 200, 200), "en")]
+    found = [words for words, _ in parts(text, Budget(0, 200, 200, 200), "en")]
     assert "".join(found) == text
     assert all(size(words.strip()) <= 200 for words in found)
     assert len(found) < size(text) / 100

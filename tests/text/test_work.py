@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from f5serve.gateway.voices.cut import cut_transcript
-from f5serve.jobs.captions import captions
 from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
 from f5serve.text import chinese, coverage, paragraphs, splitting
 from f5serve.text.alignment import find_place
@@ -88,8 +87,7 @@ def test_what_stays_unsettled_is_not_scanned_again_for_each_piece(monkeypatch, u
 def test_subtitles_of_one_sentence_of_numbers_take_calls_in_step_with_its_length(word):
     def cost(size):
         text = "".join(word.format(7_919 * index % 1_000) for index in range(size))[:size]
-        spoken = [chunk.text for chunk in plan_job_chunks(text, *request(NORMALISER))]
-        return calls(lambda: captions(text, spoken, NORMALISER, None))
+        return calls(lambda: [chunk.written for chunk in plan_job_chunks(text, *request(NORMALISER))])
 
     assert cost(WINDOW) < 6.5 * cost(WINDOW // 4)
 
@@ -114,7 +112,8 @@ def test_a_very_long_sentence_is_not_measured_again_for_each_chunk(monkeypatch):
     measured = []
     monkeypatch.setattr(splitting, "size", lambda text: measured.append(len(text)) or len(text.encode()))
     text = "word " * 10_000
-    assert "".join(words for words, _ in split([text, Signal.END], lambda: Budget(0, 200, 200, 200), "en")) == text
+    *found, _ = split([text, Signal.END], lambda: Budget(0, 200, 200, 200), "en")
+    assert "".join(words for words, _ in found) == text
     assert sum(length for length in measured if length > 200) < 5 * len(text)  # a cut measures within its chunk
 
 
@@ -142,7 +141,7 @@ def test_a_sentence_full_of_chinese_numbers_is_read_in_steps(monkeypatch):
         assert len("".join(read)) < 450
         read.clear()
         sentences.append(sentence)
-    assert [each for each in sentences if any(each)] == [(text, text.replace("1", "一"))]
+    assert [each[:2] for each in sentences if any(each)] == [(text, text.replace("1", "一"))]
 
 
 @quick

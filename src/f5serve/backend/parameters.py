@@ -6,7 +6,7 @@ from typing import Any
 
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import SETTINGS, Settings
-from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.model_info import F5_STOCK_MODELS, ModelInfo
 
 VOCODER_MODEL = "vocoder"
 
@@ -48,7 +48,9 @@ def read_settings(parameters: Mapping[str, str]) -> Settings:
 
 
 def read_model_info(parameters: Mapping[str, str]) -> ModelInfo:
-    return ModelInfo.described({**json.loads(parameters.get(MODEL_INFO, "{}")), ALPHABET: parameters.get(ALPHABET)})
+    """An older repository, or the bundled one, may say no more than its model's name."""
+    known = {"stock": parameters.get("model", Settings.model) in F5_STOCK_MODELS, ALPHABET: parameters.get(ALPHABET)}
+    return ModelInfo.described(json.loads(parameters.get(MODEL_INFO, "{}")) | known)
 
 
 def read_value(parameters: Mapping[str, str], name: str, kind: type, default: Any) -> Any:

@@ -24,6 +24,7 @@ from f5serve.core.observer import Observer
 from f5serve.core.settings import Settings
 from f5serve.nn.device import resolve_device
 from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.chunker import estimated_seconds
 from f5serve.streaming.stream import audio_of
 
 
@@ -61,7 +62,8 @@ class SpeechModel(RequestHandler):
         def off_the_loop(chunk: Chunk) -> Future[np.ndarray]:
             return self.pools.start(call, partial(synthesize, chunk)) if chunk.index else synthesize(chunk)
 
-        chunks, seconds = self.plan(call, voice.pace, streaming=False), voice.pace.seconds_for(call.text, call.options)
+        chunks = self.plan(call, voice.pace, streaming=False)
+        seconds = estimated_seconds(call.text, voice.pace, call.options, call.check)
         self._audio.hold(round(seconds * self.info.sample_rate * capacity.SAMPLE_BYTES), call.reply.closing)
         return self.start(call, chunks, off_the_loop, streaming=False)
 

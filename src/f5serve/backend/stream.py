@@ -18,7 +18,7 @@ from f5serve.backend.relay import Relay
 from f5serve.backend.stream_buffer import StreamBuffer
 from f5serve.core.futures import when_done
 from f5serve.core.settings import Settings
-from f5serve.streaming.chunker import warm_up
+from f5serve.streaming.chunker import estimated_seconds, warm_up
 
 _PACES_KEPT = 8_192
 
@@ -48,7 +48,7 @@ class StreamModel(RequestHandler):
         pace = self._pace(call.clip)
         call.span.stage("voice", time.monotonic() - began)
         chunks = self.plan(call, pace, streaming=True)
-        self._buffer.admit(call, pace.seconds_for(call.text, call.options))
+        self._buffer.admit(call, estimated_seconds(call.text, pace, call.options, call.check))
         when_done(call.reply.closing, lambda _: self._buffer.release(call))
         return self.start(call, chunks, partial(self._relay.synthesize, call.clip, call.span), streaming=True)
 

@@ -1,17 +1,29 @@
-"""The reference clip that a command's flags name."""
+"""The reference clip or stored voice that a command's flags name."""
 
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from f5serve import demo
 from f5serve.cli.flags import flag
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
+from f5serve.core.extras import needs_extra
+from f5serve.core.fields import declarations
+from f5serve.core.options import Options
+from f5serve.gateway.config import Config
+from f5serve.gateway.keys import owner_named
+
+if TYPE_CHECKING:
+    from f5serve.gateway.voices.store import VoiceStore
+    from f5serve.streaming.speakers import FindVoice
 
 ReferenceAudio = Annotated[
     Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
 ]
 ReferenceText = Annotated[str | None, flag("reference_text", "The words that the clip says.")]
+VoicesDir = Annotated[Path | None, flag("voices_dir", declarations(Config)["voices_dir"].help)]
+KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
 
 
 def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
@@ -28,3 +40,20 @@ def read_clip(audio: Path | None, transcript: str | None) -> Clip:
 
     audio, transcript = choose_clip(audio, transcript)
     return Clip(*decode(audio), transcript)
+
+
+def open_store(voices_dir: Path | None) -> "VoiceStore":
+    with needs_extra("gateway", "Using stored voices"):
+        from f5serve.gateway.voices.store import VoiceStore
+    return VoiceStore(voices_dir)
+
+
+def voice_finder(voices_dir: Path | None, key_name: str) -> "FindVoice":
+    """The store is opened only if a voice is asked for."""
+
+    @cache
+    def find(name: str) -> tuple[Clip, Options]:
+        voice, clip = open_store(voices_dir).load(owner_named(key_name), name)
+        return clip, Options(**voice.options)
+
+    return find

@@ -1,19 +1,24 @@
 """How `say` reaches a model: in this process or through a server, with the same calls either way."""
 
+import asyncio
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from f5serve.audio.speech import Speech
+from f5serve.cli.script import Script
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
+from f5serve.core.errors import F5ServeError
+from f5serve.core.event_loop import iterate
 from f5serve.core.extras import needs_extra
-from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.stream import AudioStream, planned
 
 if TYPE_CHECKING:  # speaking in this process needs no gRPC
     from f5serve.client.balancer import Balancer
@@ -26,6 +31,17 @@ def open_endpoint(settings: Settings, server: str | None) -> Iterator["_Local | 
         yield _Remote(server, stack) if server else _Local(settings, stack)
 
 
+def preview_info(settings: Settings, server: str | None) -> ModelInfo:
+    """How the model would read a text. No weights are fetched or loaded."""
+    if server:
+        with open_endpoint(settings, server) as model:
+            return ModelInfo.described(model.describe())
+    with needs_extra("server", "A dry run without --server"):
+        from f5serve.families.registry import open_family
+
+        return open_family(settings).info_without_weights().deployed(settings)
+
+
 class _Local:
     replicas = 1
 
@@ -33,6 +49,7 @@ class _Local:
         with needs_extra("server", "Speaking without --server"):
             from f5serve.runtime.pipeline import Pipeline
 
+        self._stack = stack
         self._pipeline = stack.enter_context(closing(Pipeline.load(settings)))
 
     def describe(self) -> dict[str, Any]:
@@ -41,10 +58,8 @@ class _Local:
     def synthesize(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
         return self._pipeline.synthesize(self._pipeline.voice(clip), chunk)
 
-    def speak(self, text: str, clip: Clip, options: Options, *, streaming: bool) -> Iterator[Speech]:
-        assert options.seed is not None
-        for samples in self._pipeline.speak(text, self._pipeline.voice(clip), options, streaming=streaming):
-            yield Speech(samples, options.seed, self._pipeline.info.sample_rate)
+    def speak(self, script: Script) -> Iterator[Speech]:
+        return _speak_in_chunks(script, self._pipeline.info, self, self._stack)
 
 
 class _Remote:
@@ -59,14 +74,21 @@ class _Remote:
     def synthesize(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
         return self._balancer.synthesize(clip, chunk)
 
-    def speak(self, text: str, clip: Clip, options: Options, *, streaming: bool) -> Iterator[Speech]:
-        """The text goes whole. The server may have grammars that this host lacks, and need not describe itself."""
+    def speak(self, script: Script) -> Iterator[Speech]:
+        """The text goes whole if it can. The server may have grammars that this host lacks."""
         from f5serve.client.grpc import GrpcClient
 
-        client = self._stack.enter_context(closing(GrpcClient(self._server)))
-        if streaming:
-            return client.stream(text, clip, options)
-        speech = client.speak(text, clip, options)
+        if not script.fits_one_request:
+            return _speak_in_chunks(script, ModelInfo.described(self.describe()), self, self._stack)
+        client, request = (
+            self._stack.enter_context(closing(GrpcClient(self._server))),
+            (script.text, script.clip, script.options),
+        )
+        with suppress(F5ServeError):  # it need not describe itself, and the request will say what is wrong
+            ModelInfo.described(client.describe()).normaliser.warn_of_dropped(script.text, script.options.language)
+        if script.streaming:
+            return client.stream(*request)
+        speech = client.speak(*request)
         self._stack.callback(speech.cancel)
         return map(Future.result, [speech])  # waited for by whichever thread reads it
 
@@ -75,3 +97,16 @@ class _Remote:
         from f5serve.client.balancer import Balancer
 
         return self._stack.enter_context(closing(Balancer(self._addresses)))
+
+
+def _speak_in_chunks(script: Script, info: ModelInfo, model: _Local | _Remote, stack: ExitStack) -> Iterator[Speech]:
+    chunks, clip_of = script.plan(info)
+    stream = AudioStream(
+        next(chunks),
+        lambda chunk: model.synthesize(clip_of(chunk), chunk),
+        info.sample_rate,
+        streaming=script.streaming,
+    )
+    stack.callback(stream.close)
+    pieces = iterate(stream.pieces(planned(chunks, asyncio.to_thread)))
+    return (Speech(samples, script.given.seed or 0, info.sample_rate) for samples in pieces)

@@ -5,30 +5,25 @@ import json
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from f5serve.cli.clips import KeyName, VoicesDir, open_store
 from f5serve.cli.flags import Command, declared_flag, flag
 from f5serve.core.errors import InputError
-from f5serve.core.extras import needs_extra
 from f5serve.core.fields import declarations
 from f5serve.core.options import VOICE, Options
 from f5serve.gateway.config import Config
 from f5serve.gateway.keys import OPERATOR, owner_named
 from f5serve.text.files import read_text
 
-if TYPE_CHECKING:
-    from f5serve.gateway.voices.store import VoiceStore
-
 app = typer.Typer(help="Manage stored voices. Running gateways see each change at once.", no_args_is_help=True)
 
 
-VoicesDir = Annotated[Path | None, flag("voices_dir", declarations(Config)["voices_dir"].help)]
 AsrModel = Annotated[str, flag("asr_model", declarations(Config)["asr_model"].help)]
 VoiceName = Annotated[str, typer.Argument(help="A voice's name or id.")]
 Alias = Annotated[str, typer.Argument(help="One of OpenAI's voice names, such as alloy.")]
-KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
 Transcript = Annotated[str | None, flag("transcript", "What the clip says. Whisper writes it if it is left out.")]
 TranscriptFile = Annotated[Path | None, flag("transcript_file", "A text file with the transcript.")]
 
@@ -46,7 +41,7 @@ def _with_voice_options(command: Command) -> Command:
 @app.command("list")
 def list_voices(voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """List the voices, one on a line: id, seconds, name and aliases."""
-    store, owner = _open(voices_dir), owner_named(key_name)
+    store, owner = open_store(voices_dir), owner_named(key_name)
     aliases = store.aliases(owner)
     for voice in store.voices(owner):
         bound = "".join(f"  [{name}]" for name, id in aliases.items() if id == voice.id)
@@ -63,7 +58,7 @@ def show(
     """Print a voice as JSON."""
     from f5serve.audio.files import save_audio
 
-    found, clip = _open(voices_dir).load(owner_named(key_name), voice)
+    found, clip = open_store(voices_dir).load(owner_named(key_name), voice)
     typer.echo(json.dumps(asdict(found), ensure_ascii=False, indent=2))
     if output:
         save_audio(output, clip.samples, clip.rate)
@@ -86,7 +81,7 @@ def add(
     from f5serve.gateway.voices.upload import VoiceUpload
     from f5serve.gateway.voices.whisper import Whisper
 
-    store = _open(voices_dir)
+    store = open_store(voices_dir)
     is_new = context.info_name == "add"
     if is_new and audio is None:
         raise InputError("Give the clip's file after the voice's name")
@@ -102,22 +97,16 @@ def add(
 @app.command()
 def delete(voice: VoiceName, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """Delete a voice."""
-    typer.echo(f"Deleted {_open(voices_dir).delete(owner_named(key_name), voice)}")
+    typer.echo(f"Deleted {open_store(voices_dir).delete(owner_named(key_name), voice)}")
 
 
 @app.command()
 def bind(alias: Alias, voice: VoiceName, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """Make one of OpenAI's voice names stand for a voice."""
-    typer.echo(f"{alias} is now {_open(voices_dir).bind(owner_named(key_name), alias, voice)}")
+    typer.echo(f"{alias} is now {open_store(voices_dir).bind(owner_named(key_name), alias, voice)}")
 
 
 @app.command()
 def unbind(alias: Alias, voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
     """Undo `bind`."""
-    _open(voices_dir).bind(owner_named(key_name), alias, None)
-
-
-def _open(voices_dir: Path | None) -> "VoiceStore":
-    with needs_extra("gateway", "Managing voices"):
-        from f5serve.gateway.voices.store import VoiceStore
-    return VoiceStore(voices_dir)
+    open_store(voices_dir).bind(owner_named(key_name), alias, None)

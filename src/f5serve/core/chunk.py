@@ -22,10 +22,14 @@ class Chunk:
     text: str  # if it is empty, no model is asked, and the chunk is only its silences
     options: Options  # with this chunk's own seed, and its `duration` where the chunker has fixed one
     index: int = 0  # a request is admitted with chunk 0
-    seconds: float = 0.0  # of speech, as estimated
+    seconds: float = 0.0  # of speech as it is heard, estimated
     pause: float = 0.0  # seconds of silence before it
     padding: float = 0.0  # and after it, where the audio so far would be too short for a player to start
     last: bool = True  # known to have no chunk after it
+    tempo: float = 1.0  # how many times faster it is heard than the model speaks it
+    is_pause_asked: bool = False  # by a tag
+    voice: str | None = None  # the stored voice that a tag has changed to
+    words: tuple[Word, ...] = field(default=(), repr=False)  # their spoken forms add up to `text`
 
     # The stream fills these, as it hands the chunk to a model.
     stream: str = ""  # shared by the chunks of one request, and by no other request
@@ -36,3 +40,8 @@ class Chunk:
     @property
     def total_seconds(self) -> float:
         return self.pause + self.seconds + self.padding
+
+    @property
+    def written(self) -> str:
+        """What it says as its author wrote it, with digits and without the lexicon's respellings."""
+        return "".join(word.written for word in self.words).strip()

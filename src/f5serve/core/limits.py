@@ -9,6 +9,7 @@ MAX_TEXT_CHARACTERS = 20_000  # answered in one piece
 MAX_WHOLE_SECONDS = 7_200  # likewise
 MAX_STREAMED_CHARACTERS = 200_000
 MAX_PAUSE_SECONDS = 10.0  # of one pause tag, and of those in a row together
+MAX_TEXT_VOICES = 32  # that the tags of one request change to; a batch job has no limit
 
 MIN_REFERENCE_SECONDS = 0.5  # of speech, once silence is trimmed
 MAX_REFERENCE_SECONDS = 30.0  # likewise
@@ -18,4 +19,6 @@ MAX_TRANSCRIPT_CHARACTERS = 5_000
 
 MAX_COMBINING_MARKS = 100  # in a row; Unicode's stream-safe form allows 30, and real writing has fewer than 10
 MAX_LEXICON_CHARACTERS = 1_000  # on each side of an entry
+MAX_REQUEST_LEXICON = (1_000, 200)  # entries, and characters on each side of one
+MAX_LEXICON_GROWTH = 10  # how many times as long a request's lexicon may make a passage
 MAX_TEXT_FILE_BYTES = 256 * 2**20

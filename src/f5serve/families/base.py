@@ -108,6 +108,10 @@ class Family(ABC):
     def info(self) -> ModelInfo:
         """The model's own. `ModelInfo.deployed` adds the deployment's choices."""
 
+    def info_without_weights(self) -> ModelInfo:
+        """For a dry run. A family overrides it if `info` would fetch or open its weights."""
+        return self.info
+
     @property
     @abstractmethod
     def fingerprint(self) -> str:

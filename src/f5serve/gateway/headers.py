@@ -4,7 +4,16 @@ from collections.abc import Iterable
 from itertools import islice
 from urllib.parse import quote
 
-EXPOSED = ("X-Request-Id", "X-Model", "X-Seed", "X-Sample-Rate", "X-Ignored-Fields", "X-Should-Retry", "Retry-After")
+EXPOSED = (
+    "X-Request-Id",
+    "X-Model",
+    "X-Seed",
+    "X-Sample-Rate",
+    "X-Ignored-Fields",
+    "X-Dropped-Characters",
+    "X-Should-Retry",
+    "Retry-After",
+)
 
 _MOST_NAMES, _LONGEST_NAME = 20, 64  # proxies refuse a response whose headers pass 4 kB
 
@@ -18,3 +27,8 @@ def ignored_fields(names: Iterable[str]) -> dict[str, str]:
     if len(shown) > _MOST_NAMES:
         shown[-1] = "..."
     return {"X-Ignored-Fields": ", ".join(shown)} if shown else {}
+
+
+def dropped_characters(letters: Iterable[str]) -> dict[str, str]:
+    shown = ", ".join(map(escaped, letters))
+    return {"X-Dropped-Characters": shown} if shown else {}

@@ -67,9 +67,7 @@ class Deployment:
         described = self.balancer.describe()
         if self.last_info and (described is self._description or described == self._description):
             return self.last_info
-        # A fine-tune's language cannot be guessed.
-        guessed = {"language": "auto"} if described.get("stock") and not described.get("language") else {}
-        info = ModelInfo.described(described | guessed)
+        info = ModelInfo.described(described)
         info.normaliser.warm_up()
         self._description = described
         return info

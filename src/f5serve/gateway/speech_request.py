@@ -67,6 +67,10 @@ class SpeechRequest(BaseModel):
     sample_rate: int | None = _about("The model's by default, and 8000 for mulaw.", enum=list(FORMATS["pcm"].rates))
     reference_audio: str | None = _about("An audio file in base64 or a data: URI, to use in place of voice.")
     reference_text: str | None = _about("What reference_audio says.", limits.MAX_TRANSCRIPT_CHARACTERS)
+    lexicon: dict[str, Any] | None = _about(
+        'Spoken spellings for this request, over the deployment\'s, such as {"Nguyen": "Win"}.',
+        maxProperties=limits.MAX_REQUEST_LEXICON[0],
+    )
     ref_audio: str | None = _about("Another name for reference_audio.")
     ref_text: str | None = _about("Another name for reference_text.", limits.MAX_TRANSCRIPT_CHARACTERS)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +13,18 @@ import numpy as np
 
 from f5serve.audio.files import audio_writer
 from f5serve.audio.join import join_piece
-from f5serve.audio.reference import reference_key
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, NonFiniteError, SetupError
 from f5serve.core.options import Options
-from f5serve.jobs.captions import captions
+from f5serve.jobs.planning import JobPlanner
 from f5serve.jobs.prefetcher import Make, Prefetcher
-from f5serve.jobs.recording import CLIPS_KEPT, Recording
+from f5serve.jobs.recording import Recording
 from f5serve.jobs.store import ChunkStore, chunk_key
 from f5serve.jobs.subtitles import Cue, write_subtitles
-from f5serve.streaming.chunker import plan_job_chunks
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.text.pace import Pace
+from f5serve.streaming.speakers import FindVoice, no_speakers
 
-_DEFAULTS = Options(seed=0)  # a random one would match nothing that an earlier run had made
 _MAX_WAV_SAMPLES = 2**31
 
 Synthesize = Callable[[Clip, Chunk], Future[np.ndarray]]
@@ -51,17 +48,24 @@ class Job:
     """Speaks through the model that `description` describes, in this process or on a number of `replicas`."""
 
     def __init__(
-        self, synthesize: Synthesize, description: Mapping[str, Any], replicas: int, options: Options, store: ChunkStore
+        self,
+        synthesize: Synthesize,
+        description: Mapping[str, Any],
+        replicas: int,
+        options: Options,
+        store: ChunkStore,
+        *,
+        lexicon: Mapping[str, str] | None = None,
+        find_voice: FindVoice = no_speakers,
     ) -> None:
         if "fingerprint" not in description:
             raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
         self._synthesize, self._store = synthesize, store
-        self._info = ModelInfo.described(description)
+        self._planner = JobPlanner(ModelInfo.described(description), options, lexicon or {}, find_voice)
+        self._info = self._planner.info
         self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
-        self._options = replace(options.over(_DEFAULTS).over(self._info.defaults), priority="bulk")
         # A GPU needs many chunks to fill its steps. A CPU gains nothing, and would lose them all if interrupted.
         self._ahead = replicas * (2 if description["device"] == "cpu" else 32)
-        self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, self._info))
 
     def run(self, recordings: Sequence[Recording], progress: Progress, check: Callable[[], None]) -> Summary:
         """A fault that would meet every recording, such as a lost server or a full disk, is raised.
@@ -90,25 +94,29 @@ class Job:
 
     def _plan(self, recording: Recording) -> tuple[list[Chunk], list[tuple[str, Make]]]:
         """Its chunks, and what the prefetcher needs for each that has words."""
-        pace, voice = self._measure(recording.clip)
-        chunks = plan_job_chunks(recording.text, pace, self._options, self._info)
+        chunks = self._planner.chunks(recording)
         seconds, limit = sum(chunk.total_seconds for chunk in chunks), _MAX_WAV_SAMPLES // self._info.sample_rate
         if seconds > limit and recording.output.suffix.lower() == ".wav":
             raise InputError(
                 f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
                 "Write .flac, .mp3 or .opus"
             )
-        key = partial(chunk_key, voice=voice, model=self._model, normaliser=self._info.normaliser)
-        return chunks, [(key(each), partial(self._make, recording, pace, each)) for each in chunks if each.text]
+        return chunks, [self._wanted(recording, each) for each in chunks if each.text]
 
-    def _make(self, recording: Recording, pace: Pace, chunk: Chunk) -> Future[np.ndarray]:
+    def _wanted(self, recording: Recording, chunk: Chunk) -> tuple[str, Make]:
+        _, voice = self._planner.speaker(recording, chunk.voice)
+        key = chunk_key(chunk, voice=voice, model=self._model, normaliser=self._info.normaliser)
+        return key, partial(self._make, recording, chunk)
+
+    def _make(self, recording: Recording, chunk: Chunk) -> Future[np.ndarray]:
         """Each chunk is a request of its own, so that a full server may refuse any of them."""
+        (clip, pace, _), _ = self._planner.speaker(recording, chunk.voice)
         request = replace(chunk, index=0, last=True, stream=uuid.uuid4().hex, due_in=chunk.seconds)
-        return self._synthesize(replace(recording.clip, transcript=pace.transcript), request)
+        return self._synthesize(replace(clip, transcript=pace.transcript), request)
 
     def _write(self, recording: Recording, chunks: list[Chunk], outcomes: Outcomes) -> float:
         """The seconds that it lasts. Chunks after a bad one are still made, for the run that mends it."""
-        rate, spans, faults, written = self._info.sample_rate, [], [], 0
+        rate, cues, faults, written = self._info.sample_rate, [], [], 0
         with audio_writer(recording.output, rate) as write:
             for chunk, outcome in zip(chunks, outcomes, strict=False):
                 if isinstance(outcome, InputError | NonFiniteError):
@@ -116,24 +124,14 @@ class Job:
                 elif isinstance(outcome, BaseException):
                     raise outcome
                 else:
-                    start = written + round(chunk.pause * rate)
-                    spans.append((start / rate, (start + len(outcome)) / rate))
                     write(piece := join_piece(outcome, chunk, rate))
-                    written += len(piece)
+                    start, written = written + round(chunk.pause * rate), written + len(piece)
+                    cues.append(Cue(start / rate, (written - round(chunk.padding * rate)) / rate, chunk.written))
             if faults:
                 raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
         if recording.subtitles:
-            texts = captions(
-                recording.text, [each.text for each in chunks], self._info.normaliser, self._options.language
-            )
-            write_subtitles(recording.subtitles, (Cue(*span, text) for span, text in zip(spans, texts, strict=True)))
+            write_subtitles(recording.subtitles, cues)
         return written / rate
-
-
-def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, str]:
-    """The clip's pace and key. The key is of the cleaned transcript, so that a stray space makes nothing again."""
-    pace = info.pace(clip)
-    return pace, reference_key(replace(clip, transcript=pace.transcript))
 
 
 def _counted(chunks: list[Chunk], prefetcher: Prefetcher, progress: Progress) -> Outcomes:

@@ -24,13 +24,16 @@ class Recording:
     reference_text: str
     output: Path
     subtitles: Path | None = None
+    voice: str | None = None  # a stored voice, which takes the place of the reference
 
     @property
     def clip(self) -> Clip:
         return _read_clip(self.reference_audio, self.reference_text)
 
 
-def text_job(text: str, audio: Path, transcript: str, output: Path, subtitles: str | None) -> list[Recording]:
+def text_job(
+    text: str, audio: Path, transcript: str, output: Path, subtitles: str | None, voice: str | None = None
+) -> list[Recording]:
     """`subtitles` is a file's name, or a format for a file beside the audio."""
     check_choice(f"The suffix of {output}", output.suffix.lower(), tuple(SUFFIXES))
     if not text.strip():
@@ -40,16 +43,18 @@ def text_job(text: str, audio: Path, transcript: str, output: Path, subtitles: s
         captions: Path | None = Path(subtitles)
     else:
         captions = _beside(output, subtitles)
-    return _sparing_clips([Recording(text, audio, transcript, output, captions)])
+    return _sparing_clips([Recording(text, audio, transcript, output, captions, voice)])
 
 
-def manifest_job(manifest: Path, folder: Path, format: str, subtitles: str | None) -> list[Recording]:
+def manifest_job(
+    manifest: Path, folder: Path, format: str, subtitles: str | None, encoding: str | None = None
+) -> list[Recording]:
     """A file in `folder` for each line. `subtitles` is a format."""
     check_choice("format", format, tuple(suffix[1:] for suffix in SUFFIXES))
     if folder.suffix.lower() in SUFFIXES or folder.is_file():
         raise InputError(f"A manifest makes a file for each line, so the output must be a folder, not {folder}")
     recordings = []
-    for line in read_manifest(manifest):
+    for line in read_manifest(manifest, encoding=encoding):
         output = folder / f"{line.id}.{format}"
         recordings.append(Recording(line.text, line.prompt_audio, line.prompt_text, output, _beside(output, subtitles)))
     return _sparing_clips(recordings)

@@ -111,10 +111,13 @@ class Pipeline:
         link(audio, place)
         return audio
 
-    def speak(self, text: str, voice: Voice, options: Options, *, streaming: bool) -> Generator[np.ndarray, None, None]:
+    def speak(
+        self, text: str, voice: Voice, options: Options, *, streaming: bool, lexicon: object = None
+    ) -> Generator[np.ndarray, None, None]:
         """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
-        options = options.over(self.info.defaults).seeded()
-        chunks = plan_chunks(text, voice.pace, options, self.info, streaming=streaming)
+        options, info = options.over(self.info.defaults).seeded(), self.info.for_request(lexicon, text)
+        chunks = plan_chunks(text, voice.pace, options, info, streaming=streaming)
+        info.normaliser.warn_of_dropped(text, options.language)
 
         def plan(work: Callable[[], Chunk | None]) -> asyncio.Future[Chunk | None]:
             return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))

@@ -84,10 +84,11 @@ class Synthesizer:
         return self._pipeline.voice(Clip(samples, rate, transcript))
 
     def speak(self, text: str, voice: Voice | None = None, **options: Any) -> Speech:
-        """All of `text` as one clip, in a bundled voice if none is given. The options are a server's."""
-        chosen = _options(options).seeded()
+        """All of `text` as one clip, in a bundled voice if none is given. The options are the gateway's."""
+        lexicon, chosen = options.pop("lexicon", None), _options(options).seeded()
         assert chosen.seed is not None
-        with closing(self._pipeline.speak(text, self._or_bundled(voice), chosen, streaming=False)) as pieces:
+        pieces = self._pipeline.speak(text, self._or_bundled(voice), chosen, streaming=False, lexicon=lexicon)
+        with closing(pieces):
             return Speech(np.concatenate(list(pieces)), chosen.seed, self.sample_rate)
 
     def stream(self, text: str, voice: Voice | None = None, **options: Any) -> Generator[np.ndarray, None, None]:
@@ -95,7 +96,8 @@ class Synthesizer:
 
         The request is checked and started by this call. Closing or dropping the generator cancels the rest.
         """
-        pieces = self._keeping(self._pipeline.speak(text, self._or_bundled(voice), _options(options), streaming=True))
+        lexicon, voice = options.pop("lexicon", None), self._or_bundled(voice)
+        pieces = self._keeping(self._pipeline.speak(text, voice, _options(options), streaming=True, lexicon=lexicon))
         next(pieces)
         return pieces
 

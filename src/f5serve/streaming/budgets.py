@@ -19,7 +19,7 @@ def fewest_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> B
     """Every chunk pays for the reference again, so fill each one."""
     wanted = max(info.window_seconds - pace.seconds, MIN_ROOM_SECONDS)
     possible = max(info.max_frames / info.frame_rate - pace.seconds, 0.0)
-    most = pace.size_for(min(wanted, possible) * speed)
+    most = pace.size_for(min(wanted, possible) * info.model_speed(speed))
     return Budget(least=0, enough=most, aim=most, most=most)
 
 
@@ -27,7 +27,7 @@ def growing_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> 
     """A short chunk to start with, and then each as long as can be made while those before it play."""
     most = fewest_chunks(info, pace, speed, before).most
     shortest, longest = FIRST_CHUNK_SECONDS
-    least = pace.size_for(shortest * speed)
+    least = min(most, pace.size_for(shortest * speed))
     # Slow speech has hardly a word in the first chunk's time, and it starts no sooner for being cut finer.
     aim = min(most, pace.size_for(max(longest * max(speed, 1.0), GROWTH * before * speed)))
     return Budget(least=least, enough=aim if before else least, aim=aim, most=most)

@@ -12,8 +12,12 @@ from f5serve.core.limits import MAX_FRAMES
 from f5serve.core.options import DEPLOYMENT, Options
 from f5serve.core.settings import Settings
 from f5serve.text.lexicon_file import read_lexicon
-from f5serve.text.normaliser import Normaliser
+from f5serve.text.normaliser import Between, Normaliser
 from f5serve.text.pace import Pace
+from f5serve.text.request_lexicon import request_entries
+
+STOCK_LANGUAGE = "auto"  # the default for published models. A fine-tune's language cannot be guessed
+F5_STOCK_MODELS = ("demo", "F5TTS_v1_Base", "F5TTS_Base", "F5TTS_v1_Small", "F5TTS_Small")
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,10 @@ class ModelInfo:
     window_seconds: float = 22.0  # likewise, to aim for
     lost_frames: int = 0  # by which the vocoder's audio is shorter than its mel
     normaliser: Normaliser = field(default_factory=Normaliser)
+    natural_speeds: tuple[float, float] = (0.25, 4.0)  # at which it speaks well. A stretch does the rest
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "natural_speeds", tuple(self.natural_speeds))  # JSON makes it a list
         if untagged := self.defaults.given().keys() - declarations(Options, DEPLOYMENT):
             raise ValueError(f"{self.family} can have no default for {', '.join(sorted(untagged))}: tag it DEPLOYMENT")
 
@@ -35,15 +41,22 @@ class ModelInfo:
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop_length
 
+    def model_speed(self, speed: float) -> float:
+        """What the model is asked for, where the listener is to hear `speed`."""
+        slowest, fastest = self.natural_speeds
+        return min(max(speed, slowest), fastest)
+
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "ModelInfo":
         """From the keys of `describe`. A server or model repository that names no family holds F5."""
-        defaults = Options.defaults_in(description)
+        defaults, normaliser = Options.defaults_in(description), Normaliser.described(description)
+        if description.get("stock") and not normaliser.language:  # the first release leaves this to its clients
+            normaliser = replace(normaliser, language=STOCK_LANGUAGE)
         return replace(
             F5_TTS,
             **{name: description[name] for name in _PLAIN if name in description},
             defaults=defaults if "family" in description else defaults.over(F5_TTS.defaults),
-            normaliser=Normaliser.described(description),
+            normaliser=normaliser,
         )
 
     def describe(self) -> dict[str, Any]:
@@ -61,6 +74,13 @@ class ModelInfo:
         )
         return replace(self, defaults=settings.defaults.over(self.defaults), normaliser=normaliser)
 
+    def with_lexicon(self, entries: Mapping[str, str]) -> "ModelInfo":
+        return replace(self, normaliser=self.normaliser.with_lexicon(entries))
+
+    def for_request(self, lexicon: object, text: str, between: Between = lambda: None) -> "ModelInfo":
+        """With a request's own lexicon, if it has one, within the limits."""
+        return self if lexicon is None else self.with_lexicon(request_entries(lexicon, text, between))
+
     def pace(self, clip: Clip) -> Pace:
         """Check a clip as the model will, and measure it. This takes milliseconds, so keep the result."""
         return Pace.of(prepare_reference(clip, self.sample_rate)[0], self.hop_length)
@@ -68,4 +88,11 @@ class ModelInfo:
 
 _PLAIN = [each.name for each in fields(ModelInfo) if each.name not in ("defaults", "normaliser")]
 
-F5_TTS = ModelInfo("f5", 24_000, 256, Options(steps=16, cfg_strength=2.0, sway=-1.0, speed=1.0), lost_frames=1)
+F5_TTS = ModelInfo(
+    "f5",
+    24_000,
+    256,
+    Options(steps=16, cfg_strength=2.0, sway=-1.0, speed=1.0),
+    lost_frames=1,
+    natural_speeds=(0.8, 1.25),
+)

@@ -64,7 +64,7 @@ class AudioStream:
         try:
             while await submitted.acquire() and self._in_flight:
                 chunk = self._in_flight[0][0]
-                piece = join_piece(await audio_of(self._in_flight[0][1]), chunk, self._rate)
+                piece = await self._piece(*self._in_flight[0])
                 self._in_flight.popleft()
                 self._heard_until = max(self._heard_until, self._clock()) + chunk.total_seconds
                 for _ in range(STREAM_AHEAD if self._streaming and chunk.index == 0 else 1):
@@ -81,6 +81,11 @@ class AudioStream:
         """Cancel the chunks in flight, from any thread."""
         for _, audio in self._in_flight.copy():
             audio.cancel()
+
+    async def _piece(self, chunk: Chunk, audio: Future[np.ndarray]) -> np.ndarray:
+        """A stretch takes milliseconds, which the loop's other streams cannot spare."""
+        join = partial(join_piece, await audio_of(audio), chunk, self._rate)
+        return join() if chunk.tempo == 1 else await asyncio.to_thread(join)
 
     def _submit(self, chunk: Chunk) -> None:
         live, due_in = self._streaming and chunk.options.priority == "live", chunk.seconds

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
 
 from f5serve.core.errors import InputError
 from f5serve.text.alphabets import KANJI
@@ -50,6 +51,13 @@ def check_coverage(text: str, alphabet: str, *, with_digits: bool = True) -> Non
         f"most of the text is outside this model's vocabulary, which lacks {_named(unknown)}. "
         "Use a model that was trained on the text's language"
     )
+
+
+def unknown_letters(text: str, alphabet: str, *, with_digits: bool) -> list[str]:
+    """The letters that the model would drop, each once and in order."""
+    knows, counted = _knower(alphabet, pinyin=True), str.isalnum if with_digits else str.isalpha
+    letters = islice(filter(counted, dict.fromkeys(text)), _JUDGED)
+    return [letter for letter in letters if not knows(letter) and not stand_in(letter, knows)]
 
 
 def check_kanji(text: str, alphabet: str) -> None:

@@ -1,30 +1,34 @@
-"""A deployment's own spellings for words that the model says wrongly."""
+"""A deployment's or a request's own spellings for words that the model says wrongly."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_LEXICON_CHARACTERS
 from f5serve.text.alphabets import UNSPACED
+from f5serve.text.links import Edit
 from f5serve.text.screening import normalize, screen
 
 _SPACED_LETTER = re.compile(rf"[^\W{UNSPACED}]")
 
 
-def check_side(side: str, name: str) -> None:
+def check_side(side: str, name: str, limit: int = MAX_LEXICON_CHARACTERS) -> None:
     screen(side, name)
-    if len(side) > MAX_LEXICON_CHARACTERS:
-        raise InputError(
-            f"{name} has {len(side):,} characters on one side, and the limit is {MAX_LEXICON_CHARACTERS:,}"
-        )
+    if len(side) > limit:
+        raise InputError(f"{name} has {len(side):,} characters on one side, and the limit is {limit:,}")
 
 
 class Lexicon:
-    """Replaces whole words and phrases, the longest first. An entry in lower case matches any case."""
+    """Replaces whole words and phrases, the longest first. An entry in lower case matches any case.
 
-    def __init__(self, entries: Mapping[str, str]) -> None:
+    The entries of `under` apply too, except where one of these is as long.
+    """
+
+    def __init__(self, entries: Mapping[str, str], under: "Lexicon | None" = None) -> None:
+        self._layers: list[Lexicon] = [self] * bool(entries) + (under._layers if under else [])
+        self.characters: frozenset[str] = frozenset("".join(entries.values())).union(under.characters if under else ())
         self._entries = {
             form: spoken  # accents may be typed with or after their letters
             for written, spoken in entries.items()
@@ -42,18 +46,24 @@ class Lexicon:
         }
 
     def apply(self, text: str) -> str:
-        if not self._entries:
-            return text
-        plain, parts, at = _plain(text), [], 0
-        while at < len(text):
-            length, spoken = self._match(plain, at) or (1, text[at])
-            parts.append(spoken)
-            at += length
-        return "".join(parts)
+        parts, at = [], 0
+        for start, end, spoken in self.edits(text):
+            parts += [text[at:start], spoken]
+            at = end
+        return "".join(parts) + text[at:]
+
+    def edits(self, text: str) -> Iterator[Edit]:
+        plain, at = _plain(text), 0
+        while self._layers and at < len(text):
+            length, spoken = 0, ""
+            for layer in () if _inside_word(plain, at) else self._layers:
+                if (found := layer._match(plain, at)) and found[0] > length:
+                    length, spoken = found
+            if length:
+                yield Edit(at, at + length, spoken)
+            at += length or 1
 
     def _match(self, text: str, start: int) -> tuple[int, str] | None:
-        if _inside_word(text, start):
-            return None
         lengths: list[int] = []
         size = 1
         while start + size <= len(text) and (head := text[start : start + size].casefold()) in self._heads:

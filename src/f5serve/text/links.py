@@ -1,6 +1,7 @@
 """Rewrite a sentence for speech, and keep each spoken word's link to the words as written."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -84,6 +85,20 @@ class LinkedText:
             return 0, len(self.written)
         start = min(start, len(self.text) - 1)
         return self.starts[start], self.ends[max(start, end - 1)]
+
+
+def take_words(words: deque[Word], length: int) -> tuple[Word, ...]:
+    """Remove the words of so many spoken characters. A respelt word that is cut is written with its first part."""
+    taken = []
+    while length > 0:
+        written, spoken = words.popleft()
+        if len(spoken) > length:
+            cut = length if written == spoken else len(written)
+            words.appendleft(Word(written[cut:], spoken[length:]))
+            written, spoken = written[:cut], spoken[:length]
+        taken.append(Word(written, spoken))
+        length -= len(spoken)
+    return tuple(taken)
 
 
 def _same_words(one: str, other: str) -> int:

@@ -1,26 +1,37 @@
 """How a deployment reads text aloud: its lexicon, the language of its numbers and the length of its chunks."""
 
+import html
+import logging
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from importlib.util import find_spec
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from f5serve.core.chunk import Word
 from f5serve.core.errors import InputError
 from f5serve.core.languages import bare_language
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA, KANJI, is_japanese
-from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, unknown_kanji
+from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, unknown_kanji, unknown_letters
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.links import Edit, LinkedText
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
-from f5serve.text.screening import check_runs, screen
+from f5serve.text.screening import check_runs, normalize, screen
 from f5serve.text.sentences import sentences
+from f5serve.text.tags import Tag, VoiceChange
 
-_SPELLERS = {"en": english.spell_numbers, "zh": chinese.spell_numbers}
+log = logging.getLogger(__name__)
+
+Between = Callable[[], None]  # called between steps of long work. It may wait, or raise to give the work up
+
+_DESCRIBED = ("language", "lexicon", "alphabet", "chunk_seconds")
+_READS_NUMBERS = ("auto", "en", "zh")
+_MOST_DROPPED = 32  # letters that a warning names
 # In order, since Japanese uses Chinese characters, and every script borrows Latin words.
 _SCRIPTS = (
     (re.compile(f"[{KANA}]"), "ja"),
@@ -34,6 +45,7 @@ _SAMPLED = 1_000  # characters, from which a whole text's language is guessed
 class Sentence(NamedTuple):
     written: str
     spoken: str
+    words: tuple[Word, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,14 +56,19 @@ class Normaliser:
     lexicon: Mapping[str, str] = field(default_factory=dict)
     alphabet: str | None = None  # the model's; with None, no text is refused for its characters
     chunk_seconds: int | None = None  # of speech to aim for, where that is less than upstream allows
+    under: Lexicon | None = field(default=None, compare=False)  # the deployment's, where `lexicon` is a request's
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "Normaliser":
         """From a deployment's description, which includes the keys of `describe`."""
-        return cls(**{each.name: description[each.name] for each in fields(cls) if description.get(each.name)})
+        return cls(**{name: description[name] for name in _DESCRIBED if description.get(name)})
 
     def describe(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {"lexicon": dict(self.lexicon)}
+        return {name: getattr(self, name) for name in _DESCRIBED} | {"lexicon": dict(self.lexicon)}
+
+    def with_lexicon(self, entries: Mapping[str, str]) -> "Normaliser":
+        """With these entries over its own, which are not indexed again."""
+        return replace(self, lexicon=entries, under=self._respeller) if entries else self
 
     def check(self, text: str, language: str) -> None:
         """Refuse a text that the model cannot say. It is judged whole, so that none is refused midway."""
@@ -60,13 +77,38 @@ class Normaliser:
             return
         if is_japanese(text, language):
             check_kanji(" ".join(map(self._respeller.apply, paragraphs(text))), self.alphabet)
-        with_digits = language != "auto" and language not in _SPELLERS
+        with_digits = language not in _READS_NUMBERS
         try:
             check_coverage(text, self.alphabet, with_digits=with_digits)
         except InputError:  # respelling a whole book is slow, so it waits until it could change the answer
-            if (respelt := self._respeller.apply(text)) == text:
-                raise
+            respelt = " ".join(map(self._respeller.apply, paragraphs(text)))
             check_coverage(respelt, self.alphabet, with_digits=with_digits)
+
+    def dropped(self, text: str, requested: str | None, between: Between = lambda: None) -> list[str]:
+        """The first letters that would be spoken, but for which the model has neither a token nor a stand-in."""
+        language, alphabet, found = self.language_for(requested), self.alphabet, dict[str, None]()
+
+        def more(words: str) -> list[str]:
+            lacking = unknown_letters(words, alphabet or "", with_digits=language not in _READS_NUMBERS)
+            return [letter for letter in lacking if letter not in found]
+
+        if alphabet is None or not more(html.unescape(text) + "".join(self._respeller.characters)):
+            return []
+        for written in sentences(paragraph_parts([text]), language):
+            between()
+            if isinstance(written, str) and more(self._respeller.apply(written)):
+                *_, sentence = self._spoken(written, Feed.whole(written), language, lambda: False)
+                assert isinstance(sentence, Sentence)
+                found |= dict.fromkeys(more(normalize("NFC", sentence.spoken)))
+                if len(found) >= _MOST_DROPPED:
+                    break
+        return list(found)[:_MOST_DROPPED]
+
+    def warn_of_dropped(self, text: str, requested: str | None) -> None:
+        if letters := self.dropped(text, requested):
+            log.warning(
+                "Warning: the model's vocabulary lacks these letters, so they are not spoken: %s", " ".join(letters)
+            )
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
@@ -87,51 +129,52 @@ class Normaliser:
 
     def read(self, text: str, language: str) -> Iterator[Iterator[Sentence]]:
         """Each paragraph's sentences, worked out as they are asked for."""
-        for is_end, found in groupby(self.follow(Feed.whole(text), language), lambda each: each is Signal.END):
+        for is_end, found in groupby(self.follow(Feed.whole(text), language), lambda each: isinstance(each, Signal)):
             if not is_end:
                 yield (each for each in found if isinstance(each, Sentence))
 
-    def follow(self, feed: Feed, language: str) -> Iterator[Sentence | Signal]:
+    def follow(
+        self, feed: Feed, language: str, language_of: Callable[[str], str] | None = None
+    ) -> Iterator[Sentence | Signal | Tag]:
         """The sentences of a text that may still be arriving, each as soon as nothing later can change its words.
 
         Where much work lies between two of them, empty sentences come in between, at which a caller can stop.
+        `language_of` gives the language of a voice that a tag changes to.
         """
-        usual = cache(lambda: guess_language(feed.start(_SAMPLED)))  # for a sentence that has no letters
-        japanese = cache(lambda: is_japanese(feed.text, language))
+        japanese = cache(lambda: is_japanese(feed.text, "auto"))
         for written in sentences(paragraph_parts(self._sayable(feed, language)), language, self._reads_as_written):
-            if isinstance(written, Signal):
-                yield written
+            if isinstance(written, str):
+                yield from self._spoken(written, feed, language, japanese)
                 continue
-            respelt = self._respeller.apply(written)
-            if not feed.ended:
-                check_runs(written)
-                if language in ("auto", "none") and self._has_two_readings(respelt):
-                    yield from feed.wait_for(math.inf)
-            numbers = language if english.HAS_NUMBER.search(respelt) else "none"
-            if numbers == "auto":
-                if not (numbers := guess_language(written, "")):
-                    yield from feed.wait_for(_SAMPLED)
-                    numbers = usual()
-                if numbers == "zh":  # only the whole text says whether it is Japanese
-                    yield from feed.wait_for(math.inf)
-                    numbers = "ja" if japanese() else "zh"
-            if numbers != "zh":
-                yield Sentence(written, _SPELLERS.get(numbers, str)(respelt))
-                continue
+            if isinstance(written, VoiceChange) and language_of:
+                language = language_of(written.name)
+            yield written
+
+    def _spoken(
+        self, written: str, feed: Feed, language: str, japanese: Callable[[], bool]
+    ) -> Iterator[Sentence | Signal]:
+        """The sentence comes last."""
+        sentence = LinkedText.of(written).edited(self._respeller.edits(written))
+        if not feed.ended:
+            check_runs(written)
+            if language in ("auto", "none") and self._has_two_readings(sentence.text):
+                yield from feed.wait_for(math.inf)
+        if language == "auto" and english.needs_reading(sentence.text):
+            language = yield from _language_by_script(sentence, feed, japanese)
+        if language == "en":
+            sentence = english.read(sentence)
+        elif language == "zh":
             edits: list[Edit] = []
-            for step in chinese.edits_in_steps(respelt):
-                if edits:
+            for number, step in enumerate(chinese.edits_in_steps(sentence.text)):
+                if number:
                     yield Sentence("", "")
                 edits += step
-            yield Sentence(written, LinkedText.of(respelt).edited(edits).text)
-
-    def spoken(self, words: str, language: str) -> str:
-        """`words` read by themselves, with the numbers of `language`, a bare code."""
-        return _SPELLERS.get(language, str)(self._respeller.apply(words))
+            sentence = sentence.edited(edits)
+        yield Sentence(written, sentence.text, tuple(sentence.words()))
 
     @cached_property
     def _respeller(self) -> Lexicon:
-        return Lexicon(self.lexicon)
+        return Lexicon(self.lexicon, self.under)
 
     def _sayable(self, feed: Feed, language: str) -> Iterator[str | Signal]:
         """The pieces, held back while the text so far would be refused. What follows may still redeem it."""
@@ -146,13 +189,33 @@ class Normaliser:
             yield piece
 
     def _reads_as_written(self, words: str) -> bool:
-        return not english.HAS_NUMBER.search(words) and self._respeller.apply(words) == words
+        return not english.needs_reading(words) and self._respeller.apply(words) == words
 
     def _has_two_readings(self, words: str) -> bool:
         """Whether `words` have characters that the model may say in Mandarin or in Japanese."""
         if not KANJI.search(words):
             return False
         return self.alphabet is None or (spells_pinyin(self.alphabet) and not unknown_kanji(words, self.alphabet))
+
+
+def _language_by_script(sentence: LinkedText, feed: Feed, japanese: Callable[[], bool]) -> Generator[Signal, None, str]:
+    if not (language := guess_language(sentence.written, "")):  # it has no letters
+        yield from feed.wait_for(_SAMPLED)
+        language = guess_language(feed.start(_SAMPLED))
+    if language != "zh":
+        return language
+    if not english.HAS_NUMBER.search(sentence.text):
+        return "none"
+    yield from feed.wait_for(math.inf)  # only the whole text says whether it is Japanese
+    return "zh" if not japanese() and _has_chinese_grammars() else "none"
+
+
+@cache
+def _has_chinese_grammars() -> bool:
+    """`auto` is a default, so it must not stop a client that has only the base install."""
+    if not (found := find_spec("wetext") is not None):
+        log.warning("Warning: Chinese numbers stay as digits. To have them read, pip install 'f5serve[gateway]'")
+    return found
 
 
 def guess_language(text: str, fallback: str = "en") -> str:

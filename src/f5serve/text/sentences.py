@@ -9,6 +9,7 @@ import sentencex
 
 from f5serve.text.alphabets import UNSPACED
 from f5serve.text.feed import Signal
+from f5serve.text.tags import Tag
 
 WINDOW = 2_000  # characters
 
@@ -30,21 +31,22 @@ _CODE = re.compile(r"\d\.[^\W\d].{0,29}\Z")  # a digit in the next 30 bytes make
 
 
 def sentences(
-    parts: Iterable[str | Signal], language: str, reads_as_written: Callable[[str], bool] = lambda _: False
-) -> Iterator[str | Signal]:
-    """Slices that add up to the paragraphs, with their signals. A quotation stays whole, and a run-on comes in parts.
+    parts: Iterable[str | Signal | Tag], language: str, reads_as_written: Callable[[str], bool] = lambda _: False
+) -> Iterator[str | Signal | Tag]:
+    """Slices that add up to the paragraphs, with their signals and tags. A tag ends a sentence.
 
+    A quotation stays whole, and a run-on comes in parts.
     Before a WAIT come the sentences that are settled. `reads_as_written` says of some words that they are spoken
     alike wherever their sentences end, so that a doubtful end among them holds nothing back.
     """
     text, given, examined = "", 0, 0  # the last two are places in `text`, which begins where its window does
     for part in parts:
         if isinstance(part, str):
-            text += part
+            text += part if text else part.lstrip()
             if not part:
                 yield part
             continue
-        start = 0
+        start, text = 0, text if part is Signal.WAIT else text.rstrip()
         while len(text) - start > (WINDOW if part is Signal.WAIT else 0):
             window = text[start : start + WINDOW]
             found = sentencex.segment(language, window)

@@ -10,6 +10,7 @@ from f5serve.text.alphabets import UNSPACED
 from f5serve.text.feed import Signal
 from f5serve.text.pace import size
 from f5serve.text.sentences import ends_sentence
+from f5serve.text.tags import Tag
 
 _OPENERS = "\"'“‘«([「『（《"
 _CLOSERS = "\"'”’»)]」』）》"
@@ -35,6 +36,7 @@ class Break(IntEnum):
     CLAUSE = 3
     SENTENCE = 4
     PARAGRAPH = 5
+    SECTION = 6
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,18 @@ class Budget:
 
 
 def split(
-    sentences: Iterable[str | Signal], budget: Callable[[], Budget], language: str
-) -> Iterator[tuple[str, Break] | Signal]:
-    """Chunks, each with the break that ends it, and each WAIT. `budget` is asked anew for each chunk.
+    sentences: Iterable[str | Signal | Tag], budget: Callable[[], Budget], language: str
+) -> Iterator[tuple[str, Break] | Signal | Tag]:
+    """Chunks, each with the break that ends it, and each signal and tag. `budget` is asked anew for each chunk.
 
     The chunks add up to the sentences exactly, spaces included.
     """
     held, sizes = "", budget()
     for sentence in sentences:
-        if sentence is Signal.END:
+        if not (isinstance(sentence, str) or sentence is Signal.WAIT):
             if held:
-                yield held, Break.PARAGRAPH
+                yield held, Break.PARAGRAPH if isinstance(sentence, Signal) else Break.SENTENCE
+            yield sentence
             held, sizes = "", budget()
             continue
         if _is_full(held, sentence, sizes):

@@ -1,5 +1,6 @@
 """F5-TTS fills in a mel. The voice's frames come first, and the transcript and the new text lie over all of them."""
 
+import logging
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from f5serve.audio.reference import prepare_reference
 from f5serve.checkpoint.tensors import read_file
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import InputError
+from f5serve.core.errors import InputError, SetupError
 from f5serve.core.fields import declarations
 from f5serve.core.options import Options
 from f5serve.core.settings import PATH, Settings
@@ -21,16 +22,21 @@ from f5serve.families.base import Conditioning, Family, FlowTask, Voice, guidanc
 from f5serve.families.f5.checkpoint import Checkpoint
 from f5serve.families.f5.conditioning import TextConditioning, TextEncoder
 from f5serve.families.f5.contents import vocoder_in
-from f5serve.families.f5.locate import is_stock_or_demo, locate, locate_vocoder
+from f5serve.families.f5.locate import is_stock_or_demo, locate, locate_tokenizer, locate_vocoder
 from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.families.f5.variant import settle_variant
+from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Network
 from f5serve.nn.mel import log_mel
 from f5serve.nn.weights import with_weights
-from f5serve.streaming.model_info import F5_TTS, ModelInfo
+from f5serve.streaming.model_info import F5_TTS, STOCK_LANGUAGE, ModelInfo
+from f5serve.text.files import read_text
+from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 from f5serve.vocoders.vocos import Vocos
+
+log = logging.getLogger(__name__)
 
 FRAMES_PER_TOKEN = 7  # of English at an easy pace
 # Upstream's empirically pruned grids, in thirty-seconds.
@@ -75,7 +81,18 @@ class F5(Family):
 
     @cached_property
     def info(self) -> ModelInfo:
-        return replace(F5_TTS, normaliser=replace(F5_TTS.normaliser, alphabet=self.checkpoint.vocabulary.alphabet))
+        return self._info_with(self.checkpoint.vocabulary.alphabet)
+
+    def info_without_weights(self) -> ModelInfo:
+        try:
+            vocab, tokenizer = locate_tokenizer(self.settings)
+        except SetupError:
+            log.warning("Warning: the model's vocabulary could not be downloaded, so letters are not checked")
+            return self._info_with(None)
+        return self._info_with(Vocabulary(read_text(vocab).split(), tokenizer).alphabet)
+
+    def _info_with(self, alphabet: str | None) -> ModelInfo:
+        return replace(F5_TTS, normaliser=Normaliser(STOCK_LANGUAGE if self.stock else None, alphabet=alphabet))
 
     @property
     def fingerprint(self) -> str:

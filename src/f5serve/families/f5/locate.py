@@ -11,6 +11,7 @@ from f5serve.core.settings import Settings
 from f5serve.families.f5.config import read_config
 from f5serve.families.f5.contents import holds_dit, holds_vocoder, refuse_adapter
 from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
+from f5serve.streaming.model_info import F5_STOCK_MODELS
 
 PUBLISHED = {
     "F5TTS_v1_Base": HubFile("SWivid/F5-TTS", "F5TTS_v1_Base/model_1250000.safetensors"),
@@ -37,7 +38,7 @@ class VocoderFiles:
 
 
 def is_stock_or_demo(model: str) -> bool:
-    return model == "demo" or model in STOCK_SPECS
+    return model in F5_STOCK_MODELS
 
 
 def locate(settings: Settings) -> tuple[WeightsFile, Path, VocoderFiles]:
@@ -54,6 +55,12 @@ def locate(settings: Settings) -> tuple[WeightsFile, Path, VocoderFiles]:
 
 def locate_vocab(settings: Settings) -> Path:
     return hub.fetch([_vocab(settings, _weights(settings.model))])[0]
+
+
+def locate_tokenizer(settings: Settings) -> tuple[Path, str]:
+    """The vocabulary and the tokenizer's name, which need no weights."""
+    declared, _ = _declared(settings, _weights(settings.model))
+    return locate_vocab(settings), settings.tokenizer or (declared or ModelSpec()).tokenizer
 
 
 def locate_weights(settings: Settings) -> WeightsFile:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import aclosing, closing
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
@@ -20,7 +20,8 @@ from f5serve.core.clip import Clip
 from f5serve.core.futures import when_done
 from f5serve.core.options import Options
 from f5serve.core.tracing import end_span
-from f5serve.gateway.headers import escaped, ignored_fields
+from f5serve.gateway.encoder_worker import Output
+from f5serve.gateway.headers import dropped_characters, escaped, ignored_fields
 from f5serve.gateway.lanes import Lane
 from f5serve.gateway.recorder import RequestRecord
 from f5serve.gateway.services import Owner, Services, Shared
@@ -30,8 +31,8 @@ from f5serve.gateway.turns import Planner
 from f5serve.gateway.voices.clips import read_upload
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.speakers import Speaker
 from f5serve.streaming.stream import AudioStream, planned
-from f5serve.text.pace import Pace
 
 router = APIRouter(tags=["Speech"])
 
@@ -67,21 +68,11 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
     inline = await run("clip", _inline_clip, asked, info, owner, services) if asked.has_clip() else None
 
     with closing(Planner(services.turns[owner])) as planner:
-
-        def plan(asked: SpeechRequest) -> tuple[Clip, Options, Iterator[Chunk], int]:
-            """The voice and the chunks, in one trip to a thread. The last value is the size of a whole reply."""
-            clip, pace, of_voice = inline or services.store.load_for(info, owner, asked.voice_name())
-            options = Options(**asked.given()).over(of_voice).over(info.defaults).seeded()
-            work = partial(plan_chunks, asked.input, pace, options, info, streaming=asked.streaming)
-            chunks = planner.run(partial(work, between=planner.between))
-            if output.streamed:
-                return clip, options, chunks, 0
-            whole = planner.run(lambda: list(chunks))  # only its plan tells its length, as numbers grow when spelt out
-            return clip, options, iter(whole), output.size(sum(chunk.total_seconds for chunk in whole))
-
-        clip, options, chunks, whole_bytes = await run(_lane(asked), plan, asked)
+        load = partial(services.store.load_for, info, owner)
+        plan = await run(_lane(asked), _plan, asked, inline, info, output, load, planner)
         record.span.stage("plan", record.elapsed())
-        headers = {"X-Model": escaped(model.name), "X-Seed": str(options.seed), **ignored_fields(asked.ignored())}
+        headers = {"X-Model": escaped(model.name), "X-Seed": str(plan.seed)}
+        headers |= ignored_fields(asked.ignored()) | dropped_characters(plan.dropped)
         sender = AudioSender(send, headers, output, record, services.metrics, as_events=asked.stream_format == "sse")
 
         async def plan_later(next_chunk: Callable[[], Chunk | None]) -> Chunk | None:
@@ -90,25 +81,68 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
             await sender.under_way.wait()  # planning would take the GIL from the first audio
             return await services.lanes.run(owner, "later", planner.run, next_chunk)
 
-        synthesize, streaming = partial(_synthesize, model.balancer, clip, record), asked.streaming
+        synthesize, streaming = partial(_synthesize, model.balancer, plan.clip_of, record), asked.streaming
         del asked  # it may hold megabytes of base64
         async with sender:
             with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
-                reserve(whole_bytes)
-                stream = AudioStream(next(chunks), synthesize, info.sample_rate, streaming=streaming)
+                reserve(plan.whole_bytes)
+                stream = AudioStream(next(plan.chunks), synthesize, info.sample_rate, streaming=streaming)
                 with closing(stream), services.encoders.open(output) as encoding:
-                    async with aclosing(stream.pieces(planned(chunks, plan_later))) as pieces:
+                    async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
                         async for piece in pieces:
                             await sender.send_piece(encoding, piece)
                             del piece  # megabytes, and the next may be many seconds away
                     await sender.finish(encoding)
 
 
-def _inline_clip(asked: SpeechRequest, info: ModelInfo, owner: str, services: Services) -> tuple[Clip, Pace, Options]:
+class _Plan(NamedTuple):
+    chunks: Iterator[Chunk]
+    clip_of: Callable[[Chunk], Clip]
+    seed: int | None
+    dropped: list[str]  # letters
+    whole_bytes: int  # of a reply that is not streamed
+
+
+def _plan(
+    asked: SpeechRequest,
+    inline: Speaker | None,
+    info: ModelInfo,
+    output: Output,
+    load: Callable[[str], Speaker],
+    planner: Planner,
+) -> _Plan:
+    """The voices and the chunks, in one trip to a thread. Each voice is read from the store once, and now."""
+    text, given = asked.input, Options(**asked.given()).seeded()
+
+    def speaking(voice: Speaker) -> Speaker:
+        return voice._replace(options=given.over(voice.options).over(info.defaults))
+
+    own, speakers = speaking(inline or load(asked.voice_name())), cache(lambda name: speaking(load(name)))
+
+    def clip_of(chunk: Chunk) -> Clip:
+        return (speakers(chunk.voice) if chunk.voice else own).clip
+
+    def work() -> _Plan:
+        between = planner.between
+        reading = info.for_request(asked.lexicon, text, between)
+        chunks = plan_chunks(
+            text, own.pace, own.options, reading, streaming=asked.streaming, between=between, speakers=speakers
+        )
+        plan = _Plan(chunks, clip_of, given.seed, reading.normaliser.dropped(text, own.options.language, between), 0)
+        if output.streamed:
+            return plan
+        whole = list(chunks)  # only its plan tells its length, as numbers grow when spelt out
+        return plan._replace(chunks=iter(whole), whole_bytes=output.size(sum(each.total_seconds for each in whole)))
+
+    return planner.run(work)
+
+
+def _inline_clip(asked: SpeechRequest, info: ModelInfo, owner: str, services: Services) -> Speaker:
     """As the store gives a voice, with no default options."""
     audio, transcript = asked.inline_clip()
     key = f"{owner} {hashlib.sha256(audio).hexdigest()} {transcript}"
-    return *services.inline_clips.get(key, info, partial(read_upload, audio, transcript, info.sample_rate)), Options()
+    read = partial(read_upload, audio, transcript, info.sample_rate)
+    return Speaker(*services.inline_clips.get(key, info, read), Options())
 
 
 def _lane(asked: SpeechRequest) -> Lane:
@@ -117,8 +151,10 @@ def _lane(asked: SpeechRequest) -> Lane:
     return "short" if len(asked.input) <= most else "long"
 
 
-def _synthesize(balancer: Balancer, clip: Clip, record: RequestRecord, chunk: Chunk) -> Future[np.ndarray]:
+def _synthesize(
+    balancer: Balancer, clip_of: Callable[[Chunk], Clip], record: RequestRecord, chunk: Chunk
+) -> Future[np.ndarray]:
     span = record.span.call("chunk")
-    audio = balancer.synthesize(clip, replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}))
+    audio = balancer.synthesize(clip_of(chunk), replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}))
     when_done(audio, partial(end_span, span, chunk=chunk.index, characters=len(chunk.text)))
     return audio

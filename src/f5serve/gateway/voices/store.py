@@ -27,7 +27,7 @@ from f5serve.gateway.voices.voice import (
     voice_id,
 )
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.text.pace import Pace
+from f5serve.streaming.speakers import Speaker
 
 OPENAI_NAMES = (
     *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
@@ -66,11 +66,11 @@ class VoiceStore:
             voice, read_clip = self._open(owner, name_or_id, files)
             return voice, read_clip()
 
-    def load_for(self, info: ModelInfo, owner: str, name_or_id: str) -> tuple[Clip, Pace, Options]:
+    def load_for(self, info: ModelInfo, owner: str, name_or_id: str) -> Speaker:
         """Its clip at the model's rate, its pace and its default options."""
         with ExitStack() as files:
             voice, read_clip = self._open(owner, name_or_id, files)
-            return *self._clips.get(voice.digest, info, read_clip), Options(**voice.options)
+            return Speaker(*self._clips.get(voice.digest, info, read_clip), Options(**voice.options))
 
     def aliases(self, owner: str) -> dict[str, str]:
         """The ids that OpenAI's names have been bound to, for this caller."""

@@ -1,0 +1,49 @@
+"""A job's recordings to chunks, and the voice in which each chunk is spoken."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+
+from f5serve.audio.reference import reference_key
+from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
+from f5serve.core.options import Options
+from f5serve.jobs.recording import CLIPS_KEPT, Recording
+from f5serve.streaming.chunker import plan_job_chunks
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.speakers import FindVoice, Speaker
+from f5serve.text.pace import Pace
+
+_DEFAULTS = Options(seed=0)  # a random one would match nothing that an earlier run had made
+
+
+class JobPlanner:
+    """`lexicon` lies over the model's own."""
+
+    def __init__(self, info: ModelInfo, options: Options, lexicon: Mapping[str, str], find_voice: FindVoice) -> None:
+        self.info = info.with_lexicon(lexicon)
+        self._options = replace(options.over(_DEFAULTS), priority="bulk")
+        self._find_voice = cache(find_voice)
+        self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, info))
+        self._measure_stored = cache(lambda name: _measure(info, self._find_voice(name)[0]))
+
+    def chunks(self, recording: Recording) -> list[Chunk]:
+        speaker = cache(lambda name: self.speaker(recording, name)[0])
+        _, pace, options = speaker(None)
+        chunks = plan_job_chunks(recording.text, pace, options, self.info, speaker)
+        self.info.normaliser.warn_of_dropped(recording.text, options.language)
+        return chunks
+
+    def speaker(self, recording: Recording, voice: str | None) -> tuple[Speaker, str]:
+        """A stored voice, or else the recording's own, with the key of its clip."""
+        if name := voice or recording.voice:
+            (clip, defaults), (pace, key) = self._find_voice(name), self._measure_stored(name)
+        else:
+            clip, defaults, (pace, key) = recording.clip, Options(), self._measure(recording.clip)
+        return Speaker(clip, pace, self._options.over(defaults).over(self.info.defaults)), key
+
+
+def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, str]:
+    """The clip's pace and key. The key is of the cleaned transcript, so that a stray space makes nothing again."""
+    pace = info.pace(clip)
+    return pace, reference_key(replace(clip, transcript=pace.transcript))
