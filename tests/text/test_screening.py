@@ -52,7 +52,7 @@ def test_every_character_that_decomposes_into_a_mark_counts_as_one():
     "unit",
     [
         *("\u0301\u0316", "\u0f73", "\uff9e", "\u20dd", "\U0001d167"),
-        *(f"\u0301{between}\u0316" for between in ("\u200b", "\ufeff", "\xad", "*", "`", "\x1b[0m")),
+        *(f"\u0301{between}\u0316" for between in ("\u200b", "\ufeff", "\xad", "**", "`", "\x1b[0m")),
         *("[\u0301](x)", "\u3099\n", "\u3099\n> "),
     ],
 )
@@ -65,7 +65,7 @@ def test_a_long_run_is_refused_however_it_is_written(unit):
         with pytest.raises(InputError, match=f"The reference transcript has .*{REFUSAL}"):
             prepare_reference(replace(CLIP, transcript=text), 24_000)
         with pytest.raises(InputError, match=REFUSAL):
-            Vocabulary(" a").plain(text)
+            Vocabulary(" a").speakable(text)
 
 
 @pytest.mark.parametrize("unit", ["a" + "\u0301" * MAX_COMBINING_MARKS, "a❤\ufe0f", "ae\u0323\u0302 ", "a\u0301\n"])

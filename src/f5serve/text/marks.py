@@ -1,8 +1,9 @@
-"""Remove formatting marks: emoji, Markdown's inline marks and invisible characters."""
+"""Remove formatting marks: emoji, invisible characters and what the reading of markup leaves behind."""
 
 import re
 
-_LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^\s()]{1,2000}\)")
+from f5serve.text.markup.signs import CELL, DROPPED, GAP, restored
+
 _PICTURES = "\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\u20e3\U0001f000-\U0001faff\U000e0020-\U000e007f"
 # A zero-width joiner goes only with an emoji: it spells words in Persian and in the scripts of India.
 _EMOJI = re.compile(f"[{_PICTURES}][{_PICTURES}\u200d]*")
@@ -10,45 +11,52 @@ _INVISIBLE = re.compile(
     "\x1b\\[[0-9;]{0,20}m|"  # a terminal's colour codes
     "[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\ufeff]"
 )
-_EMPHASIS = re.compile(r"[*`_~]+")
+_NEVER_SAID = re.compile(r"([*_~])\1+|`+")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
-_GAP = "\0"  # stands where an emoji was; the text's own zero bytes have gone by then
-_GAP_BEFORE_PUNCTUATION = re.compile(r" ?\0[\0 ]*([.,;:!?。，！？])?")
+_PUNCTUATION = ".,;:!?。，！？"
+_GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
+_BORDERS = re.compile(f" ?{CELL}[{CELL} ]*")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,20})?\Z|\Z")
-_UNFINISHED_LINK = r"\[[^\[\]]{0,300}(?:\](?:\([^\s()]{0,2000})?)?\Z"
-_LINK_OR_WORD = re.compile(rf"{_LINK.pattern}|{_UNFINISHED_LINK}|(?P<word>[^\W_{_PICTURES}]+)")
+_UP_TO_LAST_LETTER = re.compile(rf".*[^\W_{_PICTURES}]|", re.DOTALL)
 
 
 def strip_marks(text: str) -> str:
-    """`text` on one line, with single spaces. Ordinary prose comes back as it is."""
-    text = _LINK.sub(lambda link: link[1], _INVISIBLE.sub("", text))
-    text = " ".join(_EMOJI.sub(_GAP, _EMPHASIS.sub(_unless_meant, text)).split())
-    if _GAP in text:
+    """`text` on one line, with single spaces. Ordinary prose comes back as it is, and so does a stray mark."""
+    text = restored(visible(text)).replace(f" {DROPPED}", GAP).replace(DROPPED, "")
+    text = " ".join(_EMOJI.sub(GAP, _NEVER_SAID.sub(_unless_power, text)).split())
+    if GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
-    return text
+    return _BORDERS.sub(_between_cells, text) if CELL in text else text
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text)
 
 
 def split_settled(text: str) -> tuple[str, str]:
     """A start of `text` whose marks nothing that follows can change, and the rest.
 
-    The start ends with a letter outside any link. The rest begins with that letter again, as a mark's neighbour.
+    The start ends with a letter. The rest begins with that letter again, as a mark's neighbour.
     """
     colour = next(_UNFINISHED_COLOUR.finditer(text))
-    visible = _INVISIBLE.sub("", text[: colour.start()])
-    end = max((found.end() for found in _LINK_OR_WORD.finditer(visible) if found["word"]), default=0)
-    return visible[:end], visible[max(0, end - 1) :] + colour[0]
+    shown = visible(text[: colour.start()])
+    end = next(_UP_TO_LAST_LETTER.finditer(shown)).end()
+    return shown[:end], shown[max(0, end - 1) :] + colour[0]
 
 
 def has_words(text: str) -> bool:
     return bool(_LETTER_OR_DIGIT.search(text))
 
 
-def _unless_meant(mark: re.Match[str]) -> str:
-    """Keep the marks in snake_case, 2 * 3 and ~5."""
+def _unless_power(mark: re.Match[str]) -> str:
+    """Keep the marks in x**2 and 2 ** 8."""
     before, after = mark.string[max(0, mark.start() - 2) : mark.start()], mark.string[mark.end() : mark.end() + 2]
-    meant = (
-        mark[0] == "~"
-        or (mark[0] == "_" and before[-1:].isalnum() and after[:1].isalnum())
-        or (mark[0] == "*" and before.rstrip()[-1:].isdigit() and after.lstrip()[:1].isdigit())
-    )
-    return mark[0] if meant else ""
+    close = before[-1:].isascii() and before[-1:].isalnum() and after[:1].isdigit()
+    apart = before[:1].isdigit() and before[1:] == after[:1] == " " and after[1:].isdigit()
+    return mark[0] if mark[0] == "**" and (close or apart) else ""
+
+
+def _between_cells(borders: re.Match[str]) -> str:
+    if borders.start() == 0 or borders.end() == len(borders.string):
+        return ""
+    return " " if borders.string[borders.start() - 1] in _PUNCTUATION else ", "

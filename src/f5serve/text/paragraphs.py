@@ -1,113 +1,106 @@
-"""Find a text's paragraphs, undoing hard wrapping."""
+"""From a text as it was written to its plain paragraphs and its tags."""
 
 import re
 from collections.abc import Iterable, Iterator
+from io import StringIO
 
-from f5serve.text.alphabets import UNSPACED
 from f5serve.text.feed import Signal
 from f5serve.text.marks import has_words, split_settled, strip_marks
+from f5serve.text.markup.signs import GAP, SECTION, TAG
+from f5serve.text.tags import TAG_LIKE, Tag
 
-_LINE = re.compile(r"([^\r\n\f\u2029]*)(\r\n?|[\n\f\u2029]|\Z)")
-_HEADING = re.compile(r"#{1,6}\s+")
-_ITEM = re.compile(r"[-*+•]\s+(?:\[[ xX]\]\s+)?|(?=\d{1,3}[.)]\s)")  # an item's number is spoken
-_QUOTED = re.compile(r"(?:>\s*)+(?!\d)")
-_FENCE = re.compile(r"(?:```|~~~)\w*")
-_WRAPPED_WITHOUT_SPACE = re.compile(rf"\w--?\n\w|[{UNSPACED}]\n|\n[{UNSPACED}]")
-_LETTER = re.compile(r"(?<!\[)[^\W\d_]")  # but not the x of a ticked box
-_LINE_START = 200  # characters, in which a line that is still arriving must show what kind it is
-_LINES_A_STEP = 500
+_BOUNDARY = re.compile(f"([\n{TAG}{SECTION}])")
 
 
 def paragraphs(text: str) -> Iterator[str]:
-    """Each paragraph that has words, without its marks. A Markdown heading or list item counts as one."""
-    return (part for part in paragraph_parts([text]) if part and isinstance(part, str))
+    """Each paragraph that has words, without markup or tags. A heading, a list item or a table's row counts as one."""
+    words = []
+    for part in paragraph_parts([text]):
+        if isinstance(part, str):
+            words.append(part)
+        elif part is Signal.END:
+            yield "".join(words)
+            words.clear()
 
 
-def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal]:
-    """The same, each followed by END. Before a WAIT comes as much of an unfinished paragraph as is settled.
+def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | Tag]:
+    """The same, each followed by END, with tags in their places and SECTION at headings and scene breaks.
 
-    "" comes every few hundred lines, so that the caller never waits long for the next item.
+    Before a WAIT comes as much of an unfinished paragraph as is settled. "" comes during long work, so that the
+    caller never waits long for the next item.
     """
-    held, repeated, retry_at = "", 0, 0
-    for part in _blocks(pieces):
-        if part is Signal.END:
-            if has_words(rest := strip_marks(held)):
-                yield from (rest[repeated:], part)
-            held, repeated, retry_at = "", 0, 0
-        elif part is Signal.WAIT:
-            if len(held) > retry_at:
-                settled, held = split_settled(held)
-                retry_at = len(held) + len(held) // 64  # so that what stays unsettled is not scanned for every piece
-                if settled:
-                    yield strip_marks(settled)[repeated:]
-                    repeated = 1
+    # Their patterns take milliseconds to compile, which no command should spend on starting.
+    from f5serve.text.markup.blocks import Blocks
+    from f5serve.text.markup.inline import inline
+    from f5serve.text.markup.scanner import Scanner
+
+    scanner, paragraph, quiet = Scanner(pieces), _Paragraph(), False
+    for part in inline(Blocks(scanner)):
+        if isinstance(part, Signal):
+            yield from paragraph.settled()
             yield part
-        elif part:
-            held += part
-        else:
-            yield part
+        elif not part:
+            if quiet:
+                yield part
+            quiet = True
+        for each in _BOUNDARY.split(part) if isinstance(part, str) else ():
+            if each == TAG:
+                yield from paragraph.up_to_tag()
+                yield scanner.tags.popleft()
+            elif each == SECTION:
+                if not paragraph.is_begun:  # an underline comes too late for a heading that has been given
+                    yield Signal.SECTION
+            elif each != "\n":
+                paragraph.held.write(each)
+            elif paragraph.held.tell():
+                yield from paragraph.rest()
+                if paragraph.is_begun:
+                    yield Signal.END
+                    quiet = False
+                paragraph = _Paragraph()
 
 
-def _blocks(pieces: Iterable[str | Signal]) -> Iterator[str | Signal]:
-    """Each block's lines, with the spaces that join them, and then END."""
-    lines = _lines(pieces)
-    above, in_block, in_list = "", False, False
-    for number, (written, end) in enumerate(lines, 1):
-        if number % _LINES_A_STEP == 0:
-            yield ""
-        while not (end or _shows_its_kind(written[:_LINE_START])):
-            yield Signal.WAIT
-            more, end = next(lines)
-            written += more
-        line = _without(_QUOTED, written.lstrip())
-        heading, item = _HEADING.match(line), _ITEM.match(line)
-        # Wrapping can put a dash or a number at the start of any line, so a list needs an introduction.
-        starts_item = bool(item) and (in_list or not in_block or above.endswith((":", "：")))
-        blank = not line or _FENCE.fullmatch(line)
-        indented = written.startswith("\u3000")  # as Chinese and Japanese books mark a paragraph
-        if blank or heading or starts_item or indented:
-            yield Signal.END
-            in_block, in_list = False, starts_item
-        if not blank:
-            line = _without(_ITEM if starts_item else _HEADING, line)
-            spaced = in_block and not _WRAPPED_WITHOUT_SPACE.search(f"{above}\n{line[:1]}")
-            yield f" {line}" if spaced else line
-            above, in_block = line[-3:], True
-        while not end:
-            yield Signal.WAIT
-            more, end = next(lines)
-            yield more
-            above = (above + more)[-3:]
-        if heading or end in ("\f", "\u2029"):
-            yield Signal.END
-            in_block = False
-    yield Signal.END
+def tags_in(text: str) -> Iterator[Tag | None]:
+    """The tags that `paragraph_parts` gives for a whole text. None comes during long work."""
+    if not (("[" in text or "<" in text) and TAG_LIKE.search(text)):
+        return
+    from f5serve.text.markup.scanner import Scanner
+
+    scanner = Scanner([text])
+    for part in scanner:
+        if not part:
+            yield None
+        while scanner.tags:
+            yield scanner.tags.popleft()
 
 
-def _lines(pieces: Iterable[str | Signal]) -> Iterator[tuple[str, str]]:
-    """Each line, less its last spaces, and its end. For a WAIT comes what has arrived of a line, with no end."""
-    line, spaces, after_return = "", "", False
-    for piece in pieces:
-        if isinstance(piece, Signal):
-            yield line, ""
-            line = ""
-            continue
-        for match in _LINE.finditer(piece, after_return and piece.startswith("\n")):
-            if words := match[1].rstrip():
-                line, spaces = line + spaces + words, ""
-            spaces += match[1][len(words) :]
-            if match[2]:
-                yield line, match[2]
-                line = spaces = ""
-        after_return = piece.endswith("\r")
-    yield line, "\n"
+class _Paragraph:
+    def __init__(self) -> None:
+        self.held = StringIO()  # once it is begun, this starts with a letter that stands for what has been given
+        self.is_begun = False
+        self._retry_at = 0
 
+    def settled(self) -> Iterator[str]:
+        if self.held.tell() > self._retry_at:
+            settled, rest = split_settled(self.held.getvalue())
+            self._hold(rest)
+            self._retry_at = len(rest) * 65 // 64  # so that what stays unsettled is not scanned for every piece
+            yield from self._given(settled)
 
-def _shows_its_kind(start: str) -> bool:
-    """Whether a line is known to be a heading, an item or prose, however it goes on."""
-    return bool(_LETTER.search(start)) and not _FENCE.fullmatch(_without(_QUOTED, start.strip()))
+    def up_to_tag(self) -> Iterator[str]:
+        """Marks before the first word wait for it, and a few of them are enough."""
+        yield from self.rest()
+        self._hold(f"a{GAP}" if self.is_begun else strip_marks(self.held.getvalue())[-10:])
 
+    def rest(self) -> Iterator[str]:
+        return self._given(self.held.getvalue())
 
-def _without(prefix: re.Pattern[str], line: str) -> str:
-    match = prefix.match(line)
-    return line[match.end() :] if match else line
+    def _hold(self, text: str) -> None:
+        self.held, self._retry_at = StringIO(), 0
+        self.held.write(text)
+
+    def _given(self, text: str) -> Iterator[str]:
+        if has_words(text := strip_marks(text)):
+            words, self.is_begun = text[self.is_begun :], True
+            if words:
+                yield words

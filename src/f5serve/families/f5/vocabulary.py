@@ -13,6 +13,7 @@ from f5serve.text.alphabets import KANJI, is_japanese
 from f5serve.text.coverage import ANY_HAN, check_coverage, check_kanji, with_known_marks, with_stand_ins, write_alphabet
 from f5serve.text.files import read_text
 from f5serve.text.marks import strip_marks
+from f5serve.text.markup.inline import without_inline_markup
 from f5serve.text.prompt import join_prompt
 from f5serve.text.screening import normalize
 
@@ -58,18 +59,21 @@ class Vocabulary:
             return self.encode(join_prompt(transcript, ""), japanese=kanji_before) + self.encode(text, japanese=kanji)
         return self.encode(join_prompt(transcript, text), japanese=kanji_before or kanji)
 
-    def plain(self, text: str) -> str:
-        """`text` without emoji and marks, and with accents joined to their letters if the model needs that."""
+    def plain(self, text: str, *, marked_up: bool = False) -> str:
+        """`text` without emoji and marks, and with accents joined to their letters if the model needs that.
+
+        A chunk is not `marked_up`: it has been parsed, and any mark that is left in it is text.
+        """
         if len(text) > MAX_TEXT_CHARACTERS:  # a caller that plans its own chunks has passed no other limit
             raise InputError(f"text has {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}")
-        text = strip_marks(text)
+        text = strip_marks(without_inline_markup(text) if marked_up else text)
         composed = normalize("NFC", text)
         text = composed if set(text) - set(composed) - self._ids.keys() else text
         return with_known_marks(text, partial(self._knows, as_pinyin=self._spell is not None))
 
     def speakable(self, text: str) -> str:
-        """Like `plain`, but a text is refused if the model knows fewer than half of its letters."""
-        text = self.plain(text)
+        """A transcript, made `plain`. It is refused if the model knows fewer than half of its letters."""
+        text = self.plain(text, marked_up=True)
         check_coverage(text, self.alphabet)
         return text
 
