@@ -1,0 +1,132 @@
+"""Numbers with a unit."""
+
+import re
+
+from f5serve.text.english.rules import (
+    AMOUNT,
+    PLURAL_NOUN,
+    SCALE_WORD,
+    START,
+    Match,
+    Rules,
+    after,
+    before,
+    follows_article,
+    full_stop,
+)
+from f5serve.text.english.spelling import quantity
+from f5serve.text.english.units import UNIT, UNITS, named
+
+rules = Rules()
+
+_POWERS = {"²": "square ", "2": "square ", "sq": "square ", "³": "cubic ", "3": "cubic ", "cu": "cubic ", "": ""}
+_PERIODS = {"d": "day", "y": "year", "mth": "month", "ea": "item"}
+_LENGTHS = ("m", "km", "cm", "mm", "ft", "in", "mi", "yd")
+_SCALES = {"k": "thousand", "K": "thousand", "m": "million", "M": "million", "B": "billion", "bn": "billion"}
+_OF_SIZE = (
+    r" (?:tunnels|cables|lengths|poles|walls|waves|races|sprints|intervals|relays|hurdles|across|towards|upwards)\b"
+)
+_A_LABEL = (
+    r"(?i:\b(?:figure|table|section|room|seat|gate|row|apartment|suite|flat|unit|form|model|type|class|grade|number"
+    r"|exit|route|platform|terminal|size|chapter|part|step|item|question|page|iphone|pixel) )"
+)
+_QUOTATION = 400  # characters, within which an opening mark is looked for
+
+
+def per(unit: str) -> str:
+    power = unit[-1] if unit[-1] in "²³23" else ""
+    unit = unit.removesuffix(power)
+    name = "second squared" if (unit, _POWERS[power]) == ("s", "square ") else ""
+    return "per " + (name or _POWERS[power] + named(UNITS.get(unit) or _PERIODS.get(unit, unit), singular=True))
+
+
+def _counted(amount: str, unit: str, *, is_adjective: bool = False) -> str:
+    return f"{quantity(amount)} {named(unit, singular=is_adjective or amount == '1')}"
+
+
+@rules.add(rf"{START}(\d{{1,3}})° ?(\d\d?)['′’](?: ?({AMOUNT})[\"″”])?(?: ?([NSEW])\b)?", "°")
+def _angle(match: Match) -> str:
+    names = ("degree|s", "minute|s", "second|s")
+    words = " ".join(_counted(amount, name) for amount, name in zip(match.groups(), names, strict=False) if amount)
+    return f"{words} {UNITS['°' + match[4]].split()[1]}" if match[4] else words
+
+
+@rules.add(rf"{START}([3-7])['’′] ?(1[01]|\d)(?:[\"”″]|''|(?![\w.,]\w|\w))", "'’′")
+def _height(match: Match) -> str:
+    return f"{quantity(match[1])} foot {quantity(match[2])}"
+
+
+@rules.add(rf"{START}({AMOUNT})([\"”″′'])(?!\w)", "\"”″′'")
+def _inches_or_feet(match: Match) -> str | None:
+    """Not where the mark may close a quotation."""
+    earlier = match.string[max(0, match.start() - _QUOTATION) : match.start()]
+    opening = r"(?<!\w)['‘]" if match[2] == "'" else r'(?<![\w.,!?])"|“|``'
+    if match[2] not in "″′" and (re.search(opening, earlier) or (after(match, r"[.,!?]") and len(match[1]) > 2)):
+        return None
+    is_adjective = follows_article(match)
+    unit = UNITS["ft" if match[2] in "′'" else "in"]
+    if earlier.endswith("/"):
+        return f"{match[1]} {named(unit, singular=True)}"
+    return _counted(match[1], unit, is_adjective=is_adjective)
+
+
+@rules.add(rf"{START}(?<![^\W_])({AMOUNT})(bn|[kKmMB])(?![\w/²³])", "kKmMBb")
+def _scale(match: Match) -> str | None:
+    """A letter is a scale before what it counts: "10m users", but "a 10m tunnel" and "4K screens"."""
+    counts = after(match, rf"(?: plus)?{PLURAL_NOUN}| to {AMOUNT}[kKMB]{PLURAL_NOUN}") and not after(match, _OF_SIZE)
+    if match[0] in ("4K", "8K", "4k", "8k") or before(match, _A_LABEL):
+        counts = None
+    is_scale = counts or match[2] == "bn" or (match[2] in "MB" and "." in match[1])
+    return f"{quantity(match[1])} {_SCALES[match[2]]}" if is_scale else None
+
+
+@rules.add(
+    rf"{START}(?P<amount>{AMOUNT})(?P<scale> {SCALE_WORD})?(?P<gap>[ -]?)(?:(?P<shape>sq|cu)\.? ?)?(?P<unit>{UNIT})"
+    rf"(?P<power>[²³]|[23](?![\w.,]?\d|\w))?(?P<per>(?:/[A-Za-zµμ]++[²³23]?(?!\d)){{0,3}})"
+    rf"(?:(?<![A-Za-z])|(?![^\W\d]|['’&]\w|\.[a-z]\.))(?P<stop>(?<=[a-z])\.)?"
+)
+def _measure(match: Match) -> str | None:
+    if not (name := _unit_name(match)):
+        return None
+    amount, scale, power = match["amount"], match["scale"] or "", match["power"] or ""
+    if power.isdecimal() and match["unit"] not in _LENGTHS:
+        name, power = f"{name} {power}", ""
+    is_fraction = before(match, r"\d/")
+    is_part = is_fraction and before(match, r"(?<!\d )(?<!\d)\d/")
+    is_one = amount == "1" and not scale and not is_fraction
+    singular = bool(is_one or is_part or match["gap"] == "-" or (follows_article(match) and not match["stop"]))
+    words = [
+        (amount if is_fraction else quantity(amount)) + scale,
+        _POWERS[match["shape"] or power] + named(name, singular=singular),
+        *map(per, match["per"].split("/")[1:]),
+    ]
+    is_abbreviated = match["unit"] in ("ft", "in", "oz", "lb", "lbs", "tsp", "tbsp", "min", "hr", "hrs", "sec", "mi")
+    return " ".join(words) + (full_stop(match) if is_abbreviated else match["stop"] or "")
+
+
+def _unit_name(match: Match) -> str | None:
+    """None where the letters are more likely a word or a label."""
+    unit, gap = match["unit"], match["gap"]
+    if match["shape"] or match["power"] in ("²", "³"):
+        return UNITS[unit]
+    if unit == "in":
+        is_length = after(match, r" [a-z]|[,)]" if match["stop"] else r" (?:wide|tall|thick)\b")
+        return UNITS[unit] if not gap or is_length or before(match, r"\d ?ft\.?,? ") else None
+    if len(unit) > 1 or not unit.isalpha():
+        return None if gap == "-" and not unit.isalpha() else UNITS[unit]
+    if (gap == "-" and unit not in "mg") or before(match, _A_LABEL) or (gap and after(match, r"-[a-z]")):
+        return None
+    if unit in "AKNJ" and not match["per"]:
+        stands_alone = match["stop"] or after(match, r"$|[.,;)](?! [A-Z])| (?:at|of|and|to|or|is|fuse|current)\b")
+        is_amps = unit == "A" and ("." in match["amount"] or before(match, r"V[,/]? ?") or after(match, " fuse| char"))
+        return UNITS[unit] if (gap and stands_alone) or is_amps else None
+    if unit.isupper() and gap and after(match, r"\.? [A-Z][a-z]"):  # an initial
+        return None
+    if unit == "m" and (before(match, r"\d ?h ?") or after(match, r" ?\d\d?s\b| ago\b")):
+        return UNITS["min"]
+    return None if unit == "x" and gap and not after(match, r" [a-z]{3}") else UNITS[unit]
+
+
+@rules.add(rf"(?<=\d)/((?:{UNIT}|second|minute|hour|day|week|month|year|night|person)[²³]?)(?!\w)", "/")
+def _rate(match: Match) -> str | None:
+    return None if len(match[1]) == 1 and match[1] not in "hs" else per(match[1])

@@ -1,0 +1,81 @@
+"""Other ways to write a number, put in the usual one: ½, 5,00,000, 1 000 000 and 1,50."""
+
+import re
+import unicodedata
+
+from f5serve.text.english.rules import DASH, SCALE_WORD, START, Match, Rules, after, before
+from f5serve.text.english.units import CURRENCY, SURE_UNIT
+
+rules = Rules()
+
+_FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
+_SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
+NUMBER_SIGNS = _FRACTIONS + _SUBSCRIPTS
+_THIN_SPACES = "\u00a0\u2009\u202f"
+_MEASURED = rf"(?:{DASH}[\d.,]+)?(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
+
+
+def _is_amount(match: Match) -> bool:
+    return bool(before(match, rf"{CURRENCY} ?") or after(match, _MEASURED))
+
+
+def _regrouped(whole: str, decimals: str | None = None) -> str:
+    number = format(int(re.sub(r"\D", "", whole)), ",")
+    return f"{number}.{decimals}" if decimals else number
+
+
+@rules.add(f"[{NUMBER_SIGNS}]++|(?<=\\d)⁄(?=\\d)", NUMBER_SIGNS + "⁄")
+def _number_sign(match: Match) -> str:
+    plain = [unicodedata.normalize("NFKC", sign).replace("⁄", "/") for sign in match[0]]
+    return ("" if match[0][0] in _SUBSCRIPTS else " ").join(plain)
+
+
+@rules.add(rf"(?<=\d)[{_THIN_SPACES}](?!\d)", _THIN_SPACES)
+def _space_before_a_unit(_: Match) -> str:
+    return " "
+
+
+@rules.add(r"(?<=\d)[º˚]", "º˚")
+def _degree_sign(_: Match) -> str:
+    return "°"
+
+
+@rules.add(rf"{START}[1-9]\d?(?:,\d\d){{1,6}},\d{{3}}(?!,?\d)", ",")
+def _indian_groups(match: Match) -> str:
+    return _regrouped(match[0])
+
+
+@rules.add(rf"{START}([1-9]\d{{0,2}}(?:['’{_THIN_SPACES}]\d{{3}}){{1,5}})(?:,(\d\d?))?(?!\d)", f"'’{_THIN_SPACES}")
+def _marked_groups(match: Match) -> str:
+    return _regrouped(*match.groups())
+
+
+@rules.add(rf"{START}(?<![^\W_])(?<!\d )(?<![:/#])([1-9]\d{{0,2}}(?: \d{{3}}){{1,5}})(?:,(\d\d?))?(?![,/:]?\d| \d)")
+def _spaced_groups(match: Match) -> str | None:
+    """They may also be a list, a telephone number, or a label and then a count."""
+    first, *rest = match[1].split()
+    if before(match, r"(?i:\b(?:call|dial|phone|tel|fax|number|code|pin|id|account)\b[.:]?(?: is)? )|\+|\) "):
+        return None
+    if not (match[2] or "000" in rest or before(match, rf"{CURRENCY} ?") or after(match, rf" ?{CURRENCY}")):
+        is_list = len(first) == 3 and (len(rest) == 1 or all(group.endswith("0") for group in (first, *rest)))
+        is_label = before(match, r"\w [A-Z][a-z]+\.? |(?i:\b(?:chapter|page|room|table|step|may|june|july) )")
+        if (is_list and not _is_amount(match)) or is_label or after(match, "-[a-z]"):
+            return None
+    return _regrouped(*match.groups())
+
+
+@rules.add(rf"{START}([1-9]\d{{0,2}}(?:\.\d{{3}}){{1,5}})(?:,(\d\d?))?(?![.,]?\d)", ".")
+def _dotted_groups(match: Match) -> str | None:
+    """One dot is a decimal point, except in euros. Three may be an address on a network."""
+    groups = match[1].split(".")
+    if len(groups) == 2:
+        is_grouped = after(match, " ?(?:€|EUR)") or (groups[1].endswith("00") and before(match, "€ ?"))
+    else:
+        is_grouped = "000" in groups or _is_amount(match) or (len(groups) == 3 and len(groups[0]) < 3)
+    return _regrouped(*match.groups()) if match[2] or is_grouped else None
+
+
+@rules.add(rf"{START}(\d{{1,15}}),(\d\d?|(?<=\b0,)\d++)(?![.,]?\d)", ",")
+def _decimal_comma(match: Match) -> str | None:
+    is_decimal = match[1] == "0" or _is_amount(match) or before(match, rf"{CURRENCY} ?[\d.,]+{DASH}")
+    return f"{match[1]}.{match[2]}" if is_decimal else None
