@@ -58,6 +58,17 @@ CHINESE = {
     "他说：“我有2个苹果。”": "他说：“我有两个苹果。”",
     "2024年3月5日，增长了12.5%。": "二零二四年三月五日，增长了百分之十二点五。",
     '他说"3点"好': '他说"三点"好',
+    "歼-20和米格-29": "歼二十和米格二十九",
+    "我用GPT-5写作": "我用GPT 五写作",
+    "利润-200万，气温–5°C，零下-3度": "利润负二百万，气温负五摄氏度，零下三度",
+    "下降5%-8%，或10-20%": "下降百分之五到百分之八，或百分之十到百分之二十",
+    "9点-10点，第1-3章，¥100-200": "九点到十点，第一到三章，一百元到两百元",
+    "8：45分，9：00—17：00": "八点四十五分，九点到十七点",
+    "5-3=2，比分3-2，2024-03-05": "五减三等于二，比分三比二，二零二四年三月五日",
+    "订单XY34-56，图2-1": "订单XY三四杠五六，图二杠一",
+    "₹7,50,000，$1,250，2,50€": "七十五万印度卢比，一千二百五十美元，二点五零欧元",
+    "共3 000 000人，增长1,200%": "共三百万人，增长百分之一千二百",
+    "血压140/90，3.2kWh，5‰": "血压一百四十比九十，三点二千瓦时，千分之五",
 }
 
 
@@ -69,6 +80,12 @@ def test_english(written, words):
 @pytest.mark.parametrize(("written", "words"), CHINESE.items())
 def test_chinese(written, words):
     assert spoken(written, "zh-CN") == words
+
+
+def test_chinese_words_beside_a_number_keep_their_own_links():
+    [sentence] = next(Normaliser().read("共有47人和2只猫", "zh"))
+    assert [word.written for word in sentence.words] == ["共", "有", "47", "人", "和", "2", "只", "猫"]
+    assert [word.spoken for word in sentence.words] == ["共", "有", "四十七", "人", "和", "两", "只", "猫"]
 
 
 @pytest.mark.parametrize("language", ["de", "none", None])

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from functools import cache
 from itertools import chain
 
 from f5serve.core.extras import needs_extra
+from f5serve.text.chinese_hints import hinted
 from f5serve.text.links import Edit, LinkedText
 
 # WeText escapes quotes and backslashes, strips spaces and holds the GIL, so it sees only clauses with a digit.
@@ -27,9 +29,16 @@ def edits_in_steps(sentence: str) -> Iterator[list[Edit]]:
         if work and work + len(clause[0]) > _STEP:
             yield edits
             edits, work = [], 0
-        edits.append(Edit(*clause.span(), normalizer()(clause[0])))
+        edits += _changes(clause, normalizer()(hinted(clause[0])))
         work += len(clause[0])
     yield edits
+
+
+def _changes(clause: re.Match[str], spoken: str) -> Iterator[Edit]:
+    """Only the characters that differ, so that the others keep their own links."""
+    for kind, start, end, first, last in SequenceMatcher(None, clause[0], spoken, autojunk=False).get_opcodes():
+        if kind != "equal":
+            yield Edit(clause.start() + start, clause.start() + end, spoken[first:last])
 
 
 @cache

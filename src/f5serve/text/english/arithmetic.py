@@ -42,7 +42,9 @@ def _times_or_by(match: Match) -> str | None:
     if not before(match, rf"\d(?:{SURE_UNIT}|[\"”']| ?in)?") or match[0] in ("x ", "X ", " x", " X"):
         return None
     is_size = (
-        " " not in match[0] or not before(match, r"\d") or after(match, rf"[\d. x×]*\d(?:{SURE_UNIT}| inch| feet)")
+        " " not in match[0]
+        or not before(match, r"\d")
+        or after(match, r"[\d. x×]*\d(?: ?(?:[kcm]?m|ft|in|px)[23²³]?\b| inch| feet|[\"”])")
     )
     return " by " if is_size and not after(match, rf"{_IN_A_SUM}|10 to the") else " times "
 

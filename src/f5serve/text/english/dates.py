@@ -41,9 +41,9 @@ def _days(*days: str | None) -> str:
     return " to ".join(ordinal(day) for day in days if day)
 
 
-@rules.add(rf"({_DATE}) ?[{DASHES}—] ?(?={_DATE}(?!\d))", DASHES + "—")
-def _span(match: Match) -> str:
-    return f"{match[1]} to "
+@rules.add(rf"(?<=[\w.]) ?[{DASHES}—] ?(?={_DATE}(?!\d))", DASHES + "—")
+def _span(match: Match) -> str | None:
+    return " to " if before(match, _DATE) else None
 
 
 @rules.add(rf"\b(Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun)\b\.?(?=,? {_DATE})", "MTWFS")

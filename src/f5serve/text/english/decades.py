@@ -15,13 +15,15 @@ _TAKES_TIME = (
 _A_TIME = r" (?:timeout|delay|later|ago|long|interval|timer|window|limit|mark|clip|break|pause|rest|ad|exposure)\b"
 
 
-@rules.add(rf"(?:(?<!\w)(['’‘]))?{START}(\d{{1,4}})(['’]?)s\b", "s")
+@rules.add(rf"(?:(?<!\w)(['’‘]))?{START}(\d{{1,4}}|1,000)(['’]?)s\b", "s")
 def _plural(match: Match) -> str | None:
-    number = match[2]
+    number = match[2].replace(",", "")
+    if match[3] and len(number) == 4 and not number.endswith("0"):
+        return f"{year(number)}{match[3]}s"
     if not (match[1] or match[3] or _is_plural(match, number)):
         return None
     if not int(number) and number[1:]:
-        return "two thousands" if match[1] else None
+        return "two thousands" if match[1] or before(match, "(?i:the) ") else None
     if number in ("100", "1000"):
         return plural(quantity(number).removeprefix("one "))
     return plural(year(number) if len(number) > 2 else quantity(number))
@@ -32,6 +34,8 @@ def _is_plural(match: Match, number: str) -> bool:
         return False
     if before(match, r"\b(?i:under|over)-") or number in ("727", "737", "747", "757", "767", "777", "787"):
         return not before(match, _TAKES_TIME + "(?<!of )") or bool(before(match, "-"))
+    if number == "00":
+        return True
     if number in ("0", "1"):
         return bool(after(match, rf"{_AND}[01]s") or before(match, rf"\b[01]s{_AND}"))
     if len(number) == 4:

@@ -20,8 +20,7 @@ _A_SCORE = r" (?:stars?|points?|rating|score|marks?|correct|would|tests|question
 
 
 def _fraction(above: str, below: str) -> str:
-    part = ordinal(below).removeprefix("one ") if below.rstrip("0") == "1" else ordinal(below)
-    one, many = _PARTS.get(below) or (part, plural(part))
+    one, many = _PARTS.get(below) or (ordinal(below), plural(ordinal(below)))
     return f"{quantity(above)} {one if above == '1' else many}"
 
 

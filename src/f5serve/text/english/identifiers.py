@@ -19,7 +19,9 @@ _LABELLED = (
     rf"\b(?:(?i:(?:{_CODES})(?:{_NUMBER})?(?: is|:)?|(?:{_LABELS}):?|(?:{_LABELS}|{_WEAK_LABELS}){_NUMBER}(?: is|:)?)"
     rf"|(?=[A-Z])(?i:{_WEAK_LABELS}):?) (?:[A-Z]{{2,3}} )?"
 )
-_COUNTED = rf"{SURE_UNIT}| ?{CURRENCY}| (?:of|more|times|million|billion|percent)\b"
+_COUNTED = (
+    rf"{SURE_UNIT}| ?{CURRENCY}| (?:of|more|times|million|billion|percent|dollars|euros|pounds|people|lines|feet)\b"
+)
 _PARTS = re.compile(r"\d+|[^\W\d_]+|.")
 _BETWEEN_NUMBERS = {
     *UNITS,
@@ -72,8 +74,8 @@ def _version(match: Match) -> str:
 def _labelled_number(match: Match) -> str | None:
     if not (label := before(match, _LABELLED)) or after(match, _COUNTED):
         return None
-    may_count = len(match[0]) < 7 and not re.match(rf"(?i:{_CODES})|.*(?:number|:)", label[0])
-    is_count = may_count and (re.match("(?i:order|room|ticket|flight|claim)", label[0]) and after(match, PLURAL_NOUN))
+    is_verb = re.fullmatch("(?i:order|claim|ticket) ", label[0]) and (len(match[0]) < 5 or match[0].endswith("000"))
+    is_count = is_verb and after(match, PLURAL_NOUN)
     return None if is_count else digit_groups(match[0])
 
 

@@ -24,7 +24,8 @@ _PERIODS = {"d": "day", "y": "year", "mth": "month", "ea": "item"}
 _LENGTHS = ("m", "km", "cm", "mm", "ft", "in", "mi", "yd")
 _SCALES = {"k": "thousand", "K": "thousand", "m": "million", "M": "million", "B": "billion", "bn": "billion"}
 _OF_SIZE = (
-    r" (?:tunnels|cables|lengths|poles|walls|waves|races|sprints|intervals|relays|hurdles|across|towards|upwards)\b"
+    r" (?:tunnels|cables|lengths|poles|walls|waves|races|sprints"
+    r"|intervals|relays|hurdles|runners|swimmers|champions|finals|across|towards|upwards)\b"
 )
 _A_LABEL = (
     r"(?i:\b(?:figure|table|section|room|seat|gate|row|apartment|suite|flat|unit|form|model|type|class|grade|number"
@@ -42,6 +43,11 @@ def per(unit: str) -> str:
 
 def _counted(amount: str, unit: str, *, is_adjective: bool = False) -> str:
     return f"{quantity(amount)} {named(unit, singular=is_adjective or amount == '1')}"
+
+
+@rules.add(rf"/(?<=[A-Za-z]/)(?=100+ ?{UNIT}\b)", "/")
+def _per_hundred(_: Match) -> str:
+    return " per "
 
 
 @rules.add(rf"{START}(\d{{1,3}})° ?(\d\d?)['′’](?: ?({AMOUNT})[\"″”])?(?: ?([NSEW])\b)?", "°")

@@ -11,7 +11,7 @@ _SCALES = {
     "k": "thousand", "m": "million", "mm": "million", "mn": "million", "mln": "million", "b": "billion",
     "bn": "billion", "bln": "billion", "t": "trillion", "tn": "trillion", "cr": "crore",
 }  # fmt: skip
-SCALE = rf"(?:[ -]{SCALE_WORD}\b| ?(?ai:{'|'.join(_SCALES)})(?![\w'’&]|-[a-z]+(?<!-a)\b(?<!plus)))"
+SCALE = rf"(?:[ -]{SCALE_WORD}\b|(?: (?!./))?(?ai:{'|'.join(_SCALES)})(?![\w'’&]|-[a-z]+(?<!-a)\b(?<!plus)))"
 _RATE = r"(?: ?/ ?(?P<per>[A-Za-z]+[²³]?)(?!\w))?"
 
 

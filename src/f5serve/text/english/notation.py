@@ -12,7 +12,8 @@ _FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
 NUMBER_SIGNS = _FRACTIONS + _SUBSCRIPTS
 _THIN_SPACES = "\u00a0\u2009\u202f"
-_MEASURED = rf"(?:{DASH}[\d.,]+)?(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
+_REST_OF_A_RANGE = rf"(?:(?:{DASH}| to | and )\d+,\d\d?|{DASH}[\d., ]*\d)?"
+_MEASURED = rf"{_REST_OF_A_RANGE}(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
 
 
 def _is_amount(match: Match) -> bool:

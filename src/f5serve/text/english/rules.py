@@ -1,16 +1,17 @@
 """What a rule is, and the patterns that several classes share."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 
 from f5serve.text.links import Edit, LinkedText
 
 Match = re.Match[str]
 Reader = Callable[[Match], str | None]
 
-# A pattern that begins with digits begins with START, or it would be tried again at each digit of a long number.
+# A pattern that begins with a number begins with START, so that it is tried only there.
 START = r"(?=[\d.])(?<!\d)(?<!\d[.,])(?<!(?<![\w.])\.)"
 AMOUNT = r"(?:(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 END = r"(?![.,]?\d)"
@@ -18,9 +19,13 @@ DASHES = "-‐‑‒–"
 DASH = f"[{DASHES}]"
 SCALE_WORD = "(?i:hundred|thousand|million|billion|trillion|lakhs?|crores?)"
 # What follows a quantity, and not a label: "Order 500 units", but "Order 500 is late".
-PLURAL_NOUN = r" (?:people|men|women|children|feet|staff|[a-z]{2,20}(?<![siu'])s(?<!\bwas)(?<!\bhas)(?<!\bdoes))\b"
+_VERBS = (
+    "was|has|does|goes|gets|says|ships|departs|arrives|leaves|lands|needs|contains|includes|remains|shows|requires"
+    "|expires|works|opens|closes|starts|ends|begins|means|seems|looks|belongs|covers|relates|always|its"
+)
+PLURAL_NOUN = rf" (?:people|men|women|children|feet|staff|(?!(?:{_VERBS})\b)[a-z]{{2,20}}(?<![siu'])s)\b"
 
-_NUMBER = re.compile(r"\d(?<!\d\d)|\.(?=\d)")
+_NUMBER = re.compile(r"[\d.](?:(?<=\d)\d*|(?=\d))")
 _REACH = 48  # characters, within which a rule looks for its context
 
 
@@ -38,26 +43,26 @@ class Rule:
     reader: Reader
     needs: str
     as_written: bool
+    at_a_number: bool
 
     def edits(self, survey: Survey) -> list[Edit]:
         edits: list[Edit] = []
         if self.needs and survey.characters.isdisjoint(self.needs):
             return edits
+        end = 0
         for match in self._matches(survey):
+            if match.start() < end:
+                continue
+            end = match.end()
             words = self.reader(match)
             if words is not None and (not self.as_written or survey.sentence.is_as_written(*match.span())):
                 edits.append(_set_apart(match, words, edits[-1] if edits else None))
         return edits
 
-    def _matches(self, survey: Survey) -> Iterable[Match]:
-        if not self.pattern.pattern.startswith(START):
-            return self.pattern.finditer(survey.text)
-        matches, end = [], 0
-        for start in survey.numbers:
-            if start >= end and (match := self.pattern.match(survey.text, start)):
-                matches.append(match)
-                end = match.end()
-        return matches
+    def _matches(self, survey: Survey) -> Iterator[Match]:
+        if self.at_a_number:
+            return filter(None, map(self.pattern.match, repeat(survey.text), survey.numbers))
+        return self.pattern.finditer(survey.text)
 
 
 class Rules(list[Rule]):
@@ -69,7 +74,7 @@ class Rules(list[Rule]):
         """
 
         def added(reader: Reader) -> Reader:
-            self.append(Rule(re.compile(pattern), reader, needs, as_written))
+            self.append(Rule(re.compile(pattern), reader, needs, as_written, pattern.startswith(START)))
             return reader
 
         return added

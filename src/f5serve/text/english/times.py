@@ -59,5 +59,6 @@ def _minutes_and_seconds(match: Match) -> str:
 
 
 @rules.add(r"(?<=\d):(?=\d)", ":")
-def _ratio(_: Match) -> str:
-    return "to"
+def _ratio(match: Match) -> str:
+    is_edition = before(match, r"\d{3}") and after(match, r"(?:19|20)\d\d\b")  # ISO 9001:2015
+    return ", " if is_edition else "to"

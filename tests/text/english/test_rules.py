@@ -1,0 +1,203 @@
+import pytest
+
+from f5serve.text import english
+from f5serve.text.lexicon import Lexicon
+from f5serve.text.links import LinkedText
+
+READINGS = {
+    "notation": {
+        "₹7,50,000": "seven hundred fifty thousand rupees",
+        "2 000 000 or 12 500 people": "two million or twelve thousand five hundred people",
+        "3\u202f400 and 1'250": "three thousand four hundred and one thousand two hundred fifty",
+        "lanes 100 200 300": "lanes one hundred two hundred three hundred",
+        "2,50 €": "two euros and fifty cents",
+        "1.234,05 €": "one thousand two hundred thirty-four euros and five cents",
+        "from 1,5 to 2,5 kg": "from one point five to two point five kilograms",
+        "4.000.000 or 0,25": "four million or zero point two five",
+        "2⅝ of CO₂": "two and five eighths of CO two",
+    },
+    "dates": {
+        "2019/04/08": "April eighth, twenty nineteen",
+        "12/31/99": "December thirty-first, ninety-nine",
+        "9-Feb-2021": "the ninth of February, twenty twenty-one",
+        "Mon, Jan 5 - Feb 3": "Monday, January fifth to February third",
+        "5-7 May, or 3rd oct 2020": "the fifth to seventh of May, or the third of October twenty twenty",
+        "due 12/25": "due December twenty-fifth",
+        "in 03/2024 or 2024-03": "in March twenty twenty-four or March twenty twenty-four",
+        "2024-03-09T14:30": "March ninth, twenty twenty-four at fourteen thirty",
+        "these 5 may fail": "these five may fail",
+        "476 AD": "four seventy-six AD",
+    },
+    "addresses": {
+        "221B Baker St.": "two twenty-one B Baker Street.",
+        "40 W. Oak Ave, Salem, OR 97301": "forty West Oak Avenue, Salem, OR nine seven three zero one",
+        "3 Mount St. Helens tours": "three Mount St. Helens tours",
+    },
+    "abbreviations": {
+        "Fig. 3, pp. 10-12, § 5": "Figure three, pages ten to twelve, section five",
+        "c. 1500, part no. 7": "circa fifteen hundred, part number seven",
+    },
+    "telephones": {
+        "1-888-555-0100": "one, eight eight eight, five five five, zero one zero zero",
+        "+91 98765 43210": "plus nine one, nine eight seven six five, four three two one zero",
+        "020 7946 0958": "zero two zero, seven nine four six, zero nine five eight",
+        "Call 555-1200": "Call five five five, one two zero zero",
+        "1-800-FLOWERS": "one, eight zero zero, flowers",
+    },
+    "identifiers": {
+        "Order XY34-56": "Order XY three four dash five six",
+        "Ticket 48213-7": "Ticket four eight two one three dash seven",
+        "Flight LH4400, flight UA 1549": "Flight LH four four zero zero, flight UA one five four nine",
+        "Order 12345 ships": "Order one two three four five ships",
+        "Order 500 units or order 2-3 pizzas": "Order five hundred units or order two to three pizzas",
+        "INV-2024-001": "INV dash two zero two four dash zero zero one",
+        "COVID-19, B12, F-16s": "COVID-nineteen, B twelve, F-sixteens",
+        "Llama-3.1-70B": "Llama-three point one-seventy B",
+        "10.0.0.1:80": "one zero dot zero dot zero dot one colon eight zero",
+        "a 4-4-2, my 401k": "a four, four, two, my four oh one K",
+    },
+    "arithmetic": {
+        "9 - 3 = 6": "nine minus three equals six",
+        "1.5×10^8 or 10⁻³": "one point five times ten to the power of eight or ten to the power of minus three",
+        "2e-5": "two times ten to the power of minus five",
+        "10 x 20 cm, 3 x 4": "ten by twenty centimeters, three times four",
+    },
+    "ranges": {
+        "600-1450 people": "six hundred to one thousand four hundred fifty people",
+        "9:00 am - 5:15 pm": "nine AM to five fifteen PM",
+        "9 a.m.–5 p.m., 10am - noon": "nine a.m. to five p.m., ten AM to noon",
+        "5kg-10kg, $5 - $10": "five kilograms to ten kilograms, five dollars to ten dollars",
+        "1939–45, 1337-1453": "nineteen thirty-nine to forty-five, thirteen thirty-seven to fourteen fifty-three",
+        "1990-present": "nineteen ninety to present",
+        "1850-1900 kg": "one thousand eight hundred fifty to one thousand nine hundred kilograms",
+        "In 2020 - 5 left": "In twenty twenty - five left",
+    },
+    "signs": {
+        "–7 °C to −2 °C": "minus seven degrees Celsius to minus two degrees Celsius",
+        "-$5 or $-5": "minus five dollars or minus five dollars",
+        "<5%, ~3, 18+, GMT-5": "less than five percent, about three, eighteen plus, GMT minus five",
+    },
+    "money": {
+        "US$8, A$20, 5 USD": "eight US dollars, twenty Australian dollars, five US dollars",
+        "Rs. 5 lakh, $1.5T": "five lakh rupees, one point five trillion dollars",
+        "€5/m², $5 b/c": "five euros per square meter, five dollars b/c",
+    },
+    "times": {
+        "It took 1:23:45": "It took one hour, twenty-three minutes and forty-five seconds",
+        "at 14:10:30": "at fourteen ten and thirty seconds",
+        "in 3:59.4": "in three minutes and fifty-nine point four seconds",
+        "John 3:5, a 1:10 scale": "John three, five, a one to ten scale",
+    },
+    "decades": {
+        "in their 20s and 30s": "in their twenties and thirties",
+        "80s music, the 1990s": "eighties music, the nineteen nineties",
+        "1s and 0s": "ones and zeros",
+        "class of '05": "class of oh five",
+    },
+    "measures": {
+        "It took 40s, a 30s timeout": "It took forty seconds, a thirty second timeout",
+        "a 20m pool, 20m users": "a twenty meter pool, twenty million users",
+        "1h30m": "one hour thirty minutes",
+        "7.5 kWh, 300 g, 500 mAh": "seven point five kilowatt hours, three hundred grams, five hundred milliamp hours",
+        "9 cm², 30 m2, 5 sq. ft. each": "nine square centimeters, thirty square meters, five square feet each",
+        "5 mg/kg, 9.8 m/s²": "five milligrams per kilogram, nine point eight meters per second squared",
+        "5 L/100km": "five liters per one hundred kilometers",
+        'a 27" screen, 5\'11"': "a twenty-seven inch screen, five foot eleven",
+        '"I am 12" she said': '"I am twelve" she said',
+        "1 in 5, Seat 12A, Figure 2g, 5G": "one in five, Seat twelve A, Figure two g, five G",
+        "40°26′N": "forty degrees twenty-six minutes north",
+    },
+    "fractions": {
+        "3.5/5, I give it 9/10": "three point five out of five, I give it nine out of ten",
+        "140/90 mmHg": "one hundred forty over ninety millimeters of mercury",
+        "29/32, 1-1/2 lbs": "twenty-nine thirty-seconds, one and one half pounds",
+        "9/11, 2023/24, 7/20": "nine eleven, twenty twenty-three to twenty-four, seven slash twenty",
+    },
+    "cardinals": {
+        "1850 people in 1850": "one thousand eight hundred fifty people in eighteen fifty",
+        ".1750 at 1080p": "point one seven five zero at ten eighty p",
+    },
+    "roman": {
+        "Chapter XIV, Parts I-III": "Chapter Fourteen, Parts One to Three",
+        "Act II, scene iv": "Act Two, scene four",
+        "Louis XVI and Henry V": "Louis the Sixteenth and Henry the Fifth",
+        "Elizabeth I ruled": "Elizabeth the First ruled",
+        "World War I was long, WWII longer": "World War One was long, World War Two longer",
+        "Rocky IV, MCMLXXXV": "Rocky Four, nineteen eighty-five",
+    },
+    "capitals": {
+        "THAT WAS A GOOD DAY": "That was a good day",
+        "THE FBI AND NASA ARE IN THE US": "The FBI and NASA are in the US",
+        "I'M SURE I DON'T KNOW": "I'm sure I don't know",
+        "It is VERY hot": "It is very hot",
+        "CALL US AT 5 AM": "Call us at five AM",
+        "PLAN A FAILED": "Plan A failed",
+        "HENRY VIII": "Henry the Eighth",
+    },
+    "web": {
+        "See example.org/faq.": "See example dot org slash faq.",
+        "ann.lee2@mail.example.co.uk,": "ann dot lee two at mail dot example dot co dot UK,",
+        "(https://ex.io/a-b?x=1)": "(HTTPS colon slash slash ex dot IO slash a dash b question mark x equals one)",
+        "www.example.it or bit.ly/ab": "WWW dot example dot IT or bit dot ly slash ab",
+    },
+    "symbols": {
+        "C++ or C#, @ann, #tea": "C plus plus or C sharp, at ann, hashtag tea",
+        "E=mc², priced in €": "E equals mc squared, priced in euros",
+    },
+}
+PROSE = [
+    "Mr. and Mrs. Lee met Dr. Roy at St. Paul's, etc., i.e. at noon; e.g. he/she and/or I.",
+    "Malcolm X took vitamin C in Washington DC.",
+    "NASA, the FBI, UNESCO and AT&T use HTML and a REST API.",
+    "I told Elizabeth I was late.  For my part I, too, liked the book I read.",
+    "In this section I discuss what I saw after the war I fought in.",
+    "John V. Smith, MD, read Appendix C on Generation X.",
+    "It ended.Then it began.it did, with file.txt, main.py and Node.js.",
+    "Wait—what? “No,” she said… (twice) – and left - fast & free.",
+]
+
+
+@pytest.mark.parametrize(("written", "words"), [each for kind in READINGS.values() for each in kind.items()])
+def test_a_reading(written, words):
+    assert english.spell_numbers(written) == words
+    assert english.needs_reading(written)
+
+
+@pytest.mark.parametrize(
+    "written", [*PROSE, "MIX", "an IV drip in size XL", "the WHO and US IT firms", "README.md and MAX_SIZE"]
+)
+def test_what_is_left_as_written(written):
+    assert english.spell_numbers(written) == written
+
+
+@pytest.mark.parametrize("written", [line for line in PROSE if "REST" not in line] + ["NASA and the FBI"])
+def test_prose_needs_no_reading(written):
+    assert not english.needs_reading(written)
+
+
+@pytest.mark.parametrize("words", ["VIII", "II began", "MIX", "IT"])
+def test_words_that_a_neighbour_may_change_need_reading(words):
+    assert english.needs_reading(words)
+
+
+def test_the_lexicon_keeps_its_capitals_but_not_its_digits():
+    written = "THE SALT TALKS OF Chapter II, rev"
+    lexicon = Lexicon({"SALT": "SALT", "II": "II", "rev": "MARK 2"})
+    sentence = english.read(LinkedText.of(written).edited(lexicon.edits(written)))
+    assert sentence.text == "The SALT talks of Chapter II, MARK two"
+
+
+def test_each_written_word_keeps_its_own_spoken_words():
+    sentence = english.read(LinkedText.of("STOP Henry VIII at a.com, 4 - 8 pm, for $5"))
+    assert [(word.written.strip(), word.spoken.strip()) for word in sentence.words()] == [
+        ("STOP", "Stop"),
+        ("Henry", "Henry"),
+        ("VIII", "the Eighth"),
+        ("at", "at"),
+        ("a.com,", "a dot com,"),
+        ("4", "four"),
+        ("-", "to"),
+        ("8 pm,", "eight PM,"),
+        ("for", "for"),
+        ("$5", "five dollars"),
+    ]
