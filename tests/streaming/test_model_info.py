@@ -3,9 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from f5serve.backend.parameters import read_model_info
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.streaming.model_info import F5_TTS, ModelInfo
+from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.streaming.model_info import F5_STOCK_MODELS, F5_TTS, ModelInfo
 from f5serve.text.normaliser import Normaliser
 
 OTHER = ModelInfo(
@@ -33,3 +35,11 @@ def test_a_server_that_says_nothing_of_its_model_runs_f5_as_released():
 def test_a_deployment_changes_only_what_it_names():
     info = OTHER.deployed(Settings(language="en", defaults=Options(steps=F5_TTS.defaults.steps)))
     assert (info.defaults, info.normaliser) == (Options(16, 0.0, 0.0, 1.5), Normaliser("en", {"a": "b"}, "ab", 5))
+
+
+def test_stock_models_read_numbers_even_behind_an_older_server_or_repository():
+    assert set(F5_STOCK_MODELS) == {"demo", *STOCK_SPECS}
+    described = [{"stock": True}, {"stock": True, "language": "none"}, {"stock": False}]
+    assert [ModelInfo.described(each).normaliser.language for each in described] == ["auto", "none", None]
+    parameters = [{}, {"model": "demo"}, {"model": "/models/mine"}]
+    assert [read_model_info(each).normaliser.language for each in parameters] == ["auto", "auto", None]

@@ -106,9 +106,7 @@ class Normaliser:
 
     def warn_of_dropped(self, text: str, requested: str | None) -> None:
         if letters := self.dropped(text, requested):
-            log.warning(
-                "Warning: the model's vocabulary lacks these letters, so they are not spoken: %s", " ".join(letters)
-            )
+            log.warning("The model's vocabulary lacks these letters, so they are not spoken: %s", " ".join(letters))
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
@@ -214,7 +212,7 @@ def _language_by_script(sentence: LinkedText, feed: Feed, japanese: Callable[[],
 def _has_chinese_grammars() -> bool:
     """`auto` is a default, so it must not stop a client that has only the base install."""
     if not (found := find_spec("wetext") is not None):
-        log.warning("Warning: Chinese numbers stay as digits. To have them read, pip install 'f5serve[gateway]'")
+        log.warning("Chinese numbers stay as digits. To have them read, pip install 'f5serve[gateway]'")
     return found
 
 

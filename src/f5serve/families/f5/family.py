@@ -87,7 +87,7 @@ class F5(Family):
         try:
             vocab, tokenizer = locate_tokenizer(self.settings)
         except SetupError:
-            log.warning("Warning: the model's vocabulary could not be downloaded, so letters are not checked")
+            log.warning("The model's vocabulary could not be downloaded, so letters are not checked")
             return self._info_with(None)
         return self._info_with(Vocabulary(read_text(vocab).split(), tokenizer).alphabet)
 
