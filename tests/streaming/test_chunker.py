@@ -137,6 +137,7 @@ def test_text_without_words_is_a_brief_silence(text):
         (" \n", {}, "text is empty"),
         (b"bytes", {}, "must be a string"),
         ("a\ud800", {}, "not valid Unicode"),
+        ("a" + "&#x301;" * 101, {}, "101 combining marks"),
         ("a " * 10_001, {}, "limit is 20,000, or 200,000 when streamed"),
         ("a " * 100_001, {"streaming": True}, "limit is 200,000"),
         ("No.", {"duration": 4_097 / FRAME_RATE - PACE.seconds}, "4,097 frames, and the limit is 4,096"),
@@ -155,6 +156,8 @@ def test_a_request_past_a_limit_is_refused_with_the_limit(text, options, message
 def test_a_text_is_judged_against_the_vocabulary_whole_and_at_once():
     with pytest.raises(InputError, match="lacks д а"):
         plan_chunks("Hello there.\n\n" + "да " * 50, *request(ENGLISH_ONLY), streaming=True)
+    with pytest.raises(InputError, match="lacks д а"):
+        plan('<p class="opening paragraph">да</p>', normaliser=ENGLISH_ONLY)
     assert plan(f"Привет!\n\n{passage(30)}", normaliser=ENGLISH_ONLY)[0].text == "Привет!"
 
 

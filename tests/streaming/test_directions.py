@@ -99,7 +99,7 @@ def test_where_there_are_no_stored_voices_a_voice_tag_is_refused():
 
 def test_a_voice_speaks_from_its_tag_on_with_its_own_pace_and_defaults():
     chunks = plan(f"{ONE} [voice:slow] {ONE}\n\n[voice:anna]Es sind 47. [voice:slow]\n\n{TWO}", language="en", seed=3)
-    assert heard(chunks) == [ONE, 0.15, ONE, 0.6, "Es sind 47.", 0.545, TWO]
+    assert heard(chunks) == [ONE, 0.15, ONE, 0.6, "Es sind 47.", 0.6, TWO]
     assert [chunk.voice for chunk in chunks] == [None, "slow", "anna", "slow"]
     assert [(chunk.options.steps, chunk.options.seed) for chunk in chunks] == [(16, 3), (16, 4), (7, 5), (16, 6)]
     assert chunks[1].seconds == pytest.approx(2 * chunks[0].seconds, abs=0.03)

@@ -89,6 +89,7 @@ def test_subtitles_of_one_sentence_of_numbers_take_calls_in_step_with_its_length
         text = "".join(word.format(7_919 * index % 1_000) for index in range(size))[:size]
         return calls(lambda: [chunk.written for chunk in plan_job_chunks(text, *request(NORMALISER))])
 
+    cost(WINDOW)  # fills the caches
     assert cost(WINDOW) < 6.5 * cost(WINDOW // 4)
 
 

@@ -1,6 +1,5 @@
 """What a whole text's tags ask for, found before any of it is spoken."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_PAUSE_SECONDS
 from f5serve.text.marks import has_words
 from f5serve.text.paragraphs import paragraph_parts
-from f5serve.text.tags import Pause, VoiceChange
+from f5serve.text.tags import TAG_LIKE, Pause, VoiceChange
 
 
 class Directions(NamedTuple):
@@ -19,7 +18,7 @@ class Directions(NamedTuple):
 def read_directions(text: str, between: Callable[[], None] = lambda: None) -> Directions:
     """A tag that is malformed or past its limit is refused."""
     voices, seconds, in_a_row = dict[str, None](), 0.0, 0.0
-    for part in paragraph_parts([text]) if re.search("(?i)pause|break|voice", text) else ():
+    for part in paragraph_parts([text]) if TAG_LIKE.search(text) else ():
         between()
         if isinstance(part, VoiceChange):
             voices[part.name] = None

@@ -78,8 +78,9 @@ class Normaliser:
         if is_japanese(text, language):
             check_kanji(" ".join(map(self._respeller.apply, paragraphs(text))), self.alphabet)
         with_digits = language not in _READS_NUMBERS
+        is_page = "<" in text and unknown_letters(text, self.alphabet, with_digits=with_digits)  # tags would outvote it
         try:
-            check_coverage(text, self.alphabet, with_digits=with_digits)
+            check_coverage(" ".join(paragraphs(text)) if is_page else text, self.alphabet, with_digits=with_digits)
         except InputError:  # respelling a whole book is slow, so it waits until it could change the answer
             respelt = " ".join(map(self._respeller.apply, paragraphs(text)))
             check_coverage(respelt, self.alphabet, with_digits=with_digits)
@@ -110,7 +111,7 @@ class Normaliser:
 
     def warm_up(self) -> None:
         """Load the grammars that this deployment's own language needs, so that no request waits for them."""
-        list(next(self.read("It is 1. 共有2人。", self.language_for(None))))
+        list(next(self.read("It is *1*. 共有2人。", self.language_for(None))))
 
     def language_for(self, requested: str | None) -> str:
         """A bare language code, "auto" or "none"."""

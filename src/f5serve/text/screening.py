@@ -16,7 +16,8 @@ _TOO_MANY = MARK * (MAX_COMBINING_MARKS + 1)
 def screen(text: str, name: str = "text") -> None:
     """The check that a text passes before anything else is done with it."""
     check_unicode(text, name)
-    if check_runs(text, name) > MAX_COMBINING_MARKS:  # runs join when formatting marks are dropped
+    # Runs join when formatting marks are dropped, and an HTML entity may stand for a mark.
+    if check_runs(text, name) + text.count("&") > MAX_COMBINING_MARKS:
         check_runs(" ".join(paragraphs(text)), name)
 
 
