@@ -1,11 +1,13 @@
 import codecs
 import textwrap
+import zipfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from f5serve import InputError
+from f5serve.checkpoint.config import read_yaml
 from f5serve.text.files import read_text
 from f5serve.text.paragraphs import paragraphs
 from tests.support.texts import passage, quick
@@ -72,8 +74,7 @@ def test_the_end_mark_of_dos_is_dropped(tmp_path):
     "data",
     [
         b"RIFF\x24\x08\x00\x00WAVEfmt \x10\x00\x00\x00\x01\x00\x01\x00",
-        "今天天气很好，我们去公园散步吧。".encode("gbk"),
-        "Привет, как твои дела сегодня?".encode("cp1251"),
+        "今天天气很好，我们去公园散步吧。".encode() * 9 + b"\xff" + "好。".encode(),
         "déjà vu, naïve café".encode() + b"\xe9",
         "déjà vu\nnaïve\n".encode() + "café = caffay\n".encode("cp1252"),
         codecs.BOM_UTF16_LE + b"a\x00b",
@@ -84,6 +85,125 @@ def test_what_would_read_as_gibberish_is_refused(tmp_path, data):
     (tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(InputError, match=r"a\.txt is not plain text"):
         read_text(tmp_path / "a.txt")
+
+
+POLISH = "Żółty prom odpłynął wcześnie rano. Dzieci stały na brzegu i długo patrzyły, jak znika za wyspą.\n"
+
+
+@pytest.mark.parametrize("head", ["", "=" * 3_000 + "\n", "The ferry left.\n" * 3_000], ids=["bare", "rule", "preface"])
+@pytest.mark.parametrize(
+    ("encoding", "line"),
+    [
+        ("cp1250", POLISH),
+        ("cp1251", "Паром ушёл рано утром. Дети стояли на берегу и долго смотрели ему вслед.\n"),
+        ("cp1253", "Το πλοίο έφυγε νωρίς το πρωί. Τα παιδιά στέκονταν στην ακτή και το κοιτούσαν.\n"),
+        ("cp1254", "Vapur sabah erkenden kalktı. Çocuklar kıyıda durmuş, adanın arkasında kayboluşunu izliyordu.\n"),
+        ("gbk", "渡船一早就开走了。孩子们站在岸边，看了很久。\n"),
+        ("shift_jis", "船は朝早く出ました。子どもたちは岸に立って、長いあいだ見ていました。\n"),
+    ],
+)
+def test_a_book_in_another_code_page_is_read(tmp_path, head, encoding, line):
+    (tmp_path / "a.txt").write_text(head + line * 20, encoding)
+    assert read_text(tmp_path / "a.txt") == head + line * 20
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line"),
+    [
+        ("cp1257", "Keltas išplaukė anksti rytą. Vaikai stovėjo ant kranto ir ilgai žiūrėjo į jūrą už salų.\n"),
+        ("mac_roman", "Le bac était déjà parti. Les élèves, restés près de la jetée, le regardaient s’éloigner.\n"),
+    ],
+)
+def test_a_doubtful_file_with_many_accents_is_refused(tmp_path, encoding, line):
+    (tmp_path / "a.txt").write_text(line * 20, encoding)
+    with pytest.raises(InputError, match="is unclear"):
+        read_text(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("line", ["città = cheetah\nperò = pair oh", "Þór = Thor", "Søren = Sir en", "naïve = nah eve"])
+def test_windows_1252_keeps_a_close_call(tmp_path, line):
+    (tmp_path / "a.txt").write_text(line, "cp1252")
+    assert read_text(tmp_path / "a.txt") == line
+
+
+def test_a_few_words_of_another_script_are_not_taken_for_windows_1252(tmp_path):
+    (tmp_path / "a.txt").write_text("Щука = the pike\n", "cp1251")
+    with pytest.raises(InputError, match=r"is unclear.*--encoding"):
+        read_text(tmp_path / "a.txt")
+    assert read_text(tmp_path / "a.txt", "windows-1251") == "Щука = the pike\n"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "logged"), [("utf-8", None), ("utf-8-sig", None), ("cp1250", "cp1250"), ("utf-16", "utf-16")]
+)
+def test_an_encoding_other_than_utf_8_is_logged_once(tmp_path, caplog, encoding, logged):
+    (tmp_path / "a.txt").write_text(POLISH * 20, encoding)
+    assert read_text(tmp_path / "a.txt") == read_text(tmp_path / "a.txt")
+    assert caplog.messages == ([f"Reading {tmp_path / 'a.txt'} as {logged}"] if logged else [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [
+        ("klingon", "'klingon' is not a text encoding"),
+        ("base64", "'base64' is not a text encoding"),
+        ("utf-8", "not plain text in utf-8: line 2"),
+    ],
+)
+def test_a_given_encoding_must_exist_and_fit(tmp_path, encoding, message):
+    (tmp_path / "a.txt").write_text(f"Title\n{POLISH}", "cp1250")
+    with pytest.raises(InputError, match=message):
+        read_text(tmp_path / "a.txt", encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_a_stray_nul_is_named_by_line(tmp_path, encoding):
+    (tmp_path / "a.txt").write_text(f"{TEXT}\0{TEXT * 9}", encoding)
+    with pytest.raises(InputError, match=r"line 4 has the control character '\\x00'"):
+        read_text(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize("encoding", [None, "cp1252"])
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (rb"{\rtf1\ansi Hello.\par}", "RTF"),
+        (b"%PDF-1.4\n1 0 obj\n", "PDF"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(64), "Word"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "image/png"),
+        (b"GIF89a\x01\0\x01\0\x80\0\0", "image/gif"),
+        (b"RIFF\x24\x08\0\0WAVEfmt \x10\0\0\0", "audio/wav"),
+        ({"[Content_Types].xml": "<Types/>", "word/document.xml": "Hello."}, "Word"),
+        ({"mimetype": "application/epub+zip"}, "epub"),
+        ({"mimetype": "application/vnd.oasis.opendocument.text"}, "opendocument"),
+        ({"book.txt": "Hello."}, "zip"),
+    ],
+)
+def test_another_format_is_named(tmp_path, data, name, encoding):
+    if isinstance(data, bytes):
+        (tmp_path / "a.txt").write_bytes(data)
+    else:
+        with zipfile.ZipFile(tmp_path / "a.txt", "w") as archive:
+            for member, content in data.items():
+                archive.writestr(zipfile.ZipInfo(member), content)
+    with pytest.raises(InputError, match=f"not plain text, but .*{name}"):
+        read_text(tmp_path / "a.txt", encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("start", ["GIF89a is a format.", "%PDF- opens a PDF.", "%PDF-1.7 is a version."])
+def test_text_may_start_with_a_formats_signature(tmp_path, start, encoding):
+    (tmp_path / "a.txt").write_text(f"{start} {TEXT}", encoding)
+    assert read_text(tmp_path / "a.txt") == f"{start} {TEXT}"
+
+
+@pytest.mark.parametrize(
+    "text", ['# Settings\nmodel = "F5TTS_v1_Base"\nref_text = "Note: hi"\n', "[voices.a]\nspeed=1"]
+)
+def test_toml_given_as_a_config_is_named(tmp_path, text):
+    (tmp_path / "a.toml").write_text(text)
+    with pytest.raises(InputError, match=r"is TOML.*--reference-audio"):
+        read_yaml(tmp_path / "a.toml")
 
 
 def test_a_missing_file_is_named(tmp_path):

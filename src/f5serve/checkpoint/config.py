@@ -1,6 +1,7 @@
 """Read the YAML config that comes with a file of weights."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,20 @@ from f5serve.text.files import read_text
 with needs_extra("server", "Loading a model"):
     import yaml
 
+_TOML_SETTING = re.compile(r"^[\w.-]+ *= *\S", re.MULTILINE)
+_YAML_SETTING = re.compile(r"""^(\{|["']?[\w.-]+["']? *:(\s|$))""", re.MULTILINE)
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if (toml := _TOML_SETTING.search(text)) and not _YAML_SETTING.search(text, 0, toml.start()):
+        raise InputError(
+            f"The config {path} is TOML, like upstream's inference settings, and a config here is a model's YAML. Give "
+            "those settings as flags: ref_audio as --reference-audio, ref_text as --reference-text, gen_file as "
+            "--file, ckpt_file as --model and model_cfg as --config"
+        )
     try:
-        document = yaml.safe_load(read_text(path))
+        document = yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise InputError(f"The config {path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):

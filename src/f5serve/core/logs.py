@@ -86,6 +86,19 @@ def _quoted(value: str) -> str:
     return value if value and is_bare else json.dumps(value, ensure_ascii=not value.isprintable())
 
 
+class Once(logging.Filter):
+    """For a logger whose lines are about a file, which a process may read more than once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 class Throttle(logging.Filter):
     """For a logger whose lines clients can cause at will. The next line to pass says how many were `suppressed`."""
 
