@@ -1,8 +1,12 @@
+import socketserver
+import threading
+import time
 from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 
+from f5serve.client.balancer import Balancer
 from f5serve.client.grpc import GrpcClient
 from f5serve.core.errors import BusyError, InputError, NonFiniteError, UnavailableError
 from f5serve.core.options import Options
@@ -98,3 +102,44 @@ def test_a_stopped_server_is_named(clip):
         assert not client.ready()
         with pytest.raises(UnavailableError, match=f"Triton at {triton.address} is unavailable"):
             client.speak("Hello.", clip, Options()).result(PATIENCE)
+
+
+@contextmanager
+def port_that_answers(reply):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(4096)
+            self.request.sendall(reply)
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("form", ["{}", "http://{}/v1"])
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n", "as the gateway's does"), (b"", "Triton's HTTP")],
+)
+def test_a_port_that_does_not_speak_grpc_is_named(clip, form, reply, cause):
+    message = f"{cause}.*Triton's gRPC port, which is 8001"
+    with port_that_answers(reply) as address:
+        with closing(GrpcClient(form.format(address))) as client:
+            with pytest.raises(UnavailableError, match=message):
+                client.speak("Hello.", clip, Options()).result(PATIENCE)
+            with pytest.raises(UnavailableError, match=message):
+                list(client.stream("Hello.", clip, Options()))
+        with closing(Balancer([form.format(address)])) as balancer, pytest.raises(UnavailableError, match=message):
+            balancer.describe()
+
+
+def test_a_gateway_that_nobody_calls_logs_its_wrong_port(caplog, monkeypatch):
+    monkeypatch.setattr("f5serve.client.replicas.WATCH_SECONDS", 0.01)
+    with port_that_answers(b"") as address, closing(Balancer([address])):
+        deadline = time.monotonic() + PATIENCE
+        while not caplog.messages and time.monotonic() < deadline:
+            time.sleep(0.01)
+    assert ["Triton's gRPC port" in message for message in caplog.messages] == [True]

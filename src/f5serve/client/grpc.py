@@ -1,5 +1,6 @@
 """Triton's gRPC API through its generated stubs, which carry raw tensors."""
 
+import re
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
@@ -23,6 +24,8 @@ from f5serve.core.options import Options
 
 T = TypeVar("T")
 
+WRONG_PORT_ADVICE = f"Give HOST:PORT with Triton's gRPC port, which is {GRPC_PORT} unless --grpc-port moved it"
+
 _QUERY_SECONDS = 5.0
 _CLOSE_SECONDS = 1.0  # for cancellations to be answered
 _CHANNEL_OPTIONS = {
@@ -43,6 +46,10 @@ _ERRORS: dict[grpc.StatusCode, type[F5ServeError]] = {
     grpc.StatusCode.UNIMPLEMENTED: UnavailableError,
     grpc.StatusCode.CANCELLED: UnavailableError,
     grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
+}
+_NOT_GRPC = {  # by what gRPC says of a failed connection
+    "http1.x server|Failed parsing HTTP/2": "that port speaks HTTP, as the gateway's does, and not gRPC",
+    "Socket closed|reset by peer|Broken pipe": "that port hangs up on gRPC, as Triton's HTTP and metrics ports do",
 }
 _PARAMETER_FIELDS = {str: "string_param", int: "int64_param", bool: "bool_param"}
 
@@ -188,10 +195,17 @@ class GrpcClient:
     def _explain(self, error: grpc.RpcError) -> F5ServeError:
         kind = _ERRORS.get(error.code(), SynthesisError)
         where = f"Triton at {self.address} is unavailable: " if kind is UnavailableError else ""
-        explained = protocol.decode_error(f"{where}{error.details()}", kind)
+        explained = protocol.decode_error(f"{where}{_in_plain_words(error.details())}", kind)
         if isinstance(explained, UnavailableError):
             self._description.doubt()
         return explained
+
+
+def _in_plain_words(details: str | None) -> str | None:
+    for sign, cause in _NOT_GRPC.items():
+        if re.match(f"failed to connect to all addresses.*({sign})", details or ""):
+            return f"{cause}. {WRONG_PORT_ADVICE}"
+    return details
 
 
 def _request(model: str, tensors: protocol.Tensors, parameters: protocol.Parameters) -> Any:

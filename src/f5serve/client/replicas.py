@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from f5serve.client.address import GRPC_PORT, join_address, split_address
-from f5serve.client.grpc import GrpcClient
+from f5serve.client.grpc import WRONG_PORT_ADVICE, GrpcClient
 from f5serve.core.errors import InputError
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1.0
+WRONG_PORT_PROBES = 3  # in a row before a warning, since a server that is stopping also hangs up
 SILENCE_SECONDS = 15.0  # a lost host resets no connection, so only its silence shows that its calls are lost
 
 
@@ -26,6 +27,7 @@ class Replica:
     ready: bool = True
     work: int = 0  # of the chunks that this process has in flight there
     used: float = 0.0
+    wrong_port_probes: int = 0
     heard: float = field(default_factory=time.monotonic)
 
 
@@ -111,3 +113,6 @@ def _note_probe(replica: Replica, probe: Future[bool]) -> None:
     replica.ready = answered and probe.result()
     if answered:
         replica.heard = time.monotonic()
+    replica.wrong_port_probes = replica.wrong_port_probes + 1 if WRONG_PORT_ADVICE in str(probe.exception()) else 0
+    if replica.wrong_port_probes == WRONG_PORT_PROBES:
+        log.warning("%s", probe.exception())
