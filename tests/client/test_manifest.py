@@ -1,10 +1,12 @@
+import csv
+import io
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from f5serve.client.manifest import Utterance, file_stem, read_manifest
+from f5serve.client.manifest import COLUMNS, Utterance, file_stem, read_manifest
 from f5serve.core.errors import InputError
 
 CLEAN = "one|It says this.|wavs/a.wav|Café first.\ntwo|And this.|wavs/a.wav|Second.\n"
@@ -47,6 +49,62 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, tmp_path, con
         Utterance("one", "It says this.", audio, "Café first."),
         Utterance("two", "And this.", audio, "Second."),
     ]
+
+
+ROWS = [["one", "Yes, this; and that.", "wavs/a.wav", '"Go," she said.'], ["two", "Hi.", "wavs/a.wav", "Second."]]
+
+
+def saved(rows, **dialect):
+    csv.writer(file := io.StringIO(), **dialect).writerows(rows)
+    return file.getvalue()
+
+
+def texts(utterances):
+    return [[each.id, each.prompt_text, "wavs/a.wav", each.text] for each in utterances]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("delimiter", "|\t,;")
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ROWS,
+        [COLUMNS, *ROWS],
+        [[*row, "", ""] for row in ([""] * 4, COLUMNS, *ROWS, [""] * 4)],
+        [["Notes", *COLUMNS[::-1]], *(["checked", *row[::-1]] for row in ROWS)],
+    ],
+)
+def test_a_manifest_from_a_spreadsheet_reads_like_a_clean_one(read, rows, delimiter, quoting):
+    content = saved(rows, delimiter=delimiter, quoting=quoting)
+    assert texts(read(content)) == texts(read(f"sep={delimiter}\r\n{content}")) == ROWS
+
+
+@pytest.mark.parametrize("padding", [[], ["", ""]])
+def test_a_spreadsheet_may_hold_each_line_in_one_cell(read, padding):
+    assert texts(read(saved([["|".join(row), *padding] for row in (COLUMNS, *ROWS)]))) == ROWS
+
+
+def test_a_quoted_cell_may_hold_bars_and_line_ends(read):
+    rows = [["one", "Hi.", "wavs/a.wav", "First\nsecond."], ["two", "Hi.", "wavs/a.wav", "Either|or."]]
+    assert texts(read(saved(rows, delimiter="|"))) == rows
+    with pytest.raises(InputError, match="line 4: gt_text is empty"):
+        read(saved([*rows, ["three", "Hi.", "wavs/a.wav", ""]], delimiter="|"))
+
+
+TYPED = ['"Hello, you."', '"Go," she said.', '"Unclosed', 'closed."', 'A 12" disc', '"He said "no""', '""', "Well,"]
+
+
+@pytest.mark.parametrize("first", TYPED)
+def test_typed_quotation_marks_are_text(read, first):
+    for other in TYPED:
+        for prompt in ("Hi.", first):
+            rows = [["one", prompt, "wavs/a.wav", first], ["two", prompt, "wavs/a.wav", other]]
+            assert texts(read("\n".join(map("|".join, rows)))) == rows
+
+
+def test_an_encoding_may_be_given(read, tmp_path):
+    read("one|Hi.|wavs/a.wav|Żal.", "cp1250")
+    assert read_manifest(tmp_path / "meta.lst", encoding="cp1250")[0].text == "Żal."
 
 
 def test_an_absolute_path_stands(read, tmp_path):

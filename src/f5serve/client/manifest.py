@@ -1,7 +1,10 @@
 """Lists of things to say: `utt|prompt_text|prompt_wav|gt_text` manifests, and LibriSpeech-PC's tab-separated lists."""
 
+import csv
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,8 @@ COLUMNS = ("utt", "prompt_text", "prompt_wav", "gt_text")
 MAX_ID_BYTES = 200  # with a suffix, within every file system's limit on a name
 
 _AUDIO_SUFFIX = re.compile(r"\.(wav|flac|mp3|ogg|opus|m4a|aac|webm)$", re.IGNORECASE)
+_SEPARATOR_LINE = re.compile(r"""\s*"?sep=([|\t,;])"?[|\t,; ]*$""", re.IGNORECASE | re.MULTILINE)
+_QUOTED_LINE = re.compile(r'"([^"]*(?:""[^"]*)*)"[,;\s]*')
 _LIBRISPEECH_ID = re.compile(r"(\d+)-(\d+)-\d+")
 _LIBRISPEECH_COLUMNS = 6  # id, seconds and text of the prompt, then of the target
 
@@ -30,12 +35,19 @@ def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | No
     root = audio_root or path.parent
     utterances: list[Utterance] = []
     lines_by_id: dict[str, int] = {}
-    for number, line in enumerate(read_text(path, encoding).split("\n"), start=1):
-        fields = [field.strip() for field in line.split("|")]
-        if not any(fields) or tuple(field.lower() for field in fields[: len(COLUMNS)]) == COLUMNS:
+    header: list[str] = []
+    for number, cells in _rows(read_text(path, encoding)):
+        if _is_header(cells):
+            header = _names(cells)
+            continue
+        fields = [cell.strip() for cell in cells]
+        if not any(fields):
             continue
         try:
-            utterance = _read_librispeech(line, root) if _is_librispeech(line) else _read_fields(fields, root)
+            if len(cells) == 1 and _is_librispeech(cells[0]):
+                utterance = _read_librispeech(cells[0], root)
+            else:
+                utterance = _read_fields(_in_order(fields, header), root)
             screen(utterance.prompt_text, "prompt_text")
             screen(utterance.text, "gt_text")
             first = lines_by_id.setdefault(utterance.id.casefold(), number)  # some file systems ignore case
@@ -59,6 +71,80 @@ def file_stem(utterance_id: str) -> str:
     return stem
 
 
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    """Each row's first line number and cells. Quotation marks are text, unless the file shows that they are CSV's."""
+    stated = _SEPARATOR_LINE.match(text)
+    lines = [_unwrapped(line) for line in (text.replace(stated[0].strip(" \n"), "", 1) if stated else text).split("\n")]
+    delimiter = stated[1] if stated else _delimiter(next((line for line in lines if re.search(r"\w", line)), ""))
+    plain = [line.split(delimiter) for line in lines]
+    with suppress(csv.Error):
+        rows = list(_csv_rows(lines, delimiter))
+        is_csv = stated or delimiter != "|" or any(_needed_quotes(cells, plain[number - 1]) for number, cells in rows)
+        if is_csv and not any(_holds_row(cell, delimiter) for _, cells in rows for cell in cells):
+            return rows
+    return list(enumerate(plain, 1))
+
+
+def _unwrapped(line: str) -> str:
+    """A spreadsheet that was not told of the bars quotes a whole line as one cell, or pads it with empty ones."""
+    if line.count("|") < len(COLUMNS) - 1:
+        return line if line.strip(",;") else ""
+    if quoted := _QUOTED_LINE.fullmatch(line):
+        return quoted[1].replace('""', '"')
+    return line.rstrip(",;") if line.endswith((",,", ";;")) else line.rstrip(" ")
+
+
+def _delimiter(first_line: str) -> str:
+    for delimiter in "\t;,":
+        with suppress(csv.Error):
+            cells = next(csv.reader([first_line], delimiter=delimiter))
+            names_clip = len(cells) >= len(COLUMNS) and _AUDIO_SUFFIX.search(cells[2].strip())
+            if (names_clip and "|" not in cells[0] + cells[2]) or _is_header(cells):
+                return delimiter
+    return "|"
+
+
+def _csv_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = 1
+    for cells in reader:
+        yield number, cells
+        number = reader.line_num + 1
+
+
+def _needed_quotes(cells: list[str], plain: list[str]) -> bool:
+    """Whether a row quotes what nobody would by hand: a name, a path, or a cell with a mark, bar or line end in it."""
+    typed = {cell.strip() for cell in plain}
+    quoted = {column: cell for column, cell in enumerate(cells) if cell.strip() and cell.strip() not in typed}
+    return len(cells) >= len(COLUMNS) and any(
+        column in (0, 2) or set(cell) & set('"|\n') for column, cell in quoted.items()
+    )
+
+
+def _holds_row(cell: str, delimiter: str) -> bool:
+    """A mark that was typed, and not closed on its line, takes in the lines below it."""
+    parts = cell.split(delimiter)
+    return "\n" in cell and len(parts) > 1 and (delimiter == "|" or any(map(_AUDIO_SUFFIX.search, parts[:-1])))
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.strip().strip('",;').lower().replace(" ", "_") for cell in cells]
+
+
+def _is_header(cells: list[str]) -> bool:
+    return set(COLUMNS) <= set(_names(cells))
+
+
+def _in_order(fields: list[str], header: list[str]) -> list[str]:
+    """A header may move the columns, and name others, which are left out."""
+    if not header:
+        return fields
+    places = [header.index(column) for column in COLUMNS]
+    named = {place for place, name in enumerate(header) if name not in ("", "gt_wav") and len(fields) >= len(header)}
+    rest = [field for place, field in enumerate(fields) if place not in named and place not in places and field]
+    return [fields[place] for place in places if place < len(fields)] + rest
+
+
 def _read_fields(fields: list[str], root: Path) -> Utterance:
     while len(fields) > len(COLUMNS) and not fields[-1]:
         fields.pop()
@@ -73,7 +159,7 @@ def _read_fields(fields: list[str], root: Path) -> Utterance:
 
 
 def _is_librispeech(line: str) -> bool:
-    return "\t" in line and "|" not in line and bool(_LIBRISPEECH_ID.fullmatch(line.split("\t")[0].strip()))
+    return "\t" in line and bool(_LIBRISPEECH_ID.fullmatch(line.split("\t")[0].strip()))
 
 
 def _read_librispeech(line: str, root: Path) -> Utterance:
