@@ -56,7 +56,7 @@ def read_text(path: str | Path, encoding: str | None = None) -> str:
         line = text.count("\n", 0, control.start()) + 1
         raise InputError(f"{path} is not plain text: line {line} has the control character {control[0]!r}. {_ADVICE}")
     if not data.endswith(text.encode(errors="replace")):  # as UTF-8 and ASCII do, under any name
-        log.warning("Reading %s as %s", path, used)
+        log.warning("Reading %s as %s", Path(path).absolute(), used)
     # Files that were joined keep their marks inside, and DOS tools end a file with Ctrl-Z.
     return _WINDOWS_LINE_END.sub("\n", text.replace("\ufeff", "").rstrip("\x1a")).replace("\r", "\n")
 

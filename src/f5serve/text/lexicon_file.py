@@ -57,7 +57,8 @@ def read_lexicon(path: str | Path) -> dict[str, str]:
         if any(rest):
             cut.append(number)
     if cut:
-        log.info("Ignoring a comment or third column on %d line(s) of %s, first on line %d", len(cut), path, cut[0])
+        whole = Path(path).absolute()
+        log.info("Ignoring a comment or third column on %d line(s) of %s, first on line %d", len(cut), whole, cut[0])
     return entries
 
 
@@ -66,7 +67,7 @@ def _delimiter(lines: list[str]) -> str | None:
     if all(_SIGN.search(line) for line in lines):
         return None
     mark = max(";,|", key=lambda mark: sum(mark in line for line in lines))
-    is_typed = any(re.search(r" = |\t", line.partition(mark)[0]) for line in lines if not line.startswith('"'))
+    is_typed = any(re.search(r"[=\t]", line.partition(mark)[0]) for line in lines if not line.startswith('"'))
     return mark if not is_typed and 2 * sum(mark in line for line in lines) > len(lines) else None
 
 
