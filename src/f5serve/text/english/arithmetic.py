@@ -17,7 +17,7 @@ def _power(exponent: str) -> str:
     return {"2": " squared", "3": " cubed"}.get(exponent) or f" to the power of {exponent}"
 
 
-@rules.add(rf"{START}(?<![^\W_])({AMOUNT})[eE]([-−+]?\d{{1,3}})(?![\w-])", "eE")
+@rules.add(rf"{START}(?<![^\W_])({AMOUNT})[eE]([-−+]?\d{{1,3}})(?![\w-])", then="eE")
 def _exponent(match: Match) -> str:
     return f"{match[1]} times ten to the power of {match[2]}"
 

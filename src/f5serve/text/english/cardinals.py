@@ -11,7 +11,7 @@ _COUNTED = (
 )
 
 
-@rules.add(rf"{START}(\d{{1,3}}(?:,\d{{3}}){{1,4}}|\d{{1,15}})(?i:st|nd|rd|th)(s?)\b", "tdTD")
+@rules.add(rf"{START}(\d{{1,3}}(?:,\d{{3}}){{1,4}}|\d{{1,15}})(?i:st|nd|rd|th)(s?)\b", then="snrtSNRT")
 def _ordinal(match: Match) -> str:
     return ordinal(match[1]) + match[2]
 

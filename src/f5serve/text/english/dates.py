@@ -51,14 +51,14 @@ def _weekday(match: Match) -> str | None:
     return None if before(match, r"\b[Tt]he ") else next(day for day in _WEEKDAYS if day.startswith(match[1]))
 
 
-@rules.add(rf"{START}{_ALONE}(\d{{4}})([-/.])(0?[1-9]|1[0-2])\2({_DAY})(?![-/.]?\d)(T(?=\d\d:))?", "-/.")
+@rules.add(rf"{START}{_ALONE}(\d{{4}})([-/.])(0?[1-9]|1[0-2])\2({_DAY})(?![-/.]?\d)(T(?=\d\d:))?", then="-/.")
 def _year_first(match: Match) -> str | None:
     if before(match, r"(?i:\bversion )"):
         return None
     return f"{_MONTHS[int(match[3]) - 1]} {ordinal(match[4])}, {year(match[1])}" + " at" * bool(match[5])
 
 
-@rules.add(rf"{START}{_ALONE}({_DAY})([/.-])({_DAY})\2({_YEAR}|(?<=/)\d\d)(?![-/.]?\d)", "-/.")
+@rules.add(rf"{START}{_ALONE}({_DAY})([/.-])({_DAY})\2({_YEAR}|(?<=/)\d\d)(?![-/.]?\d)", then="-/.")
 def _year_last(match: Match) -> str | None:
     """Where either number could be the month, they are read as they stand."""
     first, second = int(match[1]), int(match[3])
@@ -69,25 +69,25 @@ def _year_last(match: Match) -> str | None:
     return f"{quantity(match[1])}, {quantity(match[3])}, {year(match[4])}"
 
 
-@rules.add(rf"{START}{_ALONE}(0[1-9]|1[0-2])/((?:19|20)\d\d)(?![-/.]?\d)", "/")
+@rules.add(rf"{START}{_ALONE}(0[1-9]|1[0-2])/((?:19|20)\d\d)(?![-/.]?\d)", then="/")
 def _month_and_year(match: Match) -> str:
     return f"{_MONTHS[int(match[1]) - 1]} {year(match[2])}"
 
 
-@rules.add(rf"{START}{_ALONE}(20[1-9]\d)-(0[1-9]|1[0-2])(?![-/.]?\w)", "-")
+@rules.add(rf"{START}{_ALONE}(20[1-9]\d)-(0[1-9]|1[0-2])(?![-/.]?\w)", then="-")
 def _year_and_month(match: Match) -> str | None:
     """2010-11 is two years."""
     is_month = int(match[2]) < int(match[1]) % 100 and not before(match, r"(?i:number|no\.|#|order|invoice|ticket) ?")
     return f"{_MONTHS[int(match[2]) - 1]} {year(match[1])}" if is_month else None
 
 
-@rules.add(rf"{START}(0?[1-9]|1[0-2])/(1[3-9]|2\d|3[01])(?![/.,]?\d| of\b)", "/")
+@rules.add(rf"{START}(0?[1-9]|1[0-2])/(1[3-9]|2\d|3[01])(?![/.,]?\d| of\b)", then="/")
 def _day_with_no_year(match: Match) -> str | None:
     is_date = before(match, r"(?i:\b(?:on|due|until|since|dated|[a-z]{3,6}day,?) )") and not after(match, PLURAL_NOUN)
     return f"{_MONTHS[int(match[1]) - 1]} {ordinal(match[2])}" if is_date else None
 
 
-@rules.add(rf"{START}{_ALONE}({_DAY})([-/])({_MONTH})\2({_YEAR}|\d\d)(?!\d)", "-/")
+@rules.add(rf"{START}{_ALONE}({_DAY})([-/])({_MONTH})\2({_YEAR}|\d\d)(?!\d)", then="-/")
 def _joined_day_first(match: Match) -> str:
     return f"{_article(match)}{ordinal(match[1])} of {_month(match[3])}, {year(match[4])}"
 
@@ -119,6 +119,6 @@ def _short_month(match: Match) -> str | None:
     return _month(match[1]) if match[1].rstrip(".").title() in _SHORT else None
 
 
-@rules.add(rf"{START}(\d{{3,4}})(?:{DASH}(\d{{1,4}}))?(?= ?(?:A\.?D|B\.?C\.?E?|C\.?E)\b)", "ABC")
+@rules.add(rf"{START}(\d{{3,4}})(?:{DASH}(\d{{1,4}}))?(?= ?(?:A\.?D|B\.?C\.?E?|C\.?E)\b)", then="ABC")
 def _year_of_an_era(match: Match) -> str:
     return " to ".join(year(each) if len(each) > 2 else quantity(each) for each in match.groups() if each)

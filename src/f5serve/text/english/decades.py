@@ -15,7 +15,7 @@ _TAKES_TIME = (
 _A_TIME = r" (?:timeout|delay|later|ago|long|interval|timer|window|limit|mark|clip|break|pause|rest|ad|exposure)\b"
 
 
-@rules.add(rf"(?:(?<!\w)(['’‘]))?{START}(\d{{1,4}}|1,000)(['’]?)s\b", "s")
+@rules.add(rf"(?:(?<!\w)(['’‘]))?{START}(\d{{1,4}}|1,000)(['’]?)s\b", then="s'’")
 def _plural(match: Match) -> str | None:
     number = match[2].replace(",", "")
     if match[3] and len(number) == 4 and not number.endswith("0"):

@@ -24,19 +24,19 @@ def _fraction(above: str, below: str) -> str:
     return f"{quantity(above)} {one if above == '1' else many}"
 
 
-@rules.add(rf"{START}(?<!/)(?:24/7(?:/365)?|9/11|\d0/\d0)(?![/.,]?\d)", "/")
+@rules.add(rf"{START}(?<!/)(?:24/7(?:/365)?|9/11|\d0/\d0)(?![/.,]?\d)", then="/")
 def _phrase(match: Match) -> str | None:
     return None if match[0] == "20/20" and before(match, _SCORED) else _PHRASES.get(match[0])
 
 
-@rules.add(rf"{START}(?<!/)(\d{{4}})/(\d\d|\d{{4}})(?![/.,]?\d)", "/")
+@rules.add(rf"{START}(?<!/)(\d{{4}})/(\d\d|\d{{4}})(?![/.,]?\d)", then="/")
 def _season(match: Match) -> str | None:
     follows = int(match[2]) == (int(match[1]) + 1) % 10 ** len(match[2]) and 1500 < int(match[1]) < 2100
     return f"{year(match[1])} to {year(match[2])}" if follows else None
 
 
 @rules.add(
-    rf"{START}(?<!/)(?:(\d{{1,3}})[ -])?({AMOUNT})(?:/| / )({AMOUNT})((?i:st|nds?|rds?|ths?)\b)?(?![/.,]?\d)", "/"
+    rf"{START}(?<!/)(?:(\d{{1,3}})[ -])?({AMOUNT})(?:/| / )({AMOUNT})((?i:st|nds?|rds?|ths?)\b)?(?![/.,]?\d)", then="/"
 )
 def _pair(match: Match) -> str | None:
     whole, above, below, ending = match.groups()
@@ -58,6 +58,6 @@ def _pair(match: Match) -> str | None:
     return f"{f'{quantity(whole)} and ' if whole else ''}{quantity(above)} {word} {quantity(below)}{ending or ''}"
 
 
-@rules.add(r"(?<=\d)/(?=\d)", "/")
+@rules.add(r"(?<=\d)/(?=\d)", then="/")
 def _slash(_: Match) -> str:
     return "slash"

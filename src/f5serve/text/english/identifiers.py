@@ -52,12 +52,12 @@ def _spelt(written: str) -> str:
     return " ".join(digits(part) or _JOINTS.get(part, part) for part in _PARTS.findall(written))
 
 
-@rules.add(r"401 ?(?:\([kK]\)|[kK]\b)", "kK")
+@rules.add(r"401 ?(?:\([kK]\)|[kK]\b)", then="kK(")
 def _retirement_plan(match: Match) -> str | None:
     return None if before(match, r"[\d$,.]") else "four oh one K"
 
 
-@rules.add(rf"{START}(?<![^\W_])\d{{1,3}}(?:\.\d{{1,3}}){{3}}{END}(?:([:/])(\d{{1,5}})\b)?", ".")
+@rules.add(rf"{START}(?<![^\W_])\d{{1,3}}(?:\.\d{{1,3}}){{3}}{END}(?:([:/])(\d{{1,5}})\b)?", then=".")
 def _network_address(match: Match) -> str | None:
     if before(match, r"(?i:\b(?:version|section) )"):
         return None
@@ -65,7 +65,7 @@ def _network_address(match: Match) -> str | None:
     return f"{words} {'colon' if match[1] == ':' else 'slash'} {digits(match[2])}" if match[1] else words
 
 
-@rules.add(rf"{START}\d++(?:\.\d++){{2,}}", ".")
+@rules.add(rf"{START}\d++(?:\.\d++){{2,}}", then=".")
 def _version(match: Match) -> str:
     return " point ".join(digits(part) if part[0] == "0" else quantity(part) for part in match[0].split("."))
 

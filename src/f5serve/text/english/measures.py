@@ -50,14 +50,14 @@ def _per_hundred(_: Match) -> str:
     return " per "
 
 
-@rules.add(rf"{START}(\d{{1,3}})° ?(\d\d?)['′’](?: ?({AMOUNT})[\"″”])?(?: ?([NSEW])\b)?", "°")
+@rules.add(rf"{START}(\d{{1,3}})° ?(\d\d?)['′’](?: ?({AMOUNT})[\"″”])?(?: ?([NSEW])\b)?", then="°")
 def _angle(match: Match) -> str:
     names = ("degree|s", "minute|s", "second|s")
     words = " ".join(_counted(amount, name) for amount, name in zip(match.groups(), names, strict=False) if amount)
     return f"{words} {UNITS['°' + match[4]].split()[1]}" if match[4] else words
 
 
-@rules.add(rf"{START}([3-7])['’′] ?(1[01]|\d)(?:[\"”″]|''|(?![\w.,]\w|\w))", "'’′")
+@rules.add(rf"{START}([3-7])['’′] ?(1[01]|\d)(?:[\"”″]|''|(?![\w.,]\w|\w))", then="'’′")
 def _height(match: Match) -> str:
     return f"{quantity(match[1])} foot {quantity(match[2])}"
 
@@ -76,7 +76,7 @@ def _inches_or_feet(match: Match) -> str | None:
     return _counted(match[1], unit, is_adjective=is_adjective)
 
 
-@rules.add(rf"{START}(?<![^\W_])({AMOUNT})(bn|[kKmMB])(?![\w/²³])", "kKmMBb")
+@rules.add(rf"{START}(?<![^\W_])({AMOUNT})(bn|[kKmMB])(?![\w/²³])", then="kKmMBb")
 def _scale(match: Match) -> str | None:
     """A letter is a scale before what it counts: "10m users", but "a 10m tunnel" and "4K screens"."""
     counts = after(match, rf"(?: plus)?{PLURAL_NOUN}| to {AMOUNT}[kKMB]{PLURAL_NOUN}") and not after(match, _OF_SIZE)
@@ -120,7 +120,11 @@ def _unit_name(match: Match) -> str | None:
         return UNITS[unit] if not gap or is_length or before(match, r"\d ?ft\.?,? ") else None
     if len(unit) > 1 or not unit.isalpha():
         return None if gap == "-" and not unit.isalpha() else UNITS[unit]
-    if (gap == "-" and unit not in "mg") or before(match, _A_LABEL) or (gap and after(match, r"-[a-z]")):
+    if (
+        (gap == "-" and unit not in "mg")
+        or before(match, rf"{_A_LABEL}|\b[A-Za-z]-")
+        or (gap and after(match, r"-[a-z]"))
+    ):
         return None
     if unit in "AKNJ" and not match["per"]:
         stands_alone = match["stop"] or after(match, r"$|[.,;)](?! [A-Z])| (?:at|of|and|to|or|is|fuse|current)\b")
@@ -133,6 +137,6 @@ def _unit_name(match: Match) -> str | None:
     return None if unit == "x" and gap and not after(match, r" [a-z]{3}") else UNITS[unit]
 
 
-@rules.add(rf"(?<=\d)/((?:{UNIT}|second|minute|hour|day|week|month|year|night|person)[²³]?)(?!\w)", "/")
+@rules.add(rf"(?<=\d)/((?:{UNIT}|second|minute|hour|day|week|month|year|night|person)[²³]?)(?!\w)", then="/")
 def _rate(match: Match) -> str | None:
     return None if len(match[1]) == 1 and match[1] not in "hs" else per(match[1])

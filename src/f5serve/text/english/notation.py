@@ -1,6 +1,7 @@
 """Other ways to write a number, put in the usual one: ½, 5,00,000, 1 000 000 and 1,50."""
 
 import re
+import string
 import unicodedata
 
 from f5serve.text.english.rules import DASH, SCALE_WORD, START, Match, Rules, after, before
@@ -41,17 +42,20 @@ def _degree_sign(_: Match) -> str:
     return "°"
 
 
-@rules.add(rf"{START}[1-9]\d?(?:,\d\d){{1,6}},\d{{3}}(?!,?\d)", ",")
+@rules.add(rf"{START}[1-9]\d?(?:,\d\d){{1,6}},\d{{3}}(?!,?\d)", then=",")
 def _indian_groups(match: Match) -> str:
     return _regrouped(match[0])
 
 
-@rules.add(rf"{START}([1-9]\d{{0,2}}(?:['’{_THIN_SPACES}]\d{{3}}){{1,5}})(?:,(\d\d?))?(?!\d)", f"'’{_THIN_SPACES}")
+@rules.add(rf"{START}([1-9]\d{{0,2}}(?:['’{_THIN_SPACES}]\d{{3}}){{1,5}})(?:,(\d\d?))?(?!\d)", then=f"'’{_THIN_SPACES}")
 def _marked_groups(match: Match) -> str:
     return _regrouped(*match.groups())
 
 
-@rules.add(rf"{START}(?<![^\W_])(?<!\d )(?<![:/#])([1-9]\d{{0,2}}(?: \d{{3}}){{1,5}})(?:,(\d\d?))?(?![,/:]?\d| \d)")
+@rules.add(
+    rf"{START}(?<![^\W_])(?<!\d )(?<![:/#])([1-9]\d{{0,2}}(?: \d{{3}}){{1,5}})(?:,(\d\d?))?(?![,/:]?\d| \d)",
+    then=string.digits,
+)
 def _spaced_groups(match: Match) -> str | None:
     """They may also be a list, a telephone number, or a label and then a count."""
     first, *rest = match[1].split()
@@ -65,7 +69,7 @@ def _spaced_groups(match: Match) -> str | None:
     return _regrouped(*match.groups())
 
 
-@rules.add(rf"{START}([1-9]\d{{0,2}}(?:\.\d{{3}}){{1,5}})(?:,(\d\d?))?(?![.,]?\d)", ".")
+@rules.add(rf"{START}([1-9]\d{{0,2}}(?:\.\d{{3}}){{1,5}})(?:,(\d\d?))?(?![.,]?\d)", then=".")
 def _dotted_groups(match: Match) -> str | None:
     """One dot is a decimal point, except in euros. Three may be an address on a network."""
     groups = match[1].split(".")
@@ -76,7 +80,7 @@ def _dotted_groups(match: Match) -> str | None:
     return _regrouped(*match.groups()) if match[2] or is_grouped else None
 
 
-@rules.add(rf"{START}(\d{{1,15}}),(\d\d?|(?<=\b0,)\d++)(?![.,]?\d)", ",")
+@rules.add(rf"{START}(\d{{1,15}}),(\d\d?|(?<=\b0,)\d++)(?![.,]?\d)", then=",")
 def _decimal_comma(match: Match) -> str | None:
     is_decimal = match[1] == "0" or _is_amount(match) or before(match, rf"{CURRENCY} ?[\d.,]+{DASH}")
     return f"{match[1]}.{match[2]}" if is_decimal else None

@@ -21,12 +21,12 @@ def _money(match: Match) -> str:
     return f"{sign + low + scale if scale or low[-3:-2] == '.' else quantity(low)} to {sign}"
 
 
-@rules.add(rf"{START}((?:1\d|20)\d\d)[{DASHES}](\d\d)(?![.,]?\w)", DASHES)
+@rules.add(rf"{START}((?:1\d|20)\d\d)[{DASHES}](\d\d)(?![.,]?\w)", then=DASHES)
 def _years(match: Match) -> str | None:
     return None if after(match, SURE_UNIT) else f"{year(match[1])} to {pair(match[2]) if int(match[2]) else 'oh oh'}"
 
 
-@rules.add(rf"{START}(1[0-4]\d\d)[{DASHES}](1\d{{3}})(?![.,]?\w)", DASHES)
+@rules.add(rf"{START}(1[0-4]\d\d)[{DASHES}](1\d{{3}})(?![.,]?\w)", then=DASHES)
 def _early_years(match: Match) -> str | None:
     """By themselves they would be quantities."""
     is_round = match[1].endswith("0") and match[2].endswith("0") and int(match[2]) < 1500
@@ -64,6 +64,8 @@ def _range(match: Match) -> str | None:
         is_heading = before(match, r"(?i:\b(?:chapter|part|step|day|level|section|number|episode) )")
         if not rises or is_heading:  # a pause
             return None
+    if not rises and after(match, r"\d+-[A-Z]"):
+        return None
     if low == high == "50" and not ending:
         return "fifty-"
     if len(low) == 4 and not ending and not before(match, rf"{CURRENCY} ?") and _is_counted(match, high):

@@ -25,7 +25,7 @@ _VERBS = (
 )
 PLURAL_NOUN = rf" (?:people|men|women|children|feet|staff|(?!(?:{_VERBS})\b)[a-z]{{2,20}}(?<![siu'])s)\b"
 
-_NUMBER = re.compile(r"[\d.](?:(?<=\d)\d*|(?=\d))")
+_NUMBER = re.compile(r"[\d.](?:(?<=\d)\d*|(?=\d))(?= ?(.?))")
 _REACH = 48  # characters, within which a rule looks for its context
 
 
@@ -34,7 +34,9 @@ class Survey:
 
     def __init__(self, sentence: LinkedText) -> None:
         self.sentence, self.text, self.characters = sentence, sentence.text, set(sentence.text)
-        self.numbers = [number.start() for number in _NUMBER.finditer(self.text)]
+        numbers = list(_NUMBER.finditer(self.text))
+        self.numbers = [number.start() for number in numbers]
+        self.followers = {number[1] for number in numbers}
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,14 @@ class Rule:
     pattern: re.Pattern[str]
     reader: Reader
     needs: str
+    then: str
     as_written: bool
     at_a_number: bool
 
     def edits(self, survey: Survey) -> list[Edit]:
         edits: list[Edit] = []
+        if self.then and survey.followers.isdisjoint(self.then):
+            return edits
         if self.needs and survey.characters.isdisjoint(self.needs):
             return edits
         end = 0
@@ -66,15 +71,17 @@ class Rule:
 
 
 class Rules(list[Rule]):
-    def add(self, pattern: str, needs: str = "", *, as_written: bool = False) -> Callable[[Reader], Reader]:
+    def add(
+        self, pattern: str, needs: str = "", *, then: str = "", as_written: bool = False
+    ) -> Callable[[Reader], Reader]:
         """Add a function that gives the words for a match, or None to leave it.
 
-        The rule is skipped in a sentence with none of the characters in `needs`. With `as_written`, it leaves alone
-        what the lexicon wrote.
+        The rule is skipped in a sentence with none of the characters in `needs`, or where none of those in `then` is
+        the next but for a space after a digit. With `as_written`, it leaves alone what the lexicon wrote.
         """
 
         def added(reader: Reader) -> Reader:
-            self.append(Rule(re.compile(pattern), reader, needs, as_written, pattern.startswith(START)))
+            self.append(Rule(re.compile(pattern), reader, needs, then, as_written, pattern.startswith(START)))
             return reader
 
         return added

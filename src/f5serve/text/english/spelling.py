@@ -26,9 +26,9 @@ def quantity(written: str) -> str:
 
 
 def cardinal(number: int) -> str:
-    """By groups of three digits, which are few enough to remember."""
+    """From the words for numbers under a hundred, which are slow to make but few enough to remember."""
     groups = [(number // 1000**place % 1000, scale) for place, scale in enumerate(_SCALES) if number >= 1000**place]
-    return " ".join(_spell(group) + scale for group, scale in reversed(groups) if group) or _spell(0)
+    return " ".join(_under_a_thousand(group) + scale for group, scale in reversed(groups) if group) or _spell(0)
 
 
 def ordinal(written: str) -> str:
@@ -51,6 +51,11 @@ def pair(written: str) -> str:
 
 def plural(words: str) -> str:
     return words[:-1] + "ies" if words.endswith("y") else words + ("es" if words.endswith("x") else "s")
+
+
+def _under_a_thousand(number: int) -> str:
+    hundreds, rest = divmod(number, 100)
+    return " ".join([f"{_spell(hundreds)} hundred"] * bool(hundreds) + [_spell(rest)] * bool(rest))
 
 
 @cache

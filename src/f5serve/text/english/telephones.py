@@ -29,13 +29,13 @@ def _in_full(match: Match) -> str | None:
     return "plus " * match[0].startswith("+") + digit_groups(match[0])
 
 
-@rules.add(rf"{START}(?<![^\W_])1-(\d{{3}})-(?=[A-Z\d-]{{0,8}}[A-Za-z])", "-")
+@rules.add(rf"{START}(?<![^\W_])1-(\d{{3}})-(?=[A-Z\d-]{{0,8}}[A-Za-z])", then="-")
 def _with_letters(match: Match) -> str:
     """As in 1-800-FLOWERS."""
     return f"one, {digits(match[1])}, "
 
 
-@rules.add(rf"{START}(?<![\w-])(\d{{3}})[-‐‑‒](\d{{4}})(?![-.,]?\d)", "-‐‑‒")
+@rules.add(rf"{START}(?<![\w-])(\d{{3}})[-‐‑‒](\d{{4}})(?![-.,]?\d)", then="-‐‑‒")
 def _local(match: Match) -> str | None:
     """555-0142, but not the range 800-1250."""
     if before(match, rf"{CURRENCY} ?"):

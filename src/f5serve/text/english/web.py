@@ -11,7 +11,7 @@ rules = Rules()
 _ENDINGS = "com|org|net|edu|gov|mil|io|ai|dev|app|info|biz|xyz|co|tv|fm|uk|de|fr|ca|au|nz|jp|cn|kr|ru|ch|nl|eu|br|se|dk"
 _ENDINGS_BEFORE_A_PATH = "ly|be|me|to|gl|gg|it|in|us|is|at|es|no|so|tech|site|blog|shop|news|social"
 _HOST = r"(?:[^\W_][\w-]{0,62}+\.){1,8}"
-_REST = r"""(?:[^\s<>"“”‘’()\[\]{}—…\u3000-\uffff]|\([\w-]{1,60}\))"""
+_REST = r"""(?:[^\s<>"'“”‘’()\[\]{}—…\u3000-\uffff]|\([\w-]{1,60}\))"""
 _PATH = rf"(?::\d{{2,5}})?(?:(?:/|[?#](?=\w+=)){_REST}*+)?"
 _NOT_INSIDE = r"(?<![\w@-])(?<!\w\.)"
 _MARKS = {
@@ -24,7 +24,7 @@ _PARTS = re.compile(r"\d+|[^\W\d_]+|.")
 
 
 def _address(match: Match) -> str:
-    address = match[0].rstrip(".,;:!?'*")
+    address = match[0].rstrip(".,;:!?*")
     parts = _PARTS.findall(address)
     words = [
         _part(part, is_ending=at > 1 and parts[at - 1] == "." and parts[at + 1 : at + 2] != ["@"])
