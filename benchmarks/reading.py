@@ -27,6 +27,7 @@ PUNCTUATION = re.compile(r"""[\s.,;:!?'’"“”`()\-–—，。；：！？�
 BUSY_SENTENCE = (
     "On Jan. {day}, 2024, order AB{n}-77 for ${n}.50 weighed {n} kg, and came at 4:{day} pm, 10-{day}% late."
 )
+USUAL_SENTENCE = "In 2024 the firm sold {n} units at $1{day}.50 each, which was {day}% more than the year before."
 PLAIN_SENTENCE = "Nobody on the deck had much to say, and I think that the gulls followed us for a mile or two."
 
 
@@ -74,9 +75,9 @@ def main(checkout: Path, language: str = "en", misses: bool = False) -> None:
         print(f"{kind:24}{sum(matches):4} of {len(matches):3}{sum(matches) / len(matches):7.1%}")
     print("CPU time a case:", milliseconds(read, [written for _, written, _ in found]))
     if language == "en":
-        busy = [BUSY_SENTENCE.format(day=11 + n % 18, n=100 + n) for n in range(500)]
-        print("A sentence with ten numbers:", milliseconds(read, busy))
-        print("Plain prose:", milliseconds(read, [PLAIN_SENTENCE] * 500))
+        for count, sentence in {"no": PLAIN_SENTENCE, "four": USUAL_SENTENCE, "ten": BUSY_SENTENCE}.items():
+            sentences = [sentence.format(day=11 + n % 18, n=100 + n) for n in range(500)]
+            print(f"A sentence with {count} numbers:", milliseconds(read, sentences))
 
 
 if __name__ == "__main__":
