@@ -9,6 +9,7 @@ READINGS = {
         "₹7,50,000": "seven hundred fifty thousand rupees",
         "2 000 000 or 12 500 people": "two million or twelve thousand five hundred people",
         "3\u202f400 and 1'250": "three thousand four hundred and one thousand two hundred fifty",
+        "250 500 homes": "two hundred fifty thousand five hundred homes",
         "lanes 100 200 300": "lanes one hundred two hundred three hundred",
         "2,50 €": "two euros and fifty cents",
         "1.234,05 €": "one thousand two hundred thirty-four euros and five cents",

@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 
-from f5serve.text.english.rules import DASH, SCALE_WORD, START, Match, Rules, after, before
+from f5serve.text.english.rules import DASH, PLURAL_NOUN, SCALE_WORD, START, Match, Rules, after, before
 from f5serve.text.english.units import CURRENCY, SURE_UNIT
 
 rules = Rules()
@@ -64,7 +64,8 @@ def _spaced_groups(match: Match) -> str | None:
     if not (match[2] or "000" in rest or before(match, rf"{CURRENCY} ?") or after(match, rf" ?{CURRENCY}")):
         is_list = len(first) == 3 and (len(rest) == 1 or all(group.endswith("0") for group in (first, *rest)))
         is_label = before(match, r"\w [A-Z][a-z]+\.? |(?i:\b(?:chapter|page|room|table|step|may|june|july) )")
-        if (is_list and not _is_amount(match)) or is_label or after(match, "-[a-z]"):
+        is_count = len(rest) == 1 and (after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly) "))
+        if (is_list and not (is_count or _is_amount(match))) or is_label or after(match, "-[a-z]"):
             return None
     return _regrouped(*match.groups())
 
