@@ -16,7 +16,8 @@ _LABELS = (
 _WEAK_LABELS = r"case|claim|part|item|model|form|error|issue|bug|build|permit|badge|unit|train|package|parcel|lot"
 _NUMBER = r" (?:number|num|no\.?)"
 _LABELLED = (
-    rf"(?<!\w)(?=[A-Za-z]{{2}})(?:(?i:(?:{_CODES})(?:{_NUMBER})?(?: is|:)?|(?:{_LABELS}):?|(?:{_LABELS}|{_WEAK_LABELS}){_NUMBER}(?: is|:)?)"
+    rf"(?<!\w)(?=[A-Za-z]{{2}})(?:(?i:(?:{_CODES})(?:{_NUMBER})?(?: is|:)?|(?:{_LABELS}):?"
+    rf"|(?:{_LABELS}|{_WEAK_LABELS}){_NUMBER}(?: is|:)?)"
     rf"|(?=[A-Z])(?i:{_WEAK_LABELS}):?) (?:[A-Z]{{2,3}} )?"
 )
 _COUNTED = (
