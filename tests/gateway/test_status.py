@@ -59,7 +59,7 @@ def test_the_public_routes_and_fields(http):
     assert set(paths[SPEECH]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]) == {
         *("input", "model", "voice", "instructions", "response_format", "stream_format", "speed"),
         *("stream", "sample_rate", "duration", "steps", "cfg_strength", "sway", "seed", "language", "priority"),
-        *("reference_audio", "reference_text", "ref_audio", "ref_text"),
+        *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon"),
     }
     assert set(http.get("/v1/audio/voices/john").json()) == {
         *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")

@@ -293,7 +293,7 @@ def test_a_fault_in_the_vocoder_fails_only_its_own_request(load, watcher, fault)
     pipeline = load(vocode)
     voice = pipeline.voice(Clip(*clip()))
     with watcher.paused():
-        bad, good = start(pipeline, voice, duration=4), start(pipeline, voice, duration=2)
+        bad, good = (pipeline.synthesize(voice, Chunk("Hi.", replace(QUICK, duration=each))) for each in (4, 2))
     assert type(bad.exception(WAIT)) is fault
     np.testing.assert_allclose(good.result(WAIT), np.full(188, 0.5 * voice.gain))
 

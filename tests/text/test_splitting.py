@@ -52,6 +52,7 @@ def test_abbreviations_and_numbers_stay_whole(aim):
     "parts",
     [
         ["Dr. Lee paid $12.50 at 3:45 p.m.", "Then he left."],
+        ["See www.BBC.co.uk/News or example.com/search?Q=1.", "It is in Vol. II of the set."],
         ["今天天气很好。", "你想去公园吗？", "走吧！"],
         ["今日は晴れです。", "散歩に行きましょう。"],
         ["यह एक किताब है।", "वह घर जा रहा है।"],

@@ -16,7 +16,14 @@ from f5serve.core.settings import Settings
 _SWITCH_SECONDS = 0.0005  # at the default, any busy thread would keep the GPU's waiting for two of its steps
 _COLLECT_SECONDS = 1.0
 # Under `serve`, the build has already said what is loaded, and any doubt about it.
-_SAID_BY_THE_BUILD = ("f5serve.checkpoint", "f5serve.families", "f5serve.vocoders", "f5serve.engine.registry")
+_SAID_BY_THE_BUILD = (
+    "f5serve.checkpoint",
+    "f5serve.families",
+    "f5serve.vocoders",
+    "f5serve.engine.registry",
+    "f5serve.text.files",
+    "f5serve.text.lexicon_file",
+)
 
 
 class ModelProcess:

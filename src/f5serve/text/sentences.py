@@ -3,7 +3,7 @@
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import sentencex
 
@@ -28,6 +28,8 @@ _ITEM = r"(?:[•◦▪▫■□●○⁃⁌⁍◆◇★☆➤➢➣▶▸►]|\
 # A second item, however far on, makes a list, and no sentence ends inside an item.
 _FIRST_ITEM = re.compile(rf"^ ?(?:{_ITEM}|(?:\d+|[a-z]|[ivxlcdmIVXLCDM]{{2,}})\.) |(?<= ){_ITEM} (?![a-z])")
 _CODE = re.compile(r"\d\.[^\W\d].{0,29}\Z")  # a digit in the next 30 bytes makes "7.B" a code, as in chess
+# Where sentencex takes a capital for a new sentence: inside a web address, and in "Vol. II".
+_UNBROKEN = re.compile(r"(?:https?://|\bwww\.|[a-z]\.[a-z]{2,4}/)[!-~]+|\b(?:Vols?|Ch|Chap|Pt|Bk)\. [IVXLC]+\b")
 
 
 def sentences(
@@ -49,7 +51,7 @@ def sentences(
         start, text = 0, text if part is Signal.WAIT else text.rstrip()
         while len(text) - start > (WINDOW if part is Signal.WAIT else 0):
             window = text[start : start + WINDOW]
-            found = sentencex.segment(language, window)
+            found = _segment(language, window)
             if start + WINDOW < len(text):  # the window's last sentence may go on
                 found = found[:-1] or [window[: window.rfind(" ") + 1 or WINDOW]]
             for sentence in found:
@@ -70,11 +72,19 @@ def ends_sentence(word: str, following: str, language: str) -> bool:
     return len(sentencex.segment(language, f"{word} {following}")) > 1
 
 
+def _segment(language: str, window: str) -> list[str]:
+    found = sentencex.segment(language, window)
+    if len(found) < 2 or not (inside := {at for each in _UNBROKEN.finditer(window) for at in range(*each.span())[1:]}):
+        return found
+    ends = [end for end in accumulate(map(len, found)) if end not in inside]
+    return [window[start:end] for start, end in pairwise([0, *ends])]
+
+
 def _settled(
     window: str, given: int, whole: int, language: str, reads_as_written: Callable[[str], bool]
 ) -> Iterator[str]:
     """The sentences after `given` that end where they do however the window goes on. Words up to `whole` are whole."""
-    ends = [end for end in accumulate(map(len, sentencex.segment(language, window))) if given < end <= whole]
+    ends = [end for end in accumulate(map(len, _segment(language, window))) if given < end <= whole]
     if not ends:
         return
     first_open, loose = _doubts(window)
