@@ -88,6 +88,20 @@ def test_channels_are_averaged():
     np.testing.assert_array_equal(decode(file.getvalue())[0], SAMPLES / 2)
 
 
+@pytest.mark.parametrize("gain", [-1, -0.98, -0.5])
+@pytest.mark.parametrize("container", ["WAV", "CAF"])  # one for each decoder
+def test_of_channels_that_cancel_the_louder_is_used(container, gain):
+    file, channels = io.BytesIO(), np.stack([gain * SAMPLES, SAMPLES], axis=1)
+    soundfile.write(file, channels, RATE, "FLOAT", format=container)
+    for mono in (decode(file.getvalue())[0], as_mono(channels), as_mono(channels.T)):
+        np.testing.assert_array_equal(np.abs(mono), np.abs(SAMPLES))
+
+
+@pytest.mark.parametrize("other", [SAMPLES[::-1], np.roll(SAMPLES, 5), SAMPLES - 0.5], ids=["unlike", "late", "offset"])
+def test_channels_that_merely_differ_are_averaged(other):
+    np.testing.assert_array_equal(as_mono([SAMPLES, other]), (SAMPLES + other) / 2)
+
+
 @pytest.mark.parametrize("form", ["flac", "live webm"])
 def test_reading_stops_at_the_length_limit(form):
     with pytest.raises(InputError, match="longer than the limit of 2 s"):
