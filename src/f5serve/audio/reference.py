@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 
 from f5serve.audio.decode import resample
-from f5serve.audio.silence import trim_silence
+from f5serve.audio.silence import has_noisy_ends, trim_silence
 from f5serve.core import limits
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
@@ -35,7 +35,7 @@ def prepare_reference(clip: Clip, rate: int) -> tuple[Clip, float]:
 def find_speech(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
     """The samples at `to_rate` without their silence, after every check that needs no transcript."""
     _check_samples(samples, rate)
-    speech = trim_silence(resample(np.ascontiguousarray(samples, dtype=np.float32), rate, to_rate), to_rate)
+    speech = trim_silence(_at_rate(samples, rate, to_rate), to_rate)
     if (seconds := len(speech) / to_rate) < limits.MIN_REFERENCE_SECONDS:
         raise InputError(
             f"The reference audio is nearly all silence or noise: it has {seconds:.2f} s of speech, "
@@ -44,12 +44,21 @@ def find_speech(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
     return speech
 
 
+def is_noisy(clip: Clip, rate: int) -> bool:
+    """Whether `prepare_reference`, which must have accepted the clip, cuts noise or clicks from it."""
+    return has_noisy_ends(_at_rate(clip.samples, clip.rate, rate), rate)
+
+
 def reference_key(clip: Clip) -> str:
     """Equal only for equal clips. The hash is cryptographic, so that no caller can aim at another's voice."""
     check_range("sample_rate", clip.rate, limits.SAMPLE_RATES, whole=True)
     digest = hashlib.sha256(ascii((int(clip.rate), clip.transcript)).encode())
     digest.update(np.ascontiguousarray(clip.samples, dtype=np.float32).data)
     return digest.hexdigest()
+
+
+def _at_rate(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
+    return resample(np.ascontiguousarray(samples, dtype=np.float32), rate, to_rate)
 
 
 def _clean_transcript(transcript: str) -> str:
