@@ -20,7 +20,7 @@ def fewest_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> B
     wanted = max(info.window_seconds - pace.seconds, MIN_ROOM_SECONDS)
     possible = max(info.max_frames / info.frame_rate - pace.seconds, 0.0)
     most = pace.size_for(min(wanted, possible) * info.model_speed(speed))
-    return Budget(least=0, enough=most, aim=most, most=most)
+    return Budget(least=0, enough=most, aim=most, most=most, measure=pace.size)
 
 
 def growing_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
@@ -30,10 +30,10 @@ def growing_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> 
     least = min(most, pace.size_for(shortest * speed))
     # Slow speech has hardly a word in the first chunk's time, and it starts no sooner for being cut finer.
     aim = min(most, pace.size_for(max(longest * max(speed, 1.0), GROWTH * before * speed)))
-    return Budget(least=least, enough=aim if before else least, aim=aim, most=most)
+    return Budget(least=least, enough=aim if before else least, aim=aim, most=most, measure=pace.size)
 
 
 def sentence_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
     """A sentence a chunk, so that an edit moves no boundary beyond its neighbours."""
     most = fewest_chunks(info, pace, speed, before).most
-    return Budget(least=0, enough=pace.size_for(SENTENCE_SECONDS), aim=most, most=most)
+    return Budget(least=0, enough=pace.size_for(SENTENCE_SECONDS), aim=most, most=most, measure=pace.size)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -41,12 +42,17 @@ class Break(IntEnum):
 
 @dataclass(frozen=True)
 class Budget:
-    """Sizes for one chunk, in bytes."""
+    """Sizes for one chunk, in bytes or by its own measure."""
 
     least: float  # a shorter chunk takes the start of the next sentence
     enough: float  # a chunk this long takes no further sentence
     aim: float  # a longer sentence is cut, if it has a fair break
     most: float  # a longer sentence is cut, come what may
+    measure: Callable[[str], float] | None = None
+
+    def size(self, text: str) -> float:
+        """Never less than its characters, so that `most` of them are enough to look at."""
+        return max(self.measure(text), len(text)) if self.measure else size(text)
 
     def aiming_within(self, limit: float) -> "Budget":
         limit = max(limit, self.least)
@@ -75,9 +81,9 @@ def split(
             yield sentence
             continue
         text, start = held + sentence, 0
-        while (whole := size((head := text[start : start + int(sizes.most) + _LOOK_AHEAD]).rstrip())) > sizes.aim:
-            at, kind = _cut(head, sizes.least, min(sizes.aim, whole - _SHORTEST_TAIL), sizes.most, language)
-            only_a_tail = size(head[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
+        while (whole := sizes.size((head := text[start : start + int(sizes.most) + _LOOK_AHEAD]).rstrip())) > sizes.aim:
+            at, kind = _cut(head, replace(sizes, aim=min(sizes.aim, whole - _SHORTEST_TAIL)), language)
+            only_a_tail = sizes.size(head[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
             if only_a_tail or not head[at:].strip():
                 break
             yield head[:at], kind
@@ -89,24 +95,29 @@ def _is_full(held: str, sentence: str | Signal, sizes: Budget) -> bool:
     """Whether `held` goes without what comes next. It does not wait for text that has yet to arrive."""
     words = held.rstrip()
     # A part of a run-on sentence ends wherever its window did, so the next part joins it.
-    if not words or words[-1].isalnum() or size(words) < sizes.least:
+    if not words or words[-1].isalnum() or sizes.size(words) < sizes.least:
         return False
-    return isinstance(sentence, Signal) or size(words) >= sizes.enough or size((held + sentence).rstrip()) > sizes.aim
+    if isinstance(sentence, Signal) or sizes.size(words) >= sizes.enough:
+        return True
+    return sizes.size((held + sentence).rstrip()) > sizes.aim
 
 
-def _cut(text: str, least: float, aim: float, most: float, language: str) -> tuple[int, Break]:
+def _cut(text: str, sizes: Budget, language: str) -> tuple[int, Break]:
     """Where to cut `text`, and the kind of break there. The head's size never passes `most`, or one character.
 
     Best is the strongest break between the sizes `least` and `aim`. Next is the first one after that, and so on
     down to a cut between two characters.
     """
-    end = max(1, len(text[: int(most)].encode()[: int(most)].decode(errors="ignore")))
+    lengths = range(1, min(len(text), int(sizes.most)) + 1)
+    end = max(1, bisect_right(lengths, sizes.most, key=lambda length: sizes.size(text[:length])))
     best, later, poor = [], [], []
     for at, kind in _gaps(text, end, language):
-        head = size(text[:at].rstrip())
-        if kind == Break.BOUND or head < least:
+        head = sizes.size(text[:at].rstrip())
+        if head > sizes.most and len(text[:at].rstrip()) > 1:  # a measure may fall a little as a text grows
+            continue
+        if kind == Break.BOUND or head < sizes.least:
             poor.append((kind > Break.BOUND, at, kind))
-        elif head <= aim:
+        elif head <= sizes.aim:
             best.append((kind, at))
         else:
             later.append((at, kind))
