@@ -20,7 +20,7 @@ from f5serve.core.options import Options
 from f5serve.jobs.planning import JobPlanner
 from f5serve.jobs.prefetcher import Make, Prefetcher
 from f5serve.jobs.recording import Recording
-from f5serve.jobs.store import ChunkStore, chunk_key
+from f5serve.jobs.store import ChunkStore, chunk_key, unstretched
 from f5serve.jobs.subtitles import Cue, write_subtitles
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.speakers import FindVoice, no_speakers
@@ -64,6 +64,7 @@ class Job:
         self._planner = JobPlanner(ModelInfo.described(description), options, lexicon or {}, find_voice)
         self._info = self._planner.info
         self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
+        self._is_older = "natural_speeds" not in description  # such a server may go by bytes alone, and leave noise in
         # A GPU needs many chunks to fill its steps. A CPU gains nothing, and would lose them all if interrupted.
         self._ahead = replicas * (2 if description["device"] == "cpu" else 32)
 
@@ -94,19 +95,28 @@ class Job:
 
     def _plan(self, recording: Recording) -> tuple[list[Chunk], list[tuple[str, Make]]]:
         """Its chunks, and what the prefetcher needs for each that has words."""
-        chunks = self._planner.chunks(recording)
+        chunks = [self._as_stored(recording, chunk) for chunk in self._planner.chunks(recording)]
         seconds, limit = sum(chunk.total_seconds for chunk in chunks), _MAX_WAV_SAMPLES // self._info.sample_rate
         if seconds > limit and recording.output.suffix.lower() == ".wav":
             raise InputError(
                 f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
                 "Write .flac, .mp3 or .opus"
             )
-        return chunks, [self._wanted(recording, each) for each in chunks if each.text]
+        return chunks, [
+            (self._key(recording, each), partial(self._make, recording, each)) for each in chunks if each.text
+        ]
 
-    def _wanted(self, recording: Recording, chunk: Chunk) -> tuple[str, Make]:
-        _, voice = self._planner.speaker(recording, chunk.voice)
-        key = chunk_key(chunk, voice=voice, model=self._model, normaliser=self._info.normaliser)
-        return key, partial(self._make, recording, chunk)
+    def _as_stored(self, recording: Recording, chunk: Chunk) -> Chunk:
+        """So that an upgrade does not make a finished book again."""
+        older = unstretched(chunk)
+        return older if older and self._key(recording, older) in self._store else chunk
+
+    def _key(self, recording: Recording, chunk: Chunk) -> str:
+        (_, pace, _), clip = self._planner.speaker(recording, chunk.voice)
+        pacing: object = None
+        if clip.is_noisy or not pace.is_upstreams(chunk.text, chunk.options):
+            pacing = "unknown" if self._is_older else [pace.seconds, pace.seconds_for(chunk.text, chunk.options)]
+        return chunk_key(chunk, clip.key, self._model, self._info.normaliser, pacing)
 
     def _make(self, recording: Recording, chunk: Chunk) -> Future[np.ndarray]:
         """Each chunk is a request of its own, so that a full server may refuse any of them."""

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
-from f5serve.audio.reference import reference_key
+from f5serve.audio.reference import is_noisy, reference_key
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.options import Options
@@ -15,6 +16,13 @@ from f5serve.streaming.speakers import FindVoice, Speaker
 from f5serve.text.pace import Pace
 
 _DEFAULTS = Options(seed=0)  # a random one would match nothing that an earlier run had made
+
+
+class ClipMarks(NamedTuple):
+    """What the keys of a clip's chunks need to know of it."""
+
+    key: str
+    is_noisy: bool
 
 
 class JobPlanner:
@@ -34,16 +42,16 @@ class JobPlanner:
         self.info.normaliser.warn_of_dropped(recording.text, options.language)
         return chunks
 
-    def speaker(self, recording: Recording, voice: str | None) -> tuple[Speaker, str]:
-        """A stored voice, or else the recording's own, with the key of its clip."""
+    def speaker(self, recording: Recording, voice: str | None) -> tuple[Speaker, ClipMarks]:
+        """A stored voice, or else the recording's own, with the marks of its clip."""
         if name := voice or recording.voice:
-            (clip, defaults), (pace, key) = self._find_voice(name), self._measure_stored(name)
+            (clip, defaults), (pace, marks) = self._find_voice(name), self._measure_stored(name)
         else:
-            clip, defaults, (pace, key) = recording.clip, Options(), self._measure(recording.clip)
-        return Speaker(clip, pace, self._options.over(defaults).over(self.info.defaults)), key
+            clip, defaults, (pace, marks) = recording.clip, Options(), self._measure(recording.clip)
+        return Speaker(clip, pace, self._options.over(defaults).over(self.info.defaults)), marks
 
 
-def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, str]:
-    """The clip's pace and key. The key is of the cleaned transcript, so that a stray space makes nothing again."""
+def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, ClipMarks]:
+    """The clip's pace and marks. The key is of the cleaned transcript, so that a stray space makes nothing again."""
     pace = info.pace(clip)
-    return pace, reference_key(replace(clip, transcript=pace.transcript))
+    return pace, ClipMarks(reference_key(replace(clip, transcript=pace.transcript)), is_noisy(clip, info.sample_rate))

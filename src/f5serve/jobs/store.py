@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +13,22 @@ from f5serve.audio.files import save_audio
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
-from f5serve.core.options import SOUND
+from f5serve.core.options import MIN_DURATION, SOUND
 from f5serve.core.writing import reason, write_file
 from f5serve.text.normaliser import Normaliser
 
 VERSION = 1
 _MARKER = "chunk-store-version"
 _UNNAMED = ("steps", "cfg_strength", "sway", "seed")  # version 1 keys hold these by position
+_KEPT_SPEEDS = (0.95, 1.25)  # at which the first release's chunks, which it never stretched, are still used
 
 
-def chunk_key(chunk: Chunk, voice: str, model: str, normaliser: Normaliser) -> str:
+def chunk_key(chunk: Chunk, voice: str, model: str, normaliser: Normaliser, pacing: object = None) -> str:
     """Of all that decides a chunk's sound. Its text already holds the lexicon, and nearly always the language.
 
     This is part of the store's format: with any other key, no stored chunk would be found. So an option that is
-    declared later joins the key only where it is given.
+    declared later joins the key only where it is given, and `pacing` only where the first release gave the chunk
+    another time, or trimmed its clip otherwise.
     """
     options = chunk.options
     timing = ("duration", float(options.duration)) if options.duration else ("speed", float(options.speed or 1))
@@ -38,7 +42,18 @@ def chunk_key(chunk: Chunk, voice: str, model: str, normaliser: Normaliser) -> s
         parts.append("ja")
     if sound:
         parts.append(sound)
+    if pacing is not None:
+        parts.append(["pacing", pacing])
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def unstretched(chunk: Chunk) -> Chunk | None:
+    """A mildly stretched chunk as the first release made it, with the model asked for the speed that is heard."""
+    speed = round((chunk.options.speed or 1) * chunk.tempo, 12)
+    if chunk.tempo == 1 or not _KEPT_SPEEDS[0] <= speed <= _KEPT_SPEEDS[1]:
+        return None
+    options = replace(chunk.options, speed=speed, duration=chunk.options.duration and max(chunk.seconds, MIN_DURATION))
+    return replace(chunk, options=options, tempo=1.0)
 
 
 class ChunkStore:
@@ -59,6 +74,9 @@ class ChunkStore:
                 f"{folder} is a chunk store of version {version:.20}, and this f5serve reads version {VERSION}. "
                 "Upgrade f5serve, or give another --chunk-store"
             )
+
+    def __contains__(self, key: str) -> bool:
+        return os.path.isfile(self._path(key))  # noqa: PTH113 (Path.is_file raises where it may not look)
 
     def get(self, key: str) -> np.ndarray | None:
         """A chunk's samples, or None if its file is missing or damaged."""
