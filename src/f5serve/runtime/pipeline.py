@@ -119,11 +119,12 @@ class Pipeline:
         chunks = plan_chunks(text, voice.pace, options, info, streaming=streaming)
         info.normaliser.warn_of_dropped(text, options.language)
 
-        def plan(work: Callable[[], Chunk | None]) -> asyncio.Future[Chunk | None]:
+        def off_the_loop(work: Callable[[], Any]) -> asyncio.Future[Any]:
+            """The loop's own threads take no work once the main thread has ended."""
             return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))
 
         stream = AudioStream(next(chunks), partial(self.synthesize, voice), self.info.sample_rate, streaming=streaming)
-        return iterate(stream.pieces(planned(chunks, plan)))
+        return iterate(stream.pieces(planned(chunks, off_the_loop), off_the_loop))
 
     def drain(self) -> None:
         """Refuse new requests from now on. Those already admitted go on to their end."""

@@ -18,6 +18,7 @@ from f5serve.core.futures import resolved
 
 Synthesize = Callable[[Chunk], Future[np.ndarray]]  # cancelling the future drops the work, wherever it is
 Plan = Callable[[Callable[[], Chunk | None]], Awaitable[Chunk | None]]  # runs a function off the event loop
+Join = Callable[[Callable[[], np.ndarray]], Awaitable[np.ndarray]]  # likewise
 
 STREAM_AHEAD = 2  # chunks submitted and not yet read
 WHOLE_AHEAD = 8
@@ -45,7 +46,7 @@ class AudioStream:
         self._has_more = not first.last
         self._submit(first)
 
-    async def pieces(self, later: AsyncIterator[Chunk]) -> AsyncGenerator[np.ndarray, None]:
+    async def pieces(self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread) -> AsyncGenerator[np.ndarray, None]:
         """A piece of audio for each chunk. A failure comes after the pieces before it, and is never taken for the end.
 
         Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
@@ -64,7 +65,7 @@ class AudioStream:
         try:
             while await submitted.acquire() and self._in_flight:
                 chunk = self._in_flight[0][0]
-                piece = await self._piece(*self._in_flight[0])
+                piece = await self._piece(*self._in_flight[0], join)
                 self._in_flight.popleft()
                 self._heard_until = max(self._heard_until, self._clock()) + chunk.total_seconds
                 for _ in range(STREAM_AHEAD if self._streaming and chunk.index == 0 else 1):
@@ -82,10 +83,10 @@ class AudioStream:
         for _, audio in self._in_flight.copy():
             audio.cancel()
 
-    async def _piece(self, chunk: Chunk, audio: Future[np.ndarray]) -> np.ndarray:
+    async def _piece(self, chunk: Chunk, audio: Future[np.ndarray], join: Join) -> np.ndarray:
         """A stretch takes milliseconds, which the loop's other streams cannot spare."""
-        join = partial(join_piece, await audio_of(audio), chunk, self._rate)
-        return join() if chunk.tempo == 1 else await asyncio.to_thread(join)
+        work = partial(join_piece, await audio_of(audio), chunk, self._rate)
+        return work() if chunk.tempo == 1 else await join(work)
 
     def _submit(self, chunk: Chunk) -> None:
         live, due_in = self._streaming and chunk.options.priority == "live", chunk.seconds
