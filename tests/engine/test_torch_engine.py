@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 import torch
 
-from f5serve import Synthesizer
+from f5serve import demo
+from f5serve.cli.clips import read_clip
+from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError, SetupError
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.engine.parity import check_engine
 from f5serve.engine.registry import allowed_kernels, kernel_sets, open_torch_engine
 from f5serve.families.registry import open_family
 from f5serve.nn.device import check_gpu_in_use, precisions_to_try, resolve_device, resolve_precision
 from f5serve.nn.graphs import Graphs
+from f5serve.runtime.pipeline import Pipeline
 from f5serve.streaming.model_info import F5_TTS
 from tests.support.harsh import VARIANTS, write_variant
 from tests.support.programs import write_script
@@ -115,19 +119,21 @@ def test_each_kernel_set_passes_the_parity_check_unless_it_overflows(kernels, pr
 
 
 @pytest.mark.gpu
-def test_nothing_compiles_or_captures_once_loaded(monkeypatch):
+def test_nothing_compiles_or_captures_once_loaded(request, monkeypatch):
     import triton
 
     from f5serve.engine.cuda.hopper import driver
 
-    tts = Synthesizer.load("demo")
-    late = []
+    pipeline = Pipeline.load(Settings(model="demo"))
+    request.addfinalizer(pipeline.close)
+    voice, late = pipeline.voice(read_clip(*demo.clip())), []
     monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", lambda *_, **__: late.append("capture"))
     monkeypatch.setattr(triton.runtime.JITFunction, "run", lambda *_, **__: late.append("portable kernel"))
     monkeypatch.setattr(driver, "compile_source", lambda _: late.append("hopper kernel"))
     for index, seconds in enumerate(np.linspace(0.2, 20, 40).tolist()):
-        speech = tts.speak("Yes.", duration=seconds, steps=1 + index % 5, cfg_strength=index % 3)
-        assert len(speech.samples) == pytest.approx(seconds * F5_TTS.sample_rate, abs=2 * F5_TTS.hop_length)
+        options = Options(duration=seconds, steps=1 + index % 5, cfg_strength=index % 3)
+        samples = pipeline.synthesize(voice, Chunk("Yes.", options)).result()  # the chunker would stretch one length
+        assert len(samples) == pytest.approx(seconds * F5_TTS.sample_rate, abs=2 * F5_TTS.hop_length)
     assert late == []
 
 

@@ -197,7 +197,7 @@ def test_every_total_of_frames_gives_audio_or_the_limit_alone_and_under_load(pip
         with watcher.paused():
             others = [start(pipeline, voice, cfg_strength=0) for _ in range(neighbours)]
             try:
-                mine = start(pipeline, brief, "No.", **options)
+                mine = pipeline.synthesize(brief, Chunk("No.", replace(QUICK, **options)))  # the chunker would stretch
             except InputError as error:
                 outcomes.append(str(error))
         if total <= 4_096:
@@ -205,7 +205,7 @@ def test_every_total_of_frames_gives_audio_or_the_limit_alone_and_under_load(pip
         assert all(len(other.result(WAIT)) for other in others)
     if total > 4_096:
         assert outcomes[0] == outcomes[1]
-        assert "4,097 frames, and the limit is 4,096" in outcomes[0]
+        assert "4097 frames; the limit is 4096" in outcomes[0]
     else:
         assert len(outcomes[0]) == (frames - 1) * HOP_LENGTH
         assert difference(outcomes[1], outcomes[0]) < 1e-3

@@ -89,6 +89,27 @@ def test_load_sets_how_numbers_and_listed_words_are_read(micro_model, tts, tmp_p
     np.testing.assert_array_equal(reader.speak("Learn SQL in 12 days.", steps=1, seed=1).samples, spelt)
 
 
+def test_a_call_may_bring_its_own_lexicon_and_is_warned_of_dropped_letters(tts, caplog):
+    expected, own = tts.speak("Win says α.", steps=1, seed=1).samples, {"Nguyen": "Win"}
+    assert caplog.messages == ["The model's vocabulary lacks these letters, so they are not spoken: α"]
+    np.testing.assert_array_equal(tts.speak("Nguyen says α.", steps=1, seed=1, lexicon=own).samples, expected)
+    np.testing.assert_array_equal(next(tts.stream("Nguyen says α.", steps=1, seed=1, lexicon=own)), expected)
+
+
+@pytest.mark.slow
+def test_a_stock_model_reads_numbers_unless_told_not_to():
+    demo_voice = Synthesizer.load("demo", device="cpu")
+    written, spelt, kept = (
+        len(demo_voice.speak(text, steps=1, cfg_strength=0, language=language).samples)
+        for text, language in [
+            ("It was 1887.", None),
+            ("It was eighteen eighty-seven.", None),
+            ("It was 1887.", "none"),
+        ]
+    )
+    assert written == spelt > kept
+
+
 def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, submitted, monkeypatch):
     requests = [{"text": "Hello " * count, "seed": count, "steps": 3 + count} for count in (1, 2, 3)]
     alone = [tts.speak(**request).samples for request in requests]

@@ -10,6 +10,7 @@ import pytest
 from benchmarks.soak import Soak
 from f5serve import Synthesizer
 from f5serve.client import http
+from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_FRAMES
@@ -43,6 +44,16 @@ def test_http_grpc_and_streams_on_one_deployment_sound_as_the_library_does(micro
     assert same_audio(speak(client, text), expected)
     assert same_audio(http.speak(micro_server.http, text, JOHN, QUICK).samples, expected)
     assert same_audio(stream(client, text), np.concatenate(list(tts.stream(text, voice, **chosen))))
+
+
+def test_pause_tags_a_slow_speed_and_the_refusal_of_a_voice_tag_reach_both_models(client):
+    for route in (speak, stream):
+        samples = route(client, "Wait for it. [pause:2s] Now then.")
+        assert np.diff(np.flatnonzero(samples)).max() / F5_TTS.sample_rate == pytest.approx(2, abs=0.005)
+        usual, slow = (len(route(client, options=replace(QUICK, speed=speed))) for speed in (1, 0.5))
+        assert slow == pytest.approx(2 * usual, rel=0.03)
+        with pytest.raises(InputError, match="only the gateway and"):
+            route(client, "Hello. [voice:john] Hi.")
 
 
 def test_a_short_request_beside_a_long_one_sounds_the_same_and_returns_first(micro_server, client):
@@ -142,15 +153,17 @@ def test_lengths_at_the_edges_get_the_same_answer_alone_and_together(client):
     prompt = round(F5_TTS.pace(clip).seconds * F5_TTS.frame_rate)
 
     def answer(total):
+        """As a chunk, since a whole text would be spoken at its natural pace and stretched."""
+        options = replace(QUICK, duration=(total - prompt) / F5_TTS.frame_rate)
         try:
-            return speak(client, "No.", clip, replace(QUICK, duration=(total - prompt) / F5_TTS.frame_rate))
+            return client.synthesize(clip, Chunk("No.", options, stream=str(total))).result()
         except InputError as error:
             return str(error)
 
     totals = [99, 100, 3_000, 3_001, MAX_FRAMES, MAX_FRAMES + 1]
     *alone, refusal = map(answer, totals)
     assert [len(samples) for samples in alone] == [(total - prompt - 1) * F5_TTS.hop_length for total in totals[:-1]]
-    assert "4,097 frames, and the limit is 4,096" in refusal
+    assert "4097 frames; the limit is 4096" in refusal
     *together, again = (call.result() for call in [in_background(answer, total) for total in totals])
     assert again == refusal
     assert all(map(same_audio, together, alone))

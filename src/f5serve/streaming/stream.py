@@ -46,7 +46,9 @@ class AudioStream:
         self._has_more = not first.last
         self._submit(first)
 
-    async def pieces(self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread) -> AsyncGenerator[np.ndarray, None]:
+    async def pieces(
+        self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread
+    ) -> AsyncGenerator[np.ndarray, None]:
         """A piece of audio for each chunk. A failure comes after the pieces before it, and is never taken for the end.
 
         Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
