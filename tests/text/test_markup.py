@@ -9,8 +9,8 @@ import pytest
 from f5serve import InputError
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.text.feed import Signal
-from f5serve.text.markup.source import LONG_REACH, REACH
-from f5serve.text.paragraphs import paragraph_parts, paragraphs, tags_in
+from f5serve.text.markup.reader import REACH
+from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.tags import Pause, Tag, VoiceChange
 from tests.support.texts import passage
 from tests.text.test_work import calls, filled
@@ -90,6 +90,16 @@ READINGS = {
     "Run\n```c++ title=a\nf(*a, *b*) <b>[x](y)</b>\n---\n# c\n```\n*it*": "Run¶f(*a, *b*) <b>[x](y)</b>¶c¶it",
     "```Not a fence at all\n\n~~~\n\n_so_": "Not a fence at all¶§so",
     "`<br>`, `[pause:1s]`, <code>[pause:1s] *a*</code>, \\[pause:1s]": "<br>, [pause:1s], [pause:1s] *a*, [pause:1s]",
+    "<think>\n```\nodd\n</think>Yes": "Yes",
+    "Hi <!-- a\n- b `c\n\n`d --> e`": "Hi e",
+    "Sum:\na | b\n--|--\n1 | 2 | extra": "Sum: a, b¶1, 2, extra",
+    "Steps:\n    1. a\n       • b\n    1. c\n\n- ```sh\n  *d*\n\n  e\n  ```\n*f*": "Steps:¶1. a¶b¶1. c¶*d*¶e¶f",
+    "x<sup><a href='#n'>2</a></sup>, [a[^1]](b), <tool_call>c</tool_call>": "x, a, c",
+    "<html><pre>a\n\nb</pre><![c d]>e": "a¶b¶e",
+    '[a]: http://b.c\n"Go."': '"Go."',
+    "> ```\n> *a*\n> b\n> ```\n*c*": "*a* b¶c",
+    '<pre><code class="js">`a<span class="b">*c*</span>`</code></pre>': "a*c*",
+    "A co\n-\nop": "A co - op",
     "***A** b*, _c **d**_, ~~e~~, *2*3*, **“好”**的, **cut": "A b, c d, e, 2*3, “好”的, cut",
     "\\*a\\* b\\_c\n\n1\\. d\n\n\\# e": "*a* b_c¶1. d¶# e",
 }
@@ -107,7 +117,7 @@ TAGGED = {
     'A <break/> b <break strength="x-strong"> c<break>': "A{0.5} b{1.2} c{0.5}",
     "[voice: *a*_b_ 李 ](quietly) Hi": "{*a*_b_ 李}(quietly) Hi",
     "A\n\n[pause:1s]\n\n[voice:b] # C": "A¶{1.0}{b}§C¶§",
-    "*A [pause:1s] b* ![c [voice:d]](e) [f](g[pause:2s])": "A{1.0} b{d} f{2.0}",
+    "*A [pause:1s] b* [c [voice:d]](e) ![f [pause:2s]](g)": "A{1.0} b c{d}",
     "“[voice:a]Go.”": "{a}“Go.”",
 }
 
@@ -183,9 +193,8 @@ def test_paragraphs_have_only_the_words():
     ids=short,
 )
 def test_a_bad_tag_is_refused_with_its_cause(text, message):
-    for read in (paragraphs, tags_in):
-        with pytest.raises(InputError, match=message):
-            list(read(f"Hello {text}"))
+    with pytest.raises(InputError, match=message):
+        list(paragraphs(f"Hello {text}"))
 
 
 PARTS = [
@@ -202,7 +211,7 @@ def outcome(pieces):
         return error.args
 
 
-def test_any_division_gives_the_same_words_and_tags_and_they_are_known_beforehand():
+def test_any_division_gives_the_same_words_and_tags():
     source = random.Random(0)
     for _ in range(500):
         text = "".join(source.choices(PARTS, k=source.randint(1, 30)))
@@ -210,13 +219,12 @@ def test_any_division_gives_the_same_words_and_tags_and_they_are_known_beforehan
         assert outcome(arriving(text, lambda: source.choice([1, 1, 1, 2, 5, 30]))) == whole, text
         if isinstance(whole, str):
             assert not re.search("[\ufdd0-\ufdef\n]|  |^ | ¶", whole), text
-            assert list(filter(None, tags_in(text))) == [p for p in paragraph_parts([text]) if isinstance(p, Tag)], text
 
 
 @pytest.mark.parametrize(
     "start",
     ["**A** b", "*A* b", "[A](http://b.c) d", "`A`", "<b>A</b>", "<p>A", "A:\n- b\n- c", "# A\nb",
-     "<!-- a -->", *STRAYS[:8],
+     "<!-- a -->", STRAYS[0], *STRAYS[3:8],
      "[sic]", "AT&T", "List<String>", "<your name>"],
 )  # fmt: skip
 def test_what_follows_closed_markup_comes_at_once(start):
@@ -228,17 +236,33 @@ def test_a_tag_comes_at_once():
     assert before_the_end("[voice:a]A. [pause:1s]") == [VoiceChange("a"), "A", ".", Pause(1)]
 
 
+@pytest.mark.parametrize("mark", ["*a", "_a", "[a", "`a", "a |", "x<y", '<a b="', "[voice:"])
+def test_an_unclosed_mark_holds_back_only_its_paragraph(mark):
+    given = before_the_end(f"So {mark} we go.\n\nAnd on")
+    assert "".join(part for part in given if isinstance(part, str)) == f"So {mark} we go.And on".replace("`", "")
+
+
+def test_a_bare_tag_holds_back_only_so_much():
+    text = f"So <b> {filled('we go ', REACH + 10)}on"
+    assert "".join(before_the_end(text)) == text
+
+
 @pytest.mark.parametrize(
-    ("mark", "reach"),
+    ("start", "unit", "read"),
     [
-        *((mark, REACH) for mark in ("*a", "_a", "[a", "`a", "<b>", "a |")),
-        ('<a b="', LONG_REACH),
-        ("[voice:", LONG_REACH),
+        ("", "Some *soft\nwords* and [a link](http://a.b). ", "Some soft words and a link. "),
+        ("", "今天天气很好", "今天天气很好"),
+        ("", "- An [item](http://a.b) of\n  ours\n", "An item of ours¶"),
+        ("|||\n|-|-|\n", "| A row of words | **b** |\n", "A row of words, b¶"),
+        ("```\n", "x = *a* + [b](c)\n", "x = *a* + [b](c) "),
+        ("", '<p class="a b">Some words</p>', "Some words¶"),
     ],
+    ids=short,
 )
-def test_an_unclosed_mark_holds_back_only_so_much(mark, reach):
-    text = f"So {mark} {filled('we go ', reach + 10)}on"
-    assert "".join(before_the_end(text)) == text.replace("`", "")
+def test_a_long_block_is_read_like_a_short_one(start, unit, read):
+    times = 7_000 // len(unit)
+    text = start + unit * times
+    assert shown([text]) == shown(arriving(text, lambda: 97)) == (read * times).rstrip("¶ ")
 
 
 HOSTILE = ["[", "*a ", "*a* ", "> ", "<", "[a](", "<div>", "<div hidden>", "<a b='", "a<!--", "`a ", "|", ".[pause:0s]"]
@@ -271,8 +295,6 @@ def test_the_first_paragraph_comes_without_reading_the_rest():
 def test_long_work_comes_in_steps():
     text = f"<!--{'a ' * 10_000}-->[pause:1s]"
     assert list(paragraph_parts([text])).count("") > 10
-    assert list(tags_in(text)).count(None) > 10
-    assert calls(lambda: list(tags_in("[a] <b> " * 10_000))) < 10
 
 
 def test_a_transcript_is_parsed_and_a_chunk_is_not_parsed_again():

@@ -2,6 +2,7 @@
 
 import re
 
+from f5serve.text.alphabets import UNSPACED
 from f5serve.text.markup.signs import CELL, DROPPED, GAP, restored
 
 _PICTURES = "\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\u20e3\U0001f000-\U0001faff\U000e0020-\U000e007f"
@@ -18,6 +19,8 @@ _GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
 _BORDERS = re.compile(f" ?{CELL}[{CELL} ]*")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,20})?\Z|\Z")
 _UP_TO_LAST_LETTER = re.compile(rf".*[^\W_{_PICTURES}]|", re.DOTALL)
+_WRAP = f"[\n{DROPPED}]"
+_WRAP_WITHOUT_SPACE = rf"(?:(?<=\w-)|(?<=\w--))\n(?=\w)|(?<=[{UNSPACED}]){_WRAP}+|(?<!{_WRAP}){_WRAP}+(?=[{UNSPACED}])"
 
 
 def strip_marks(text: str) -> str:
@@ -27,6 +30,15 @@ def strip_marks(text: str) -> str:
     if GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
     return _BORDERS.sub(_between_cells, text) if CELL in text else text
+
+
+def unwrapped(text: str) -> str:
+    """Lines are joined by a space, except after a hyphen and in scripts that have no spaces."""
+    if "\n" not in text:
+        return text
+    first, *middle, last = visible(text).split("\n")
+    lines = "\n".join([first.rstrip(), *map(str.strip, middle), last.lstrip()])
+    return re.sub(_WRAP_WITHOUT_SPACE, "", lines).replace("\n", " ")
 
 
 def visible(text: str) -> str:

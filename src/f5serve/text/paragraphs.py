@@ -1,15 +1,12 @@
 """From a text as it was written to its plain paragraphs and its tags."""
 
-import re
 from collections.abc import Iterable, Iterator
 from io import StringIO
 
 from f5serve.text.feed import Signal
-from f5serve.text.marks import has_words, split_settled, strip_marks
-from f5serve.text.markup.signs import GAP, SECTION, TAG
-from f5serve.text.tags import TAG_LIKE, Tag
-
-_BOUNDARY = re.compile(f"([\n{TAG}{SECTION}])")
+from f5serve.text.marks import has_words, split_settled, strip_marks, unwrapped
+from f5serve.text.markup.signs import BREAK, GAP, SECTION
+from f5serve.text.tags import Tag
 
 
 def paragraphs(text: str) -> Iterator[str]:
@@ -29,49 +26,28 @@ def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | T
     Before a WAIT comes as much of an unfinished paragraph as is settled. "" comes during long work, so that the
     caller never waits long for the next item.
     """
-    # Their patterns take milliseconds to compile, which no command should spend on starting.
-    from f5serve.text.markup.blocks import Blocks
-    from f5serve.text.markup.inline import inline
-    from f5serve.text.markup.scanner import Scanner
+    from f5serve.text.markup.reader import read  # no command should spend time on it while starting
 
-    scanner, paragraph, quiet = Scanner(pieces), _Paragraph(), False
-    for part in inline(Blocks(scanner)):
+    paragraph = _Paragraph()
+    for part in read(pieces):
         if isinstance(part, Signal):
             yield from paragraph.settled()
             yield part
-        elif not part:
-            if quiet:
-                yield part
-            quiet = True
-        for each in _BOUNDARY.split(part) if isinstance(part, str) else ():
-            if each == TAG:
-                yield from paragraph.up_to_tag()
-                yield scanner.tags.popleft()
-            elif each == SECTION:
-                if not paragraph.is_begun:  # an underline comes too late for a heading that has been given
-                    yield Signal.SECTION
-            elif each != "\n":
-                paragraph.held.write(each)
-            elif paragraph.held.tell():
-                yield from paragraph.rest()
-                if paragraph.is_begun:
-                    yield Signal.END
-                    quiet = False
-                paragraph = _Paragraph()
-
-
-def tags_in(text: str) -> Iterator[Tag | None]:
-    """The tags that `paragraph_parts` gives for a whole text. None comes during long work."""
-    if not (("[" in text or "<" in text) and TAG_LIKE.search(text)):
-        return
-    from f5serve.text.markup.scanner import Scanner
-
-    scanner = Scanner([text])
-    for part in scanner:
-        if not part:
-            yield None
-        while scanner.tags:
-            yield scanner.tags.popleft()
+        elif not isinstance(part, str):
+            yield from paragraph.up_to_tag()
+            yield part
+        elif part == SECTION:
+            if not paragraph.is_begun:  # an underline comes too late for a heading that has been given
+                yield Signal.SECTION
+        elif part == BREAK:
+            yield from paragraph.rest()
+            if paragraph.is_begun:
+                yield Signal.END
+            paragraph = _Paragraph()
+        elif part:
+            paragraph.held.write(part)
+        else:
+            yield part
 
 
 class _Paragraph:
@@ -90,7 +66,7 @@ class _Paragraph:
     def up_to_tag(self) -> Iterator[str]:
         """Marks before the first word wait for it, and a few of them are enough."""
         yield from self.rest()
-        self._hold(f"a{GAP}" if self.is_begun else strip_marks(self.held.getvalue())[-10:])
+        self._hold(f"a{GAP}" if self.is_begun else strip_marks(unwrapped(self.held.getvalue()))[-10:])
 
     def rest(self) -> Iterator[str]:
         return self._given(self.held.getvalue())
@@ -100,7 +76,7 @@ class _Paragraph:
         self.held.write(text)
 
     def _given(self, text: str) -> Iterator[str]:
-        if has_words(text := strip_marks(text)):
+        if has_words(text := strip_marks(unwrapped(text))):
             words, self.is_begun = text[self.is_begun :], True
             if words:
                 yield words

@@ -8,6 +8,7 @@ from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_PAUSE_SECONDS
 
 TAG_LIKE = re.compile(r"\[ *(?:pause|voice) *[:：]|< *break", re.IGNORECASE)  # how every tag starts
+BRACKETED = re.compile(r"\[ {0,9}((?i:pause|voice)) {0,9}[:：]([^\[\]\ufdd0]{0,500})\]")  # within a paragraph
 MAX_NAME_CHARACTERS = 100
 
 _LENGTH = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:(ms)|s|secs?|seconds?)?", re.IGNORECASE)
@@ -31,7 +32,7 @@ Tag = Pause | VoiceChange
 def bracketed_tag(kind: str, value: str) -> Tag:
     """What [kind:value] means."""
     value = value.strip().replace("\n", " ")
-    if kind == "pause":
+    if kind.lower() == "pause":
         return _pause(value)
     if not 0 < len(value) <= MAX_NAME_CHARACTERS:
         cause = f"a name of {len(value):,} characters" if value else "an empty name"

@@ -13,7 +13,7 @@ from f5serve.text.alphabets import KANJI, is_japanese
 from f5serve.text.coverage import ANY_HAN, check_coverage, check_kanji, with_known_marks, with_stand_ins, write_alphabet
 from f5serve.text.files import read_text
 from f5serve.text.marks import strip_marks
-from f5serve.text.markup.inline import without_inline_markup
+from f5serve.text.markup.markdown import without_inline_markup
 from f5serve.text.prompt import join_prompt
 from f5serve.text.screening import normalize
 

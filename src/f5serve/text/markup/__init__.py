@@ -1,5 +1,5 @@
-"""Markdown and HTML, read while the text arrives. It passes through `scanner`, `blocks` and `inline`, in that order.
+"""Markdown and HTML, read while the text arrives.
 
-The parsers need whole input and take any stray mark for markup. So each stage finds where a piece of markup ends, by
-rules that do not depend on how the text is divided, and hands only that piece to a parser.
+`source` tidies the text, and `segments` cuts it into short lengths. `markdown` has markdown-it parse each, with the
+changes in `rules`, and gives HTML. `reader` has html.parser turn that, or a whole page, into words and tags.
 """

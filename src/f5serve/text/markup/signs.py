@@ -2,14 +2,16 @@
 
 import re
 
-TAG = "\ufdd0"  # the next of the tags that were found; no stage may lose one
-DROPPED = "\ufdd1"  # where markup was
-GAP = "\ufdd2"  # a space, except before punctuation
-CELL = "\ufdd3"  # a border of a table's cell
-SECTION = "\ufdd4"
-FENCE = "\ufdd5"
+BREAK = "\ufdd0"  # between paragraphs
+SECTION = "\ufdd1"  # at the end of a paragraph it is an underline, which belongs before it
+CELL = "\ufdd2"  # a border of a table's cell
+DROPPED = "\ufdd3"  # where markup was
+GAP = "\ufdd4"  # a space, except before punctuation
+MORE = "\ufdd5"  # stands for text that is yet to come, or whose reading depends on that
+EARLIER = "\ufdd6"  # stands for the start of a block that was cut
+BULLET = "\ufdd7"  # follows a dash that was written as •
 
-_MARKS, _STAND_INS = "*_[]|&", "\ufdd6\ufdd7\ufdd8\ufdd9\ufdda\ufddb"
+_MARKS, _STAND_INS = "*_[|", "\ufdd8\ufdd9\ufdda\ufddb"
 _HIDE, _SHOW = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
 _STAND_IN = re.compile(f"[{_STAND_INS}]")
 _SIGN = re.compile("[\ufdd0-\ufddb]")

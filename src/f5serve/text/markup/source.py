@@ -1,102 +1,47 @@
-"""Look ahead in a text that is still arriving. What is found never depends on where its pieces end."""
+"""A text before it is parsed: its line ends, its embedded files, and what it opens with."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Generator, Iterable, Iterator
 
 from f5serve.text.feed import Signal
-
-REACH = 500  # characters, within which a mark must be closed
-LONG_REACH = 2_000  # for a link's address and the like
-DATA_REACH = 10_000_000  # for a file that is embedded in the text
+from f5serve.text.markup.signs import without_signs
 
 _STEP = 1_000  # characters
-_BEHIND = 2  # characters that a pattern may look back on
-_LONGEST_END = 100  # characters, of what `skip` looks for
-
-_Result = TypeVar("_Result")
-Reading = Generator[str | Signal, None, _Result]  # it passes on each WAIT and "" that it meets
-
-
-def in_steps(text: str) -> Iterator[str]:
-    """Short slices, with "" between them."""
-    for start in range(0, len(text), _STEP):
-        if start:
-            yield ""
-        yield text[start : start + _STEP]
+_LONGEST_OPENING = 10_000
+_EMBEDDED_FILE = re.compile(r"""((?:\]\(|\]: |=["'])data:)[^\s"'()<>]*""")
+_PAGES = ("<!doctype", "<html", "<?xml")
+_ENTRIES = r"""(---|\+\+\+) *\n((?:(?:["']?\w[\w .-]{0,40}["']?(?::(?=\s)| ?=)|[ \t#\[\]}]|- ).*\n|\n)*)"""
+_FRONT_MATTER = re.compile(rf"{_ENTRIES}(?:\1|\.\.\.) *\n")
+_UNFINISHED = re.compile(rf"{_ENTRIES}.*|[-+]{{0,3}} *")
+_KEY = re.compile(r"""^["']?(?:[a-z][\w.-]*|Title|Author|Date|Tags)["']? *[:=]""", re.MULTILINE)  # not "Ann: Hello"
 
 
-class Source:
-    """`text` has what is not yet read from `at` on. Both may change whenever a method waits for more."""
+def in_steps(pieces: Iterable[str | Signal]) -> Iterator[str | Signal]:
+    """Short slices with "" between them, and a line feed last."""
+    behind = ""
+    for piece in pieces:
+        if isinstance(piece, Signal):
+            yield piece
+            continue
+        for start in range(0, len(piece), _STEP):
+            text = _EMBEDDED_FILE.sub(r"\1", behind + without_signs(piece[start : start + _STEP]))
+            step, behind = text[len(behind) :].removeprefix("\n" * behind.endswith("\r")), text[-8:]
+            yield from [""] * bool(start)
+            yield from filter(None, [re.sub("\r\n?", "\n", step).replace("\u2029", "\f")])
+    yield "\n"
 
-    def __init__(self, pieces: Iterable[str | Signal]) -> None:
-        self._pieces = iter(pieces)
-        self._ended = False
-        self.text, self.at = "", 0
 
-    @property
-    def before(self) -> str:
-        return self.text[self.at - 1 : self.at]
-
-    def take(self, end: int) -> str:
-        taken, self.at = self.text[self.at : end], end
-        return taken
-
-    def take_until(self, pattern: re.Pattern[str]) -> str:
-        """What has arrived before the next match."""
-        found = pattern.search(self.text, self.at)
-        return self.take(found.start() if found else len(self.text))
-
-    def peek(self, offset: int = 0) -> Reading[str]:
-        """A character, or "" past the text's end."""
-        while self.at + offset >= len(self.text) and not self._ended:
-            yield from self._more()
-        return self.text[self.at + offset : self.at + offset + 1]
-
-    def look(self, pattern: re.Pattern[str], reach: int = REACH, offset: int = 0) -> Reading[re.Match[str]]:
-        """The match here, once it has stopped growing. `pattern` must match every start of what it is to find."""
-        while True:
-            start = self.at + offset
-            found = pattern.match(self.text, start, start + reach)
-            assert found
-            if found.end() < len(self.text) or found.end() == start + reach or self._ended:
-                return found
-            yield from self._more(max(0, found.end() - start - LONG_REACH) // 16)  # a long match is tried less often
-
-    def find(self, pattern: re.Pattern[str], reach: int = REACH, offset: int = 0) -> Reading[re.Match[str] | None]:
-        """The first match within reach. No text that follows a match of `pattern` may be able to undo it."""
-        while True:
-            start = self.at + offset
-            found = pattern.search(self.text, start, start + reach)
-            if found or len(self.text) >= start + reach or self._ended:
-                return found
-            yield from self._more()
-
-    def skip(self, pattern: re.Pattern[str], is_last: Callable[[re.Match[str]], bool] = bool) -> Reading[bool]:
-        """Move past the match that `is_last`, however far on. If the text has none, stay here."""
-        skipped = []
-        while True:
-            for found in pattern.finditer(self.text, self.at):
-                skipped.append(self.take(found.end()))
-                if is_last(found):
-                    return True
-            if self._ended:
-                self._pieces, self._ended = in_steps("".join(skipped) + self.text[self.at :]), False
-                self.text, self.at = "", 0
-                return False
-            skipped.append(self.take(max(self.at, len(self.text) - _LONGEST_END)))
-            yield from self._more()
-
-    def _more(self, wanted: int = 0) -> Reading[None]:
-        start = max(0, self.at - _BEHIND)
-        parts = [self.text[start:]]
-        for piece in self._pieces:
-            if isinstance(piece, Signal) or not piece:
-                yield piece
-                continue
-            parts.append(piece)
-            if (wanted := wanted - len(piece)) <= 0:
-                break
-        else:
-            self._ended = True
-        self.text, self.at = "".join(parts), self.at - start
+def opening(steps: Iterator[str | Signal]) -> Generator[str | Signal, None, tuple[str, bool]]:
+    """Enough of the text to show whether it is a whole page, less any YAML or TOML front matter."""
+    text = ""
+    for step in steps:
+        if isinstance(step, Signal) or not step:
+            yield step
+            continue
+        text = (text + step).lstrip("\ufeff\n ")
+        if (found := _FRONT_MATTER.match(text, 0, _LONGEST_OPENING)) and _KEY.search(found[2]):
+            return text[found.end() :], False
+        may_be_page = any(start.startswith(text.lower()) for start in _PAGES)
+        if len(text) >= _LONGEST_OPENING or not (may_be_page or _UNFINISHED.fullmatch(text)):
+            break
+    return text, text.lower().startswith(_PAGES)

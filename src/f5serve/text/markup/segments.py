@@ -1,0 +1,48 @@
+"""Cut Markdown into segments that are short enough to parse in one step, at places that depend only on the text."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from f5serve.text.feed import Signal
+from f5serve.text.markup.markdown import MARKUP, settled_html, to_html
+from f5serve.text.markup.signs import BREAK, EARLIER
+
+_END = re.compile(r"\n[^\S\n]*\n|\f|\n\u3000")  # Chinese and Japanese books mark a paragraph by an indent
+# From so many characters on, ever worse places will do to cut a block.
+_CUTS = {
+    2_000: re.compile(r"(?<=[.!?>|。])\n|\n *(?:[-*+]|\d{1,3}\.) "),
+    2_400: re.compile(r"(?<=[.!?])\s|(?<=[。>])[^\n]"),
+    2_800: re.compile(r"\s"),
+    3_000: re.compile("."),
+}
+
+
+def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
+    """Before a WAIT comes all that is settled."""
+    text = reopening = ""  # the second is for a block that the last segment left open
+    given = retry_at = 0  # characters of this segment's HTML, and of its text
+    for step in steps:
+        if isinstance(step, Signal) and len(text) > retry_at:
+            marks = len(MARKUP.findall(text))  # the more there is to parse, the less often, so that work stays linear
+            retry_at = len(text) + (marks and marks + text.count("\n")) // 12
+            if html := settled_html(reopening + text)[given:]:
+                given += len(html)
+                yield html
+        if isinstance(step, Signal) or not step:
+            yield step
+            continue
+        text += step
+        while cut := _first_cut(text := text if reopening else text.lstrip()):
+            html, reopening = to_html(reopening + text[: cut.start()])
+            if cut.re is _END:
+                reopening = reopening.removesuffix(EARLIER) if reopening.startswith(("`", "~")) else ""
+            elif reopening:
+                html = html.removesuffix(BREAK)
+            yield from filter(None, [html[given:]])
+            text, given, retry_at = text[cut.end() if cut.re is _END else cut.start() :], 0, 0
+    yield to_html(reopening + text)[0][given:]
+
+
+def _first_cut(text: str) -> re.Match[str] | None:
+    cuts = [_END.search(text), *(pattern.search(text, start) for start, pattern in _CUTS.items() if start < len(text))]
+    return min(filter(None, cuts), key=re.Match.end, default=None)
