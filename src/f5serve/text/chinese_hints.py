@@ -12,7 +12,7 @@ Match = re.Match[str]
 _HINTS: list[tuple[re.Pattern[str], Callable[[Match], str]]] = []
 
 _START = r"(?<!\d)(?<!\d[.,])"
-_NUMBER = r"\d++(?:,\d{3})*+(?:\.\d++)?"
+_NUMBER = r"\d+(?!\d)(?:,\d{3})*(?!,\d{3})(?:\.\d+(?!\d))?"
 _MONEY = "[$€£¥₹]"
 _DASH = "[-‐‑–−－]"
 _UNIT = (
@@ -69,7 +69,7 @@ def _groups(match: Match) -> str:
     return match[0] if is_list else format(int(re.sub(r"\D", "", match[0])), ",")
 
 
-@_hint(rf"{_START}\d++,\d\d?(?= ?[€%℃°])|(?<=€)\d++,\d\d?(?![\d,])")
+@_hint(rf"{_START}\d+,\d\d?(?= ?[€%℃°])|(?<=€)\d+,\d\d?(?![\d,])")
 def _decimal_comma(match: Match) -> str:
     return match[0].replace(",", ".")
 
@@ -100,7 +100,7 @@ def _figure(match: Match) -> str:
 
 
 @_hint(
-    r"(?<![A-Za-z\d-])([A-Za-z]++-?)(\d++(?:-\d++)++)(?![.%])|(?:(?<=波音)|(?<=[单编货型]号)|(?<=订单))(\d++(?:-\d++)++)"
+    r"(?<![A-Za-z\d-])([A-Za-z]+-?)(\d+(?:-\d+)+)(?![\d.%]|-\d)|(?:(?<=波音)|(?<=[单编货型]号)|(?<=订单))(\d+(?:-\d+)+)"
 )
 def _identifier(match: Match) -> str:
     return (match[1] or "").rstrip("-") + (match[2] or match[3]).translate(_DIGITS)
@@ -148,7 +148,7 @@ def _unit(match: Match) -> str:
     return f"千分之{match[1]}" if match[2] == "‰" else f"{match[1]}千瓦时"
 
 
-@_hint(rf"((?<!\d)-)?{_START}([1-9]\d{{0,2}}(?:,\d{{3}}){{1,4}}(?:\.\d++)?)(?!,?\d| ?[A-Za-z°℃])([%％])?")
+@_hint(rf"((?<!\d)-)?{_START}([1-9]\d{{0,2}}(?:,\d{{3}}){{1,4}}(?:\.\d+)?)(?!,?\d| ?[A-Za-z°℃])([%％])?")
 def _grouped(match: Match) -> str:
     """Before most words, it would stop at the comma."""
     return "百分之" * bool(match[3]) + "负" * bool(match[1]) + _spelt(match[2])

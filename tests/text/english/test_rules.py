@@ -202,3 +202,11 @@ def test_each_written_word_keeps_its_own_spoken_words():
         ("for", "for"),
         ("$5", "five dollars"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "words"),
+    [("250\u202f500", "two hundred fifty thousand five hundred"), ("3\u202f1/2", "three and one half")],
+)
+def test_a_thin_space_groups_three_digits_and_is_otherwise_a_space(written, words):
+    assert english.spell_numbers(written) == words

@@ -22,7 +22,7 @@ def _exponent(match: Match) -> str:
     return f"{match[1]} times ten to the power of {match[2]}"
 
 
-@rules.add(rf"(?<=[\w)])\^([-−]?{AMOUNT})|(?<=\d)(⁻?[{_RAISED}]++)", "^" + _RAISED)
+@rules.add(rf"(?<=[\w)])\^([-−]?{AMOUNT})|(?<=\d)(⁻?[{_RAISED}]+)", "^" + _RAISED)
 def _raised(match: Match) -> str | None:
     if match[1] in ("2", "3") and before(match, r"\d ?[kcm]?m"):
         return "²" if match[1] == "2" else "³"

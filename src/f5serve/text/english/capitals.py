@@ -10,12 +10,12 @@ from f5serve.text.links import Edit, LinkedText
 
 _CAPITAL = "[A-ZÀ-ÖØ-Þ]"
 _TWO_CAPITALS = re.compile(rf"{_CAPITAL}['’]?{_CAPITAL}")
-_WORD = re.compile(rf"(?<![\w&])(?<!\w['’]){_CAPITAL}++(?:['’]{_CAPITAL}++)?(?![\w&]|-\d)")
+_WORD = re.compile(rf"(?<![\w&])(?<!\w['’]){_CAPITAL}+(?:['’]{_CAPITAL}+)?(?![\w&]|-\d)")
 _GAP = re.compile(r"""[-–— ,:;"“”'‘’()&/$€£%\d]{1,16}""")
 _ENDING = re.compile(r".{3,}(?:ING|[TS]IONS?|MENTS?|NESS|ABLE|IBLE|OUS|FUL|LESS|LY|ED|[AE]NT|[AE]NCE|IVE|ITY|URES?)")
 _SAYABLE = re.compile(
     r"(?:[^AEIOUY]?|[BCFGPS]L|[BCDFGPTW]R|[CPSTW]H|S[CKMNPQTW]|[DT]W|KN|GH|GN|PS|RH|S[CPT]R|SPL|[CST]HR|SCH|MC.)"
-    r"(?:[AEIOUY]{1,3}+(?:[^AEIOUY]{1,5}+|$))++"
+    r"(?:[AEIOUY]{1,3}(?:[^AEIOUY]{1,5}|$))+"
 )
 _UNSAYABLE_END = re.compile(r"(?:[BCDFGPTVZ][BDGMNPRVZ]|[^AEIOUYLRNSC]C|[^AEIOUYLRW]L|[^AEIOUYLRMF]F|AA|II|[JQ])$")
 

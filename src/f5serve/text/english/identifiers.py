@@ -66,12 +66,12 @@ def _network_address(match: Match) -> str | None:
     return f"{words} {'colon' if match[1] == ':' else 'slash'} {digits(match[2])}" if match[1] else words
 
 
-@rules.add(rf"{START}\d++(?:\.\d++){{2,}}", then=".")
+@rules.add(rf"{START}\d+(?:\.\d+){{2,}}", then=".")
 def _version(match: Match) -> str:
     return " point ".join(digits(part) if part[0] == "0" else quantity(part) for part in match[0].split("."))
 
 
-@rules.add(rf"{START}(?<=[ ])\d{{3,}}+(?: \d{{3,}}+){{0,7}}(?![-/.,:]?\w|%)")
+@rules.add(rf"{START}(?<=[ ])\d{{3,}}(?: \d{{3,}}){{0,7}}(?![-/.,:]?\w|%)")
 def _labelled_number(match: Match) -> str | None:
     if not (label := before(match, _LABELLED)) or after(match, _COUNTED):
         return None
@@ -80,7 +80,7 @@ def _labelled_number(match: Match) -> str | None:
     return None if is_count else digit_groups(match[0])
 
 
-@rules.add(r"(?<![^\W_])(?<![A-Za-z\d][-‑/_])(?:[A-Za-z]++[-‑/_])*+[A-Za-z]*+\d[A-Za-z\d]*+(?:[-‑/_][A-Za-z\d]++)*+")
+@rules.add(r"(?<![^\W_])(?<![A-Za-z\d][-‑/_])(?:[A-Za-z]+[-‑/_])*[A-Za-z]*\d[A-Za-z\d]*(?:[-‑/_][A-Za-z\d]+)*")
 def _token(match: Match) -> str | None:
     """Letters and digits with no space between them."""
     token = match[0]

@@ -26,15 +26,10 @@ def _regrouped(whole: str, decimals: str | None = None) -> str:
     return f"{number}.{decimals}" if decimals else number
 
 
-@rules.add(f"[{NUMBER_SIGNS}]++|(?<=\\d)⁄(?=\\d)", NUMBER_SIGNS + "⁄")
+@rules.add(f"[{NUMBER_SIGNS}]+|(?<=\\d)⁄(?=\\d)", NUMBER_SIGNS + "⁄")
 def _number_sign(match: Match) -> str:
     plain = [unicodedata.normalize("NFKC", sign).replace("⁄", "/") for sign in match[0]]
     return ("" if match[0][0] in _SUBSCRIPTS else " ").join(plain)
-
-
-@rules.add(rf"(?<=\d)[{_THIN_SPACES}](?!\d)", _THIN_SPACES)
-def _space_before_a_unit(_: Match) -> str:
-    return " "
 
 
 @rules.add(r"(?<=\d)[º˚]", "º˚")
@@ -50,6 +45,11 @@ def _indian_groups(match: Match) -> str:
 @rules.add(rf"{START}([1-9]\d{{0,2}}(?:['’{_THIN_SPACES}]\d{{3}}){{1,5}})(?:,(\d\d?))?(?!\d)", then=f"'’{_THIN_SPACES}")
 def _marked_groups(match: Match) -> str:
     return _regrouped(*match.groups())
+
+
+@rules.add(rf"(?<=\d)[{_THIN_SPACES}]", _THIN_SPACES)
+def _other_thin_space(_: Match) -> str:
+    return " "
 
 
 @rules.add(
@@ -81,7 +81,7 @@ def _dotted_groups(match: Match) -> str | None:
     return _regrouped(*match.groups()) if match[2] or is_grouped else None
 
 
-@rules.add(rf"{START}(\d{{1,15}}),(\d\d?|(?<=\b0,)\d++)(?![.,]?\d)", then=",")
+@rules.add(rf"{START}(\d{{1,15}}),(\d\d?|(?<=\b0,)\d+)(?![.,]?\d)", then=",")
 def _decimal_comma(match: Match) -> str | None:
     is_decimal = match[1] == "0" or _is_amount(match) or before(match, rf"{CURRENCY} ?[\d.,]+{DASH}")
     return f"{match[1]}.{match[2]}" if is_decimal else None

@@ -13,7 +13,7 @@ Reader = Callable[[Match], str | None]
 
 # A pattern that begins with a number begins with START, so that it is tried only there.
 START = r"(?=[\d.])(?<!\d)(?<!\d[.,])(?<!(?<![\w.])\.)"
-AMOUNT = r"(?:(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
+AMOUNT = r"(?:(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d+(?!\d))(?:\.\d+(?!\d))?|(?<![\w.])\.\d+(?!\d))"
 END = r"(?![.,]?\d)"
 DASHES = "-‐‑‒–"
 DASH = f"[{DASHES}]"

@@ -17,9 +17,9 @@ _JOIN = "[-‐‑‒. ]"
 
 @rules.add(
     r"(?=[\d(+])(?<![\w$€£₹¥])(?<!\d[.,])(?<![^\W_]-)(?:"
-    rf"\+\d{{1,3}}(?:{_JOIN}?(?:\(\d{{1,4}}\)|\d{{1,5}}+)){{2,6}}|\+\d{{9,15}}"  # +44 20 7946 0958
+    rf"\+\d{{1,3}}(?:{_JOIN}?(?:\(\d{{1,4}}\)|\d{{5}}|\d{{1,4}}(?!\d))){{2,6}}|\+\d{{9,15}}"  # +44 20 7946 0958
     rf"|(?:1{_JOIN}?)?(?:\(\d{{3}}\){_JOIN}?|\d{{3}}{_JOIN})\d{{3}}{_JOIN}\d{{4}}(?:-\d{{1,5}})?"  # (415) 555-0142
-    r"|(?:\(0\d{1,4}\)|0\d{1,4})(?: \d{2,6}+){2,4}|0\d{3,4} \d{6}"  # 020 7946 0958
+    r"|(?:\(0\d{1,4}\)|0\d{1,4})(?: \d{2,6}){2,4}|0\d{3,4} \d{6}"  # 020 7946 0958
     r"|(?!(?:1[5-9]|20)\d\d )\d{4}(?: \d{4}){3}"  # a card
     r")(?![.,]?\d)"
 )
@@ -52,7 +52,7 @@ def _local(match: Match) -> str | None:
     return digit_groups(match[0]) if is_telephone else None
 
 
-@rules.add(rf"{START}(?:911|999|112|\d{{3,15}}+(?:[ -]\d{{2,6}}+){{1,4}}|\d{{5,15}})(?![.,]?\w)")
+@rules.add(rf"{START}(?:911|999|112|\d{{3,15}}(?:[ -]\d{{2,6}}){{1,4}}|\d{{5,15}})(?![.,]?\w)")
 def _called(match: Match) -> str | None:
     is_called = before(match, _CALLED) and not (after(match, PLURAL_NOUN) or before(match, "(?i:reach )"))
     return digit_groups(match[0]) if is_called else None

@@ -20,7 +20,7 @@ def _verse(match: Match) -> str | None:
     return f"{quantity(match[1])}, {quantity(match[2])}" if before(match, _SCRIPTURE) else None
 
 
-@rules.add(rf"{START}(\d{{1,3}}):([0-5]\d):([0-5]\d(?:\.\d++)?)(?![\d:])", then=":")
+@rules.add(rf"{START}(\d{{1,3}}):([0-5]\d):([0-5]\d(?:\.\d+)?)(?![\d:])", then=":")
 def _length(match: Match) -> str | None:
     is_clock = before(match, r"(?i:\b(?:at|by|until|from|to|since)|,|\w-\w+) ") or after(
         match, r" ?(?i:[ap]\.?m\b)| ?[A-Z]"
@@ -53,7 +53,7 @@ def _time(match: Match) -> str | None:
     return " ".join([*words, half.upper()] if half else words)
 
 
-@rules.add(rf"{START}(\d\d?):(0\d|[1-5]\d(?=\.\d))(?!\d)(\.\d++)?", then=":")
+@rules.add(rf"{START}(\d\d?):(0\d|[1-5]\d(?=\.\d))(?!\d)(\.\d+)?", then=":")
 def _minutes_and_seconds(match: Match) -> str:
     return f"{_counted(match[1], 'minute')} and {_counted(match[2] + (match[3] or ''), 'second')}"
 

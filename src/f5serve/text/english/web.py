@@ -10,9 +10,9 @@ rules = Rules()
 # With no scheme, a name counts only if its ending is no word and no kind of file, as in "ended.it" and "main.py".
 _ENDINGS = "com|org|net|edu|gov|mil|io|ai|dev|app|info|biz|xyz|co|tv|fm|uk|de|fr|ca|au|nz|jp|cn|kr|ru|ch|nl|eu|br|se|dk"
 _ENDINGS_BEFORE_A_PATH = "ly|be|me|to|gl|gg|it|in|us|is|at|es|no|so|tech|site|blog|shop|news|social"
-_HOST = r"(?:[^\W_][\w-]{0,62}+\.){1,8}"
+_HOST = r"(?:[^\W_][\w-]{0,62}\.){1,8}"
 _REST = r"""(?:[^\s<>"'“”‘’()\[\]{}—…\u3000-\uffff]|\([\w-]{1,60}\))"""
-_PATH = rf"(?::\d{{2,5}})?(?:(?:/|[?#](?=\w+=)){_REST}*+)?"
+_PATH = rf"(?::\d{{2,5}})?(?:(?:/|[?#](?=\w+=)){_REST}*)?"
 _NOT_INSIDE = r"(?<![\w@-])(?<!\w\.)"
 _MARKS = {
     ".": "dot", "/": "slash", "@": "at", ":": "colon", "-": "dash", "_": "underscore", "?": "question mark",
@@ -43,8 +43,8 @@ def _part(part: str, *, is_ending: bool) -> str:
     return part.upper() if is_country or re.fullmatch("[b-df-hj-np-tv-xz]{2,5}", part) else part
 
 
-rules.add(rf"{_NOT_INSIDE}(?:[A-Za-z]{{2,10}}://|(?i:www)\.(?=\w)|localhost:(?=\d)){_REST}++", ":wW")(_address)
-rules.add(rf"(?<![\w%+&-])(?<![\w%+&-]\.)\w[\w.%+&-]{{0,63}}+@{_HOST}[A-Za-z]{{2,24}}\b{_PATH}", "@")(_address)
+rules.add(rf"{_NOT_INSIDE}(?:[A-Za-z]{{2,10}}://|(?i:www)\.(?=\w)|localhost:(?=\d)){_REST}+", ":wW")(_address)
+rules.add(rf"(?<![\w%+&-])(?<![\w%+&-]\.)\w[\w.%+&-]{{0,63}}@{_HOST}[A-Za-z]{{2,24}}\b{_PATH}", "@")(_address)
 rules.add(
     rf"{_NOT_INSIDE}{_HOST}(?:{_ENDINGS}|COM|ORG|GOV|EDU|(?:{_ENDINGS_BEFORE_A_PATH})(?=/\w))"
     rf"(?:(?<=\.com)\.[a-z]{{2}}|(?<=\.co)\.[a-z]{{2}})?(?![\w-]|\.[a-z]){_PATH}",
