@@ -307,3 +307,15 @@ def test_a_transcript_is_parsed_and_a_chunk_is_not_parsed_again():
 def test_plain_prose_needs_no_markdown_parser():
     code = "import sys, f5serve.text.paragraphs as p; list(p.paragraphs('Hi!')); sys.exit('markdown_it' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("markup", ['<break time="1s"/>', "[voice:Linda B]", "[](http://a.b 'One. Two')"])
+def test_a_long_paragraph_is_not_cut_inside_a_tag_or_link(markup):
+    for length in range(2_370, 2_830, 5):
+        text = f"{'word ' * (length // 5)}{markup} end"
+        assert set(" ".join(paragraphs(text)).split()) == {"word", "end"}
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u2009", "\u202f", "&nbsp;"])
+def test_a_fixed_space_still_groups_digits_and_is_plain_elsewhere(space):
+    assert list(paragraphs(f"It{space}is 12{space}500{space}now.")) == ["It is 12\u202f500 now."]

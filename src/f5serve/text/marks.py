@@ -13,6 +13,7 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\ufeff]"
 )
 _NEVER_SAID = re.compile(r"([*_~])\1+|`+")
+_GROUPS_DIGITS = re.compile(r"[\xa0\u2009\u202f](?<=\d.)(?=\d)")  # where a plain space would make two numbers
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _PUNCTUATION = ".,;:!?。，！？"
 _GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
@@ -26,7 +27,8 @@ _WRAP_WITHOUT_SPACE = rf"(?:(?<=\w-)|(?<=\w--))\n(?=\w)|(?<=[{UNSPACED}]){_WRAP}
 def strip_marks(text: str) -> str:
     """`text` on one line, with single spaces. Ordinary prose comes back as it is, and so does a stray mark."""
     text = restored(visible(text)).replace(f" {DROPPED}", GAP).replace(DROPPED, "")
-    text = " ".join(_EMOJI.sub(GAP, _NEVER_SAID.sub(_unless_power, text)).split())
+    text = _EMOJI.sub(GAP, _NEVER_SAID.sub(_unless_power, text))
+    text = "\u202f".join(" ".join(part.split()) for part in _GROUPS_DIGITS.split(text))
     if GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
     return _BORDERS.sub(_between_cells, text) if CELL in text else text

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 MARKUP = re.compile(r"[*_`\[<>&\\|#~=•⁂]|^ ?(?:[-+]|\d+[.)] )", re.MULTILINE)
 
-_SPACES = re.compile(r"[^\S\n]{2,}|[^\S\n ]")  # so an indent is one space, which makes no code and nests no list
+# An indent becomes one space, which makes no code and nests no list. A thin space may group digits, and stays.
+_SPACES = re.compile(r"[^\S\n]{2,}|(?<!\d)[^\S\n ]|\t")
 _UNFINISHED = re.compile(r"(?m)^(?:[\W\d_](?<!\n))*(?:```.*|~~~.*)?\Z|(?<![ *_`\\!#])[ *_`\\!#]*\Z")
 _LINE_STARTS = {
     re.compile(r"(?m)^([ >]*)• (?!•)"): rf"\1- {BULLET}",

@@ -71,12 +71,16 @@ class _Reader(HTMLParser):
 
     def close(self) -> None:
         """What is never closed is spoken, except reasoning that was cut off before its answer."""
+        super().close()  # later releases of Python hold back some of what they are fed
         self.handle_data(unescape(self.rawdata) + BREAK)
         for each in self._still_open():
             if each.name in elements.THOUGHTS and not each.before[0]:
                 del self._parts[each.place :]
         self._open.clear()
         self._parts.append(BREAK)
+
+    def goahead(self, end: bool) -> None:
+        super().goahead(False)  # releases of Python differ on a tag that never ends, so it is left for `close`
 
     def set_cdata_mode(self, *args: Any, **kwargs: Any) -> None:
         if self._is_page:  # elsewhere, <script> may be a mere mention

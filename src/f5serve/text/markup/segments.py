@@ -13,8 +13,10 @@ _CUTS = {
     2_000: re.compile(r"(?<=[.!?>|。])\n|\n *(?:[-*+]|\d{1,3}\.) "),
     2_400: re.compile(r"(?<=[.!?])\s|(?<=[。>])[^\n]"),
     2_800: re.compile(r"\s"),
-    3_000: re.compile("."),
+    3_300: re.compile("."),
 }
+_OPEN = re.compile(r"(?:\[[^\[\]]*|<[^<>]*|\]\([^()]*)\Z")
+_BEHIND = 300  # characters, within which an opening bracket counts
 
 
 def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
@@ -44,5 +46,13 @@ def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
 
 
 def _first_cut(text: str) -> re.Match[str] | None:
-    cuts = [_END.search(text), *(pattern.search(text, start) for start, pattern in _CUTS.items() if start < len(text))]
+    cuts = [_END.search(text), *(_cut_from(start, text) for start in _CUTS if start < len(text))]
     return min(filter(None, cuts), key=re.Match.end, default=None)
+
+
+def _cut_from(start: int, text: str) -> re.Match[str] | None:
+    """Only the last resort may lie inside a link or a tag."""
+    cuts, last = _CUTS[start].finditer(text, start), max(_CUTS)
+    return next(
+        (cut for cut in cuts if cut.start() >= last or not _OPEN.search(text, cut.start() - _BEHIND, cut.start())), None
+    )
