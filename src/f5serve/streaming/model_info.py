@@ -94,5 +94,5 @@ F5_TTS = ModelInfo(
     256,
     Options(steps=16, cfg_strength=2.0, sway=-1.0, speed=1.0),
     lost_frames=1,
-    natural_speeds=(0.8, 1.25),
+    natural_speeds=(1.0, 1.0),
 )
