@@ -13,9 +13,14 @@ import pytest
 import soundfile
 
 from f5serve import demo
+from f5serve.audio.decode import decode
+from f5serve.bench.standard import standard_utterance
+from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, InputError
-from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from tests.support.scripted_triton import PATIENCE, hang, seconds_of_sound
+from tests.support.texts import request
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_pages")]
 
@@ -81,6 +86,13 @@ def test_tasks_and_batches_are_in_flight_together(bench, serve, report):
 
     bench(f"{serve(answer).flags} --workload sentences --limit 12 --num-tasks 2 --batch-size 3 --warmup 0")
     assert sorted(request["id"] for request in report()["levels"][0]["requests"]) == [f"{n:02}" for n in range(1, 13)]
+
+
+def test_the_model_makes_every_frame_of_the_standard_request():
+    utterance = standard_utterance(F5_TTS)
+    pace = F5_TTS.pace(Clip(*decode(utterance.prompt_audio), utterance.prompt_text))
+    [chunk] = plan_chunks(utterance.text, *request(pace=pace, duration=6.4), streaming=False)
+    assert (chunk.options.duration, chunk.tempo) == (6.4, 1)
 
 
 @pytest.mark.parametrize("model", [{}, {"sample_rate": 32_000, "hop_length": 320}])

@@ -12,13 +12,14 @@ from f5serve.streaming.model_info import ModelInfo
 
 PROMPT_FRAMES = 500
 NEW_FRAMES = 600
-_TEXT = "The last boat leaves the harbor at sunset, so we should be there early."
+# With the transcript's comma gone, their bytes are in the frames' proportion, so F5 makes them all and stretches none.
+_TEXT = "The last boat leaves the harbour at sunset, so we should be there early."
 
 
 def standard_utterance(info: ModelInfo) -> Utterance:
     """The bundled clip is slowed until the server's own trimming leaves the prompt's frames, or as near as it can."""
     audio, transcript = demo.clip()
-    samples, rate = decode(audio)
+    (samples, rate), transcript = decode(audio), transcript.replace(",", "")
     stretched_rate = info.sample_rate
     for _ in range(50):
         clip = Clip(resample(samples, rate, stretched_rate), info.sample_rate, transcript)
