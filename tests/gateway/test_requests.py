@@ -40,7 +40,8 @@ def test_the_default_is_mp3_in_the_default_voice(http, triton):
 def test_every_option_reaches_triton(http, triton):
     options = {"steps": 7, "cfg_strength": 1.5, "sway": 0.5, "speed": 1.25, "seed": 9, "language": "en"}
     response = speak(http, **options, priority="bulk")
-    assert triton.calls[0].options == Options(**options, priority="bulk")
+    assert triton.calls[0].options == Options(**options | {"speed": 1.0}, priority="bulk")  # the gateway stretches
+    assert len(response.content) == pytest.approx(len(speak(http).content) / 1.25, abs=2)
     assert response.headers["x-seed"] == "9"
 
 

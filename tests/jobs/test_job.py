@@ -30,6 +30,13 @@ def test_a_book_is_read_in_order_as_bulk_work_with_progress(studio):
     assert summary.seconds == pytest.approx(soundfile.info(studio.folder / "book.wav").duration)
 
 
+def test_another_speed_stretches_the_same_chunks(studio):
+    usual, faster = (studio.read("It is late.\n\nWe must go.", speed=speed) for speed in (1, 2))
+    assert (faster.made, faster.reused) == (0, 2)
+    assert faster.seconds < 0.9 * usual.seconds
+    assert [studio.read("It is late.\n\nWe must go.", duration=each).made for each in (2.3, 7.1)] == [2, 0]
+
+
 def test_an_edit_redoes_only_what_changed(studio):
     studio.read(BOOK)
     added, changed = "A wholly new sentence now opens the book for us.", LINES[7].replace("quiet", "noisy")
@@ -45,7 +52,6 @@ def test_an_edit_redoes_only_what_changed(studio):
         {"steps": 8},
         {"cfg_strength": 1},
         {"sway": 0},
-        {"speed": 1.1},
         {"duration": 9},
         {"seed": 5},
         {"language": "en"},
@@ -54,7 +60,6 @@ def test_an_edit_redoes_only_what_changed(studio):
         {"description": {"steps": 32}},
         {"description": {"cfg_strength": 0}},
         {"description": {"sway": 0}},
-        {"description": {"speed": 1.1}},
         {"description": {"lexicon": {"book": "buck"}}},
     ],
     ids=str,

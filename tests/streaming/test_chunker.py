@@ -114,7 +114,7 @@ def test_a_bulk_stream_has_no_short_first_chunk():
 @pytest.mark.parametrize("streaming", [False, True])
 def test_a_duration_is_shared_by_all_chunks(streaming):
     chunks = plan("\n\n".join([passage(25)] * 3), duration=30, streaming=streaming)
-    frames = sum(frames_of(chunk) - 1 for chunk in chunks)  # the vocoder's output
+    frames = sum((frames_of(chunk) - 1) / chunk.tempo for chunk in chunks)  # the vocoder's output
     assert len(chunks) >= 3
     assert frames / FRAME_RATE + sum(chunk.pause + chunk.padding for chunk in chunks) == pytest.approx(30, abs=0.03)
 

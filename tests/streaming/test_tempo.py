@@ -1,5 +1,7 @@
 """The model speaks near its natural pace, and a stretch does the rest."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -31,11 +33,13 @@ def audio(chunks):
     return np.concatenate([join_piece(samples, chunk, RATE) for samples, chunk in zip(made, chunks, strict=True)])
 
 
-@pytest.mark.parametrize("speed", [SLOWEST, 1, FASTEST])
-def test_nothing_is_stretched_within_the_natural_range(speed):
-    assert {(chunk.tempo, chunk.options.speed) for chunk in plan(passage(100), speed=speed)} == {(1, speed)}
-    natural = plan(SENTENCES[0])[0].seconds
-    assert plan(SENTENCES[0], duration=natural / (0.9 * speed + 0.1))[0].tempo == 1
+@pytest.mark.parametrize(("speed", "own"), [(0.4, 0.8), (0.9, 0.9), (1, 1), (1.2, 1.2), (2.5, 1.25)])
+def test_only_what_lies_outside_a_models_natural_range_is_stretched(speed, own):
+    supple, natural = replace(F5_TTS, natural_speeds=(0.8, 1.25)), plan(SENTENCES[0])[0].seconds
+    assert {(each.options.speed, each.tempo) for each in plan(passage(99), speed=speed, info=supple)} == {
+        (own, speed / own)
+    }
+    assert plan(SENTENCES[0], duration=natural / speed, info=supple)[0].tempo == pytest.approx(speed / own, rel=0.01)
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -36,7 +36,7 @@ def fill(chunks: Sequence[Chunk], duration: float, pace_of: Callable[[Chunk], Pa
             frames = round(owed)
             owed -= frames
             _check_enough(frames, chunk, duration, pace_of(chunk), info)
-            chunk = _lasting(frames, chunk, (chunk.options.speed or 1.0) * chunk.tempo / scale, info)
+            chunk = _lasting(frames, chunk, scale, info)
             spare = frames / rate - chunk.seconds
             if spare > _MOST_SILENCE * chunk.seconds:
                 check_room(frames, duration, pace_of(chunk), info)
@@ -58,10 +58,12 @@ def check_room(frames: int, duration: float, pace: Pace, info: ModelInfo) -> Non
         )
 
 
-def _lasting(frames: int, chunk: Chunk, speed: float, info: ModelInfo) -> Chunk:
-    """`chunk` is heard at `speed` if it takes so many frames. The model makes as many as are natural to it."""
-    rate, lost = info.frame_rate, info.lost_frames
-    made = round(frames * speed / info.model_speed(speed))
+def _lasting(frames: int, chunk: Chunk, scale: float, info: ModelInfo) -> Chunk:
+    """`frames` are `scale` times what was planned. The model makes as many as are natural to it."""
+    rate, lost, planned_speed = info.frame_rate, info.lost_frames, (chunk.options.speed or 1.0) * chunk.tempo
+    speed = planned_speed / scale
+    own = info.model_speed(speed)
+    made = frames if own == speed else round(chunk.seconds * rate * planned_speed / own)
     heard = min(frames, round(frames * speed / _SLOWEST))
     options = replace(chunk.options, duration=max(made / rate, MIN_DURATION))
     return replace(chunk, options=options, seconds=heard / rate, tempo=(made - lost) / (heard - lost))
