@@ -2,14 +2,14 @@
 
 import unicodedata
 
-from f5serve.text.english.rules import AMOUNT, START, Match, Rules, after, before
+from f5serve.text.english.rules import AMOUNT, PLURAL_NOUN, RAISED, START, Match, Rules, after, before
 from f5serve.text.english.units import SIGN, SURE_UNIT
 
 rules = Rules()
 
-_RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _OPERATORS = {"+": "plus", "×": "times", "*": "times", "·": "times", "÷": "divided by", "−": "minus"}
 _IN_A_SUM = r"[-−–+×x*/÷^\d.,() ]*(?:=| equals)"
+_ASKED = r"(?i:\b(?:what is|what['’]s|how much is|calculate|compute|evaluate|solve):? )[-−–+×x*/÷^\d.,() ]+"
 
 
 def _power(exponent: str) -> str:
@@ -17,12 +17,21 @@ def _power(exponent: str) -> str:
     return {"2": " squared", "3": " cubed"}.get(exponent) or f" to the power of {exponent}"
 
 
+def _is_range(match: Match) -> bool:
+    """Some journals print a range with a minus sign."""
+    low, high = before(match, r"[\d.,]*\d"), after(match, AMOUNT)
+    if not (low and high) or after(match, _IN_A_SUM):
+        return False
+    is_counted = after(match, f"{AMOUNT}(?:{SURE_UNIT}|{PLURAL_NOUN})") or before(match, r"\bpages [\d,]+")
+    return bool(is_counted) or (len(low[0]) == 4 and low[0] < high[0])
+
+
 @rules.add(rf"{START}(?<![^\W_])({AMOUNT})[eE]([-−+]?\d{{1,3}})(?![\w-])", then="eE")
 def _exponent(match: Match) -> str:
     return f"{match[1]} times ten to the power of {match[2]}"
 
 
-@rules.add(rf"(?<=[\w)])\^([-−]?{AMOUNT})|(?<=\d)(⁻?[{_RAISED}]+)", "^" + _RAISED)
+@rules.add(rf"(?<=[\w)])\^([-−]?{AMOUNT})|(?<=\d)(⁻?[{RAISED}]+)", "^" + RAISED)
 def _raised(match: Match) -> str | None:
     if match[1] in ("2", "3") and before(match, r"\d ?[kcm]?m"):
         return "²" if match[1] == "2" else "³"
@@ -31,9 +40,14 @@ def _raised(match: Match) -> str | None:
 
 @rules.add(r"(?<=[\d)]) ?[-–/] ?(?=[\d(])", "-–/")
 def _minus_or_divided(match: Match) -> str | None:
-    """Only an equals sign tells these from a range and a fraction."""
-    if match[0] in ("/", " -") or not after(match, _IN_A_SUM):
+    """Only an equals sign or a question tells these from a range and a fraction."""
+    is_asked = before(match, _ASKED) and after(match, r"[\d.]+(?:[?.]?$|\?| ?[+×*÷])")
+    if match[0] == " -" or not (is_asked or after(match, _IN_A_SUM)):
         return None
+    if match[0] == "/":
+        above, below = before(match, r"(?<![\d/.,])\d+"), after(match, r"\d+(?![/.,]?\d)")
+        if not (above and below and 0 < int(below[0]) < int(above[0]) and int(above[0]) % int(below[0]) == 0):
+            return None
     return " divided by " if "/" in match[0] else " minus "
 
 
@@ -55,6 +69,6 @@ def _operator(match: Match) -> str | None:
     is_lopsided = left != right and not after(match, _IN_A_SUM) and not before(match, r"\b[b-z]")
     if is_lopsided or (sign in "*·−" and not before(match, r"[\d)]|\b[a-z]")):
         return None
-    if (sign == "·" and left) or (sign == "−" and not left and not after(match, _IN_A_SUM)):
+    if (sign == "·" and left) or (sign == "−" and not left and _is_range(match)):
         return None
     return f" {_OPERATORS[sign]} " if before(match, r"[\d%]") or after(match, r"\D?\D?\d") else None

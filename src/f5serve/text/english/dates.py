@@ -21,6 +21,7 @@ _DATE = (
     rf"(?:{_MONTH} (?:{_YEAR}|{_DAY}{_TH}(?:,? {_YEAR})?)|{START}(?:{_DAY}{_TH} {_MONTH}(?: {_YEAR})?"
     rf"|{_YEAR}[-/]\d\d[-/]\d\d|\d\d?[/.]\d\d?[/.]{_YEAR}))"
 )
+DATED = r"(?i:\b(?:on|due|due by|until|since|dated|date:|deadline(?: is|:)|[a-z]{3,6}day,?) )"
 _ALSO_WORDS = ("may", "march", "mar", "august", "sep", "dec", "oct")
 
 
@@ -83,7 +84,7 @@ def _year_and_month(match: Match) -> str | None:
 
 @rules.add(rf"{START}(0?[1-9]|1[0-2])/(1[3-9]|2\d|3[01])(?![/.,]?\d| of\b)", then="/")
 def _day_with_no_year(match: Match) -> str | None:
-    is_date = before(match, r"(?i:\b(?:on|due|until|since|dated|[a-z]{3,6}day,?) )") and not after(match, PLURAL_NOUN)
+    is_date = before(match, DATED) and not after(match, PLURAL_NOUN)
     return f"{_MONTHS[int(match[1]) - 1]} {ordinal(match[2])}" if is_date else None
 
 

@@ -1,5 +1,6 @@
 """Two numbers with a slash: a fraction, a score, a reading or a set phrase."""
 
+from f5serve.text.english.dates import DATED
 from f5serve.text.english.rules import AMOUNT, PLURAL_NOUN, START, Match, Rules, after, before
 from f5serve.text.english.spelling import ordinal, plural, quantity, year
 
@@ -48,6 +49,8 @@ def _pair(match: Match) -> str | None:
     is_part = after(match, r" (?:of|cups?|inch|mile|pound|teaspoon|tablespoon|hour)")
     is_score = is_score or (top < bottom and bottom in (5, 10) and not is_part and after(match, PLURAL_NOUN))
     is_usual = (below in _USUAL and 0 < top < max(bottom, 10) and top != bottom) or (top == 1 and bottom > 31)
+    if is_whole and top <= 12 and bottom <= 31 and before(match, DATED) and not (whole or ending or is_part):
+        return f"{quantity(above)} slash {quantity(below)}"  # either may be the month
     if is_whole and (ending or (is_usual and (whole or not is_score)) or (is_part and top < bottom)):
         return f"{quantity(whole)} and {_fraction(above, below)}" if whole else _fraction(above, below)
     if is_score or (top <= bottom and bottom in (5, 10, 100)) or (12 < top <= bottom <= 100):

@@ -2,9 +2,9 @@
 
 import re
 
+from f5serve.text.english import letters
 from f5serve.text.english.rules import (
     AMOUNT,
-    PLURAL_NOUN,
     SCALE_WORD,
     START,
     Match,
@@ -23,14 +23,6 @@ _POWERS = {"²": "square ", "2": "square ", "sq": "square ", "³": "cubic ", "3"
 _PERIODS = {"d": "day", "y": "year", "mth": "month", "ea": "item"}
 _LENGTHS = ("m", "km", "cm", "mm", "ft", "in", "mi", "yd")
 _SCALES = {"k": "thousand", "K": "thousand", "m": "million", "M": "million", "B": "billion", "bn": "billion"}
-_OF_SIZE = (
-    r" (?:tunnels|cables|lengths|poles|walls|waves|races|sprints"
-    r"|intervals|relays|hurdles|runners|swimmers|champions|finals|across|towards|upwards)\b"
-)
-_A_LABEL = (
-    r"(?i:\b(?:figure|table|section|room|seat|gate|row|apartment|suite|flat|unit|form|model|type|class|grade|number"
-    r"|exit|route|platform|terminal|size|chapter|part|step|item|question|page|iphone|pixel) )"
-)
 _QUOTATION = 400  # characters, within which an opening mark is looked for
 
 
@@ -78,11 +70,7 @@ def _inches_or_feet(match: Match) -> str | None:
 
 @rules.add(rf"{START}(?<![^\W_])({AMOUNT})(bn|[kKmMB])(?![\w/²³])", then="kKmMBb")
 def _scale(match: Match) -> str | None:
-    """A letter is a scale before what it counts: "10m users", but "a 10m tunnel" and "4K screens"."""
-    counts = after(match, rf"(?: plus)?{PLURAL_NOUN}| to {AMOUNT}[kKMB]{PLURAL_NOUN}") and not after(match, _OF_SIZE)
-    if match[0] in ("4K", "8K", "4k", "8k") or before(match, _A_LABEL):
-        counts = None
-    is_scale = counts or match[2] == "bn" or (match[2] in "MB" and "." in match[1])
+    is_scale = match[2] == "bn" or (match[2] in "MB" and "." in match[1]) or letters.counts_something(match, match[2])
     return f"{quantity(match[1])} {_SCALES[match[2]]}" if is_scale else None
 
 
@@ -100,7 +88,8 @@ def _measure(match: Match) -> str | None:
     is_fraction = before(match, r"\d/")
     is_part = is_fraction and before(match, r"(?<!\d )(?<!\d)\d/")
     is_one = amount == "1" and not scale and not is_fraction
-    singular = bool(is_one or is_part or match["gap"] == "-" or (follows_article(match) and not match["stop"]))
+    names_a_thing = follows_article(match) or after(match, f"{letters.A_LENGTH}|{letters.A_PACK}")
+    singular = bool(is_one or is_part or match["gap"] == "-" or (names_a_thing and not match["stop"]))
     words = [
         (amount if is_fraction else quantity(amount)) + scale,
         _POWERS[match["shape"] or power] + named(name, singular=singular),
@@ -120,21 +109,7 @@ def _unit_name(match: Match) -> str | None:
         return UNITS[unit] if not gap or is_length or before(match, r"\d ?ft\.?,? ") else None
     if len(unit) > 1 or not unit.isalpha():
         return None if gap == "-" and not unit.isalpha() else UNITS[unit]
-    if (
-        (gap == "-" and unit not in "mg")
-        or before(match, rf"{_A_LABEL}|\b[A-Za-z]-")
-        or (gap and after(match, r"-[a-z]"))
-    ):
-        return None
-    if unit in "AKNJ" and not match["per"]:
-        stands_alone = match["stop"] or after(match, r"$|[.,;)](?! [A-Z])| (?:at|of|and|to|or|is|fuse|current)\b")
-        is_amps = unit == "A" and ("." in match["amount"] or before(match, r"V[,/]? ?") or after(match, " fuse| char"))
-        return UNITS[unit] if (gap and stands_alone) or is_amps else None
-    if unit.isupper() and gap and after(match, r"\.? [A-Z][a-z]"):  # an initial
-        return None
-    if unit == "m" and (before(match, r"\d ?h ?") or after(match, r" ?\d\d?s\b| ago\b")):
-        return UNITS["min"]
-    return None if unit == "x" and gap and not after(match, r" [a-z]{3}") else UNITS[unit]
+    return letters.unit_of(match)
 
 
 @rules.add(rf"(?<=\d)/((?:{UNIT}|second|minute|hour|day|week|month|year|night|person)[²³]?)(?!\w)", then="/")

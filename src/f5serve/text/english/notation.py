@@ -4,7 +4,7 @@ import re
 import string
 import unicodedata
 
-from f5serve.text.english.rules import DASH, PLURAL_NOUN, SCALE_WORD, START, Match, Rules, after, before
+from f5serve.text.english.rules import DASH, PLURAL_NOUN, RAISED, SCALE_WORD, START, Match, Rules, after, before
 from f5serve.text.english.units import CURRENCY, SURE_UNIT
 
 rules = Rules()
@@ -15,6 +15,14 @@ NUMBER_SIGNS = _FRACTIONS + _SUBSCRIPTS
 _THIN_SPACES = "\u00a0\u2009\u202f"
 _REST_OF_A_RANGE = rf"(?:(?:{DASH}| to | and )\d+,\d\d?|{DASH}[\d., ]*\d)?"
 _MEASURED = rf"{_REST_OF_A_RANGE}(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
+_LABEL = (
+    r"\b(?!(?:About|Over|Nearly|Some|Only|Around|Almost|All|The|Its|Their|Of|At|With|For|From|To|And|But)\b)"
+    r"[A-Z][a-z]+\.? |\b(?:chapter|page|room|table|step|suite) "
+)
+_NO_NOUN = (
+    "of|in|at|on|to|per|an?|and|or|but|for|from|by|with|each|then|when|is|was|long|high|wide|deep|away|above|more"
+)
+_OF_A_THING = rf"(?:[mk]?g|mcg|m[lL]|oz)\b|{SURE_UNIT} (?!(?:{_NO_NOUN})\b)[a-z]"  # 2 500mg, or 3 250 ml bottles
 
 
 def _is_amount(match: Match) -> bool:
@@ -37,6 +45,11 @@ def _degree_sign(_: Match) -> str:
     return "°"
 
 
+@rules.add(rf"(?<=\d)\.?([{RAISED}]{{2}})(?![{RAISED}])", RAISED)
+def _raised_cents(match: Match) -> str | None:
+    return "." + unicodedata.normalize("NFKC", match[1]) if before(match, rf"{CURRENCY} ?[\d,]+") else None
+
+
 @rules.add(rf"{START}[1-9]\d?(?:,\d\d){{1,6}},\d{{3}}(?!,?\d)", then=",")
 def _indian_groups(match: Match) -> str:
     return _regrouped(match[0])
@@ -53,19 +66,22 @@ def _other_thin_space(_: Match) -> str:
 
 
 @rules.add(
-    rf"{START}(?<![^\W_])(?<!\d )(?<![:/#])([1-9]\d{{0,2}}(?: \d{{3}}){{1,5}})(?:,(\d\d?))?(?![,/:]?\d| \d)",
+    rf"{START}(?<![^\W_])(?:(?<!\d )|(?<=\b[12]\d{{3}} )(?=\d+ 000))(?<![:/#])"
+    r"([1-9]\d{0,2}(?: \d{3}){1,5})(?:,(\d\d?))?(?![,/:]?\d| \d)",
     then=string.digits,
 )
 def _spaced_groups(match: Match) -> str | None:
-    """They may also be a list, a telephone number, or a label and then a count."""
+    """They may also be a list, a telephone number, a label and then a count, or a count and then a size."""
     first, *rest = match[1].split()
     if before(match, r"(?i:\b(?:call|dial|phone|tel|fax|number|code|pin|id|account)\b[.:]?(?: is)? )|\+|\) "):
         return None
     if not (match[2] or "000" in rest or before(match, rf"{CURRENCY} ?") or after(match, rf" ?{CURRENCY}")):
         is_list = len(first) == 3 and (len(rest) == 1 or all(group.endswith("0") for group in (first, *rest)))
-        is_label = before(match, r"\w [A-Z][a-z]+\.? |(?i:\b(?:chapter|page|room|table|step|may|june|july) )")
         is_count = len(rest) == 1 and (after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly) "))
-        if (is_list and not (is_count or _is_amount(match))) or is_label or after(match, "-[a-z]"):
+        is_size = len(first) < 3 and len(rest) == 1 and after(match, _OF_A_THING)
+        if (is_list and not (is_count or _is_amount(match))) or is_size or before(match, _LABEL):
+            return None
+        if after(match, rf"-[a-z]|(?!{_MEASURED}) [A-Z][a-z]"):
             return None
     return _regrouped(*match.groups())
 

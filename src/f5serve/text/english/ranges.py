@@ -70,7 +70,8 @@ def _range(match: Match) -> str | None:
         return "fifty-"
     if len(low) == 4 and not ending and not before(match, rf"{CURRENCY} ?") and _is_counted(match, high):
         low = quantity(low)  # and no year
-    return f"{low}{ending} to "
+    is_between = before(match, r"\b[Bb]etween ") and not after(match, rf"{AMOUNT}{_ENDING}? and \d")
+    return f"{low}{ending} {'and' if is_between else 'to'} "
 
 
 def _size(amount: str) -> float:

@@ -118,6 +118,8 @@ def _numbers_a_person(match: Match) -> bool:
     is_titled = is_titled or before(match, rf"\b(?i:(?:king|queen|pope) (?:{_RULERS})) ")
     if not (is_titled or before(match, rf"\b(?:{_RULERS}) ")):
         return False
-    leads = before(match, r"(?:^|\b[Uu]nder |\breign of )(?:[A-Z][a-z]+ )(?<!John )(?<!Mary )(?<!Paul )")
+    leads = before(
+        match, r"(?:^|\b(?:[Uu]nder|[Ww]hen|[Aa]fter|[Uu]ntil|reign of) )(?:[A-Z][a-z]+ )(?<!John )(?<!Mary )(?<!Paul )"
+    )
     is_told = before(match, r"\b(?:told|tell|asked|promised) (?:\w+ ){1,3}")
     return match[0] != "I" or bool(after(match, _NOT_A_VERB) or leads or (is_titled and not is_told))

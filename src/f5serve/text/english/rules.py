@@ -17,6 +17,7 @@ AMOUNT = r"(?:(?:\d{1,3}(?:,\d{3}){1,6}(?!\d)|\d+(?!\d))(?:\.\d+(?!\d))?|(?<![\w
 END = r"(?![.,]?\d)"
 DASHES = "-‐‑‒–"
 DASH = f"[{DASHES}]"
+RAISED = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 SCALE_WORD = "(?i:hundred|thousand|million|billion|trillion|lakhs?|crores?)"
 # What follows a quantity, and not a label: "Order 500 units", but "Order 500 is late".
 _VERBS = (

@@ -54,5 +54,7 @@ def _local(match: Match) -> str | None:
 
 @rules.add(rf"{START}(?:911|999|112|\d{{3,15}}(?:[ -]\d{{2,6}}){{1,4}}|\d{{5,15}})(?![.,]?\w)")
 def _called(match: Match) -> str | None:
-    is_called = before(match, _CALLED) and not (after(match, PLURAL_NOUN) or before(match, "(?i:reach )"))
+    is_called = before(match, rf"{_CALLED}(?:[\d -]+,? or )?") and not (
+        after(match, PLURAL_NOUN) or before(match, "(?i:reach )")
+    )
     return digit_groups(match[0]) if is_called else None
