@@ -9,6 +9,7 @@ import soundfile
 import soxr
 
 from f5serve.audio.decode import decode, resample
+from f5serve.audio.silence import trim_silence
 from f5serve.core.options import Options
 from f5serve.gateway.voices import clips
 from tests.gateway.helpers import (
@@ -34,7 +35,7 @@ WHISTLE_HZ = 14_000  # more than 24 kHz can carry
 
 @pytest.fixture
 def other():
-    with closing(ToneTriton(sample_rate=32_000, hop_length=640, **DEFAULTS)) as triton:
+    with closing(ToneTriton(sample_rate=32_000, hop_length=640, natural_speeds=(0.5, 2), **DEFAULTS)) as triton:
         yield triton
 
 
@@ -115,7 +116,8 @@ def test_a_clip_is_stored_at_its_own_rate_and_resampled_straight_to_each_models(
 @pytest.mark.parametrize(("rate", "silence"), [(96_000, 0), (48_000, 20)], ids=["lowered", "trimmed"])
 def test_a_clip_that_is_changed_to_be_stored_keeps_its_treble(http, other, rate, silence):
     made = upload(http, clip=wav(np.pad(at_rate(rate), silence * rate), rate)).json()
-    assert made["seconds"] == pytest.approx(len(SAMPLES) / 24_000, abs=0.05)
+    kept = trim_silence(SAMPLES, 24_000) if silence else SAMPLES  # the whistle by itself is noise
+    assert made["seconds"] == pytest.approx(len(kept) / 24_000, abs=0.05)
     assert http.put(f"{VOICES}/mine", data={"transcript": f"{WORDS} Yes."}).is_success
     assert decode(http.get(f"{VOICES}/mine/audio").content)[1] == 48_000
     speak(http, model="other", voice="mine")

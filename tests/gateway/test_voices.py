@@ -34,9 +34,10 @@ def test_the_sdk_creates_uses_and_deletes_a_voice(http, triton):
         name="Linda", audio_sample=LINDA, consent="none", extra_body={"transcript": LINDAS_WORDS, "speed": 1.5}
     )
     openai.types.audio.Voice.model_validate(voice.to_dict())
-    client.audio.speech.create(model="tts-1", voice={"id": voice.id}, input="Hello.")
+    request = {"model": "tts-1", "voice": {"id": voice.id}, "input": "Hello there.", "response_format": "pcm"}
+    fast, usual = (len(client.audio.speech.create(**request, **more).content) for more in ({}, {"speed": 1}))
     np.testing.assert_array_equal(triton.calls[0].clip.samples, LINDAS_SAMPLES)
-    assert triton.calls[0].options.speed == 1.5
+    assert usual / fast == pytest.approx(1.5, rel=0.02)
     deleted = client.audio.voices.delete(voice.id)
     assert deleted.to_dict() == {"id": voice.id, "deleted": True, "object": "audio.voice.deleted"}
     with pytest.raises(openai.NotFoundError, match=voice.id):

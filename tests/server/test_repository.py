@@ -95,7 +95,7 @@ def test_the_stream_model_knows_the_model_as_the_pipeline_does(micro_model, tmp_
 
 def test_a_repository_that_does_not_describe_its_model_holds_f5():
     info = read_model_info(parameters(configs(STORED)[protocol.STREAM_MODEL]))
-    assert info == replace(F5_TTS, normaliser=Normaliser(alphabet=info.normaliser.alphabet))
+    assert info == replace(F5_TTS, normaliser=Normaliser("auto", alphabet=info.normaliser.alphabet))
     assert info.normaliser.alphabet.startswith("0123456789ABC")
 
 
@@ -119,7 +119,8 @@ def test_settings_reach_every_model_with_absolute_paths_whatever_they_hold(micro
 def test_the_description_agrees_with_the_pipelines_own(micro_model, tmp_path):
     described = json.loads(parameters(build(micro_model, tmp_path)["f5_tts"])[protocol.DEPLOYMENT_PARAMETER])
     with closing(Pipeline.load(micro_model)) as pipeline:
-        assert described.items() >= pipeline.describe().items()
+        own = pipeline.describe()
+    assert {name: described.get(name) for name in own} == json.loads(json.dumps(own))
     assert (described["engine"], described["gpu"], described["stock"]) == ("torch", None, False)
 
 

@@ -33,7 +33,7 @@ def browser():
 
 @pytest.fixture
 def triton():
-    with closing(ToneTriton()) as scripted:
+    with closing(ToneTriton(natural_speeds=(0.25, 4))) as scripted:  # so that a call shows the speed asked for
         yield scripted
 
 
