@@ -76,6 +76,27 @@ def test_speech_is_never_slower_than_the_slowest_speed_and_silence_fills_a_longe
     assert (silence.text, speech.seconds + silence.pause) == ("", pytest.approx(20))
 
 
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("times", [1.05, 3.5])
+@pytest.mark.parametrize("tag", ["", "[pause:2s]"])
+def test_the_spare_silence_of_a_long_duration_follows_all_the_speech(tag, times, streaming):
+    text = f"{passage(40)}\n\n{SENTENCES[0]} {tag} {SENTENCES[1]} {tag}"
+    slowest = plan(text, speed=0.25, streaming=streaming)
+    duration = times * sum(chunk.total_seconds for chunk in slowest)
+    chunks = plan(text, duration=duration, streaming=streaming)
+    for chunk, slow in zip(chunks, slowest, strict=False):
+        assert (chunk.text, chunk.pause) == (slow.text, slow.pause)
+        assert chunk.seconds == pytest.approx(slow.seconds, abs=0.025)
+    assert {(chunk.text, chunk.total_seconds < 44) for chunk in chunks[len(slowest) :]} == {("", True)}
+    assert sum(chunk.total_seconds for chunk in chunks) == pytest.approx(duration, abs=0.08)
+    assert [(chunk.index, chunk.last) for chunk in chunks] == [(n, n == len(chunks) - 1) for n in range(len(chunks))]
+
+
+def test_a_short_duration_may_be_faster_than_any_speed():
+    [chunk] = plan(SENTENCES[0], duration=plan(SENTENCES[0])[0].seconds / 8)
+    assert chunk.tempo == pytest.approx(8, rel=0.05)
+
+
 def test_a_duration_that_slow_speech_cannot_quite_fill_is_not_refused():
     natural = sum(chunk.total_seconds for chunk in plan(passage(200)))
     assert sum(chunk.total_seconds for chunk in plan(passage(200), duration=8 * natural)) == pytest.approx(

@@ -11,7 +11,7 @@ from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace
 from f5serve.text.prompt import join_prompt
 
-_SLOWEST = min(OPTIONS["speed"].within or ())  # speech is stretched no further, and silence takes the rest
+_SLOWEST = min(OPTIONS["speed"].within or ())  # speech is stretched no further, and silence follows it
 _MOST_SILENCE = 3.0  # times a chunk's speech, where the two together are longer than a sequence may be
 
 
@@ -24,25 +24,26 @@ def free_seconds(chunks: Sequence[Chunk], duration: float) -> tuple[float, float
 
 
 def fill(chunks: Sequence[Chunk], duration: float, pace_of: Callable[[Chunk], Pace], info: ModelInfo) -> list[Chunk]:
-    """A chunk's pause is all the silence before it, as the planner has it."""
+    """The chunks share a speed. A chunk's pause is all the silence before it, as the planner has it."""
     planned, wanted = free_seconds(chunks, duration)
-    scale, rate = wanted / planned, info.frame_rate
-    timed, owed, spare = list[Chunk](), 0.0, 0.0
+    needed, rate = wanted / planned, info.frame_rate
+    scale = min(needed, next(_speed(chunk) for chunk in chunks if chunk.text) / _SLOWEST)
+    timed, owed = list[Chunk](), 0.0
     for chunk in chunks:
-        chunk = replace(chunk, pause=spare + chunk.pause * (1 if chunk.is_pause_asked else scale), padding=0.0)
-        spare = 0.0
+        chunk = replace(chunk, pause=chunk.pause * (1 if chunk.is_pause_asked else scale), padding=0.0)
         if chunk.text:
+            if needed > (1 + _MOST_SILENCE) * scale:
+                check_room(round(chunk.seconds * needed * rate), duration, pace_of(chunk), info)
             owed += chunk.seconds * scale * rate + (0 if chunk.last else info.lost_frames)
             frames = round(owed)
             owed -= frames
             _check_enough(frames, chunk, duration, pace_of(chunk), info)
             chunk = _lasting(frames, chunk, scale, info)
-            spare = frames / rate - chunk.seconds
-            if spare > _MOST_SILENCE * chunk.seconds:
-                check_room(frames, duration, pace_of(chunk), info)
         timed.append(chunk)
-    if spare:
-        timed[-1:] = [replace(timed[-1], last=False), Chunk("", timed[-1].options, len(timed), pause=spare)]
+    # The spare silence comes in pieces, since each is held in memory whole.
+    for spare in range(round((needed - scale) * planned * rate + owed), 0, -info.max_frames):
+        silence = Chunk("", timed[-1].options, len(timed), pause=min(spare, info.max_frames) / rate)
+        timed[-1:] = [replace(timed[-1], last=False), silence]
     if timed[1:]:
         lacking = max(0.0, FIRST_CHUNK_SECONDS[0] - timed[0].total_seconds)
         timed[0] = replace(timed[0], padding=min(timed[1].pause, lacking))
@@ -58,15 +59,19 @@ def check_room(frames: int, duration: float, pace: Pace, info: ModelInfo) -> Non
         )
 
 
+def _speed(chunk: Chunk) -> float:
+    """As it is heard."""
+    return (chunk.options.speed or 1.0) * chunk.tempo
+
+
 def _lasting(frames: int, chunk: Chunk, scale: float, info: ModelInfo) -> Chunk:
     """`frames` are `scale` times what was planned. The model makes as many as are natural to it."""
-    rate, lost, planned_speed = info.frame_rate, info.lost_frames, (chunk.options.speed or 1.0) * chunk.tempo
+    rate, lost, planned_speed = info.frame_rate, info.lost_frames, _speed(chunk)
     speed = planned_speed / scale
     own = info.model_speed(speed)
     made = frames if own == speed else round(chunk.seconds * rate * planned_speed / own)
-    heard = min(frames, round(frames * speed / _SLOWEST))
     options = replace(chunk.options, duration=max(made / rate, MIN_DURATION))
-    return replace(chunk, options=options, seconds=heard / rate, tempo=(made - lost) / (heard - lost))
+    return replace(chunk, options=options, seconds=frames / rate, tempo=(made - lost) / (frames - lost))
 
 
 def _check_enough(frames: int, chunk: Chunk, duration: float, pace: Pace, info: ModelInfo) -> None:
