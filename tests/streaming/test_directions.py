@@ -49,6 +49,9 @@ def heard(chunks):
         (f"[pause:1s]{ONE} [pause:2s] [pause:3s]", [1, ONE, 5]),
         (f"{ONE[:-1]} [pause:1s], and [pause:10s] so on.", [ONE[:-1], 1, "and", 10, "so on."]),
         ("[pause:2s]", [2]),
+        (f"Hi. [pause:0s] {ONE}", ["Hi.", ONE]),
+        (f"Hi.\n\n[pause:20ms][pause:30ms] {ONE}", ["Hi.", 0.05, ONE]),
+        ("Hi. [pause:50ms]", ["Hi.", 0.05]),
     ],
 )
 def test_a_pause_tag_is_exactly_that_much_silence_at_any_speed(text, expected, speed):
@@ -56,6 +59,15 @@ def test_a_pause_tag_is_exactly_that_much_silence_at_any_speed(text, expected, s
     assert heard(chunks) == heard(plan_job_chunks(text, *request(speed=speed))) == expected
     assert [chunk.last for chunk in chunks] == [False] * (len(chunks) - 1) + [True]
     assert [chunk.index for chunk in chunks] == list(range(len(chunks)))
+
+
+def test_a_short_first_chunk_is_not_padded_past_its_pause_tag_while_the_text_arrives():
+    chunker = Chunker(*request(), streaming=True)
+    chunker.feed("Hi. [pause:0s] We ")
+    [first] = chunker.ready()
+    chunker.feed("go.")
+    chunker.flush()
+    assert heard([first, *chunker.ready()]) == ["Hi.", "We go."]
 
 
 @pytest.mark.parametrize("middle", ["* * *", "---", "<hr>"])

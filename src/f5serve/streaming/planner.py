@@ -87,10 +87,14 @@ class Planner:
         def following(chunk: Chunk) -> Chunk:
             return replace(chunk, index=index, pause=sum(asked) if asked else gap, is_pause_asked=bool(asked))
 
+        def released(chunk: Chunk) -> Chunk:
+            """Its padding is part of the next pause, so it is no longer than a tag asks for."""
+            return replace(chunk, padding=min(chunk.padding, sum(asked))) if asked else chunk
+
         for found in split(self._spoken(feed, unspoken), budget, self.language):
             if found is Signal.WAIT:
                 if held:
-                    yield held
+                    yield released(held)
                     held = None
                 yield found
             elif isinstance(found, Signal):
@@ -110,7 +114,7 @@ class Planner:
                 if not has_words(text := "".join(word.spoken for word in words).strip()):
                     continue
                 if held:
-                    yield held
+                    yield released(held)
                 held = following(self._paced(Chunk(text, options, words=words, voice=voice, last=False), pace))
                 if index == 0:  # a short paragraph, spoken fast, must still be enough for a player to start
                     held = replace(held, padding=max(0.0, FIRST_CHUNK_SECONDS[0] - held.total_seconds))
@@ -118,7 +122,7 @@ class Planner:
                 index, before, asked = index + 1, before + held.seconds, []
         ends_in_pause = any(asked)
         if held:
-            yield held if ends_in_pause else replace(held, padding=0.0, last=True)
+            yield released(held) if ends_in_pause else replace(held, padding=0.0, last=True)
         if ends_in_pause:
             yield following(Chunk("", self.options))
 
