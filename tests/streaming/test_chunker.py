@@ -107,6 +107,37 @@ def test_a_streams_chunks_grow_fast_but_never_outrun_the_audio_before_them():
     assert len(chunks) <= len(plan(passage(300))) + 2
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It was 1887.", ["It was", "eighteen eighty-seven."]),
+        (
+            "Call 555-123-4567 or write to us.",
+            ["Call five five five, one two three, four five six seven", "or write to us."],
+        ),
+        ("1887—the year that we all left.", ["eighteen eighty-seven—", "the year that we all left."]),
+    ],
+)
+def test_a_streams_first_cut_is_not_inside_a_token_that_was_spelt_out(text, expected):
+    assert [chunk.text for chunk in plan(text, streaming=True, language="en")] == expected
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(("word", "respelt"), [("the ", "la " * 70), ("go ", "la, " * 20), ("好", "啦" * 70)], ids=len)
+def test_a_token_that_fits_a_chunk_stays_in_one_wherever_it_lies(word, respelt, streaming):
+    normaliser = Normaliser(lexicon={"X": respelt.strip(), "叉": respelt.strip()})
+    token = "X " if word.isascii() else "叉"
+    for count in range(0, 80, 5):
+        chunks = plan(word * count + token + word * 30, streaming=streaming, normaliser=normaliser)
+        assert sum(respelt.strip() in chunk.text for chunk in chunks) == 1
+
+
+def test_a_token_that_fits_no_chunk_is_cut_between_its_words():
+    chunks = plan("X", streaming=True, normaliser=Normaliser(lexicon={"X": passage(100)}))
+    assert " ".join(chunk.text for chunk in chunks) == passage(100)
+    assert chunks[0].seconds < 2.6
+
+
 def test_a_bulk_stream_has_no_short_first_chunk():
     assert plan(passage(300), streaming=True, priority="bulk")[0].seconds > 10
 

@@ -91,7 +91,7 @@ class Planner:
             """Its padding is part of the next pause, so it is no longer than a tag asks for."""
             return replace(chunk, padding=min(chunk.padding, sum(asked))) if asked else chunk
 
-        for found in split(self._spoken(feed, unspoken), budget, self.language):
+        for found in split(self._spoken(feed, unspoken), budget, self.language, unspoken):
             if found is Signal.WAIT:
                 if held:
                     yield released(held)

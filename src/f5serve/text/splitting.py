@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from f5serve.core.chunk import Word
 from f5serve.text.alphabets import UNSPACED
 from f5serve.text.feed import Signal
 from f5serve.text.pace import size
@@ -18,6 +19,7 @@ _CLOSERS = "\"'”’»)]」』）》"
 _STOPS = tuple("!?…。！？।॥؟۔")
 _PAUSES = tuple(",;:—–，、；：،؛")
 _GAP = re.compile(rf" +|(?:[。！？，、；：—]|(?<=[{UNSPACED}])[,;!?])[。！？—”’」』）》]* *")
+_TOKEN = re.compile("[^。！？，、；：—]+")  # these part two tokens without a space, as in "1887—the"
 _LEANS_FORWARD = frozenset({"a", "an", "the", "my", "your", "our", "their", "of", "to", "in", "on", "at", "and", "i"})
 _OPENS_PHRASE = re.compile(
     r"(?:and|but|or|because|that|which|who|when|while|where|if|so|to|for|with|from|in|on|at|by|before|after)\b"
@@ -60,11 +62,12 @@ class Budget:
 
 
 def split(
-    sentences: Iterable[str | Signal | Tag], budget: Callable[[], Budget], language: str
+    sentences: Iterable[str | Signal | Tag], budget: Callable[[], Budget], language: str, words: Iterable[Word] = ()
 ) -> Iterator[tuple[str, Break] | Signal | Tag]:
     """Chunks, each with the break that ends it, and each signal and tag. `budget` is asked anew for each chunk.
 
-    The chunks add up to the sentences exactly, spaces included.
+    The chunks add up to the sentences exactly, spaces included. `words` is read anew for each cut, and must then hold
+    the words of the text that is in no chunk yet.
     """
     held, sizes = "", budget()
     for sentence in sentences:
@@ -82,7 +85,8 @@ def split(
             continue
         text, start = held + sentence, 0
         while (whole := sizes.size((head := text[start : start + int(sizes.most) + _LOOK_AHEAD]).rstrip())) > sizes.aim:
-            at, kind = _cut(head, replace(sizes, aim=min(sizes.aim, whole - _SHORTEST_TAIL)), language)
+            inside = _inside_tokens(words, sizes)
+            at, kind = _cut(head, replace(sizes, aim=min(sizes.aim, whole - _SHORTEST_TAIL)), language, inside)
             only_a_tail = sizes.size(head[at:].strip()) < _SHORTEST_TAIL and whole <= sizes.most
             if only_a_tail or not head[at:].strip():
                 break
@@ -102,16 +106,32 @@ def _is_full(held: str, sentence: str | Signal, sizes: Budget) -> bool:
     return sizes.size((held + sentence).rstrip()) > sizes.aim
 
 
-def _cut(text: str, sizes: Budget, language: str) -> tuple[int, Break]:
+def _inside_tokens(words: Iterable[Word], sizes: Budget) -> dict[int, int]:
+    """Each place inside a token that was spelt out, with the token's start. One that fits no chunk is left out."""
+    inside, at = dict[int, int](), 0
+    for written, spoken in words:
+        if at > sizes.most:
+            break
+        for token in _TOKEN.finditer(spoken) if spoken != written else ():
+            if sizes.size(text := token[0].rstrip()) <= sizes.most:
+                start = at + token.start()
+                inside |= dict.fromkeys(range(start + 1, start + len(text)), start)
+        at += len(spoken)
+    return inside
+
+
+def _cut(text: str, sizes: Budget, language: str, inside: dict[int, int]) -> tuple[int, Break]:
     """Where to cut `text`, and the kind of break there. The head's size never passes `most`, or one character.
 
     Best is the strongest break between the sizes `least` and `aim`. Next is the first one after that, and so on
-    down to a cut between two characters.
+    down to a cut between two characters. None falls `inside` a token.
     """
     lengths = range(1, min(len(text), int(sizes.most)) + 1)
     end = max(1, bisect_right(lengths, sizes.most, key=lambda length: sizes.size(text[:length])))
     best, later, poor = [], [], []
     for at, kind in _gaps(text, end, language):
+        if at in inside:
+            continue
         head = sizes.size(text[:at].rstrip())
         if head > sizes.most and len(text[:at].rstrip()) > 1:  # a measure may fall a little as a text grows
             continue
@@ -129,8 +149,10 @@ def _cut(text: str, sizes: Budget, language: str) -> tuple[int, Break]:
         return later[0]
     if end >= len(text.rstrip()):
         return len(text), Break.SENTENCE
-    late_enough = [gap for gap in poor if gap[1] > end // 2]
-    return max(late_enough)[1:] if late_enough else (_between_characters(text, end), Break.BOUND)
+    if late_enough := [gap for gap in poor if gap[1] > end // 2]:
+        return max(late_enough)[1:]
+    at = _between_characters(text, end)
+    return inside.get(at) or at, Break.BOUND
 
 
 def _gaps(text: str, end: int, language: str) -> Iterator[tuple[int, Break]]:
