@@ -51,6 +51,38 @@ def test_a_file_that_was_saved_again_may_name_the_wrong_encoding(tmp_path, head,
     assert read_text(tmp_path / "a.txt") == text
 
 
+PAGE = '<!DOCTYPE html>\n<html lang="en"><head><title>The ferry</title><!-- <meta charset="cp866"> -->\n'
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        PAGE + '<meta charset="{}">',
+        PAGE + '<META HTTP-EQUIV="Content-Type" CONTENT="text/html; charset={}">',
+        '<?xml version="1.0" encoding="{}"?>\n' + PAGE,
+    ],
+    ids=["meta", "http-equiv", "xml"],
+)
+@pytest.mark.parametrize(
+    ("claim", "encoding", "line"),
+    [
+        ("windows-1250", "cp1250", "Żółty prom odpłynął."),
+        ("iso-8859-2", "iso8859-2", "Žlutý kůň"),
+        ("koi8-r", "koi8-r", "Щука"),
+        ("iso-8859-1", "cp1252", TEXT),
+        ("utf-8", "cp1252", "Søren"),
+        ("windows-1250", "utf-8", "Żółty prom"),
+    ],
+    ids=lambda value: ascii(value)[:14],
+)
+def test_a_short_page_is_read_as_it_declares_unless_its_bytes_show_otherwise(tmp_path, head, claim, encoding, line):
+    page = (
+        f"{head.format(claim)}\n<link rel='stylesheet' href='style/page.css'></head><body><p>{line}</p></body></html>"
+    )
+    (tmp_path / "a.html").write_text(page, encoding)
+    assert read_text(tmp_path / "a.html") == page
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(tmp_path, encoding):
     text = "The ferry left.\n" * 100_000 + TEXT

@@ -21,6 +21,8 @@ _MISLEADING = re.compile(  # what chardet is not shown. Lengths are even, to kee
     rb"\x1b\[|\A(GI(?=F8[^\0]*\Z)|%P(?=DF))"  # colour codes and first words that it takes for signs of a binary
     rb"|([\t-~])\2{3}|(?<=[\t-~]{20})[\t-~]{10}(?=[\t-~]{20})"  # rules and long runs of ASCII, which drown the accents
 )
+# A page up to its declaration, which chardet reads in the first 4 KiB, and so is shown whole.
+_DECLARING = re.compile(rb"(?is).{0,4096}<(meta|\?xml)\b[^<>]{0,200}(charset|encoding)[^<>]{0,200}>")
 # Each would win over a common encoding that shares most of its characters.
 _EXCLUDED = (
     "utf-7",
@@ -64,8 +66,9 @@ def read_text(path: str | Path, encoding: str | None = None) -> str:
 def _detect(path: str | Path, data: bytes, given: str | None) -> str:
     import chardet  # it takes a tenth of a second, and most commands read no file
 
+    head = declaring[0] if (declaring := _DECLARING.match(data)) else b""
     best, *_ = guesses = chardet.detect_all(
-        _MISLEADING.sub(b"", data.rstrip(b"\x1a")),
+        head + _MISLEADING.sub(b"", data[len(head) :].rstrip(b"\x1a")),
         ignore_threshold=True,
         encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,
         max_bytes=MAX_TEXT_FILE_BYTES,
