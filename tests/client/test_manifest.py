@@ -119,7 +119,7 @@ def test_ids_with_dots_stay_apart(read):
     ("line", "message"),
     [
         ("three|Hi.|wavs/a.wav", "found 3 field"),
-        ("three|Hi.|wavs/a.wav|either|or", "Text cannot contain"),
+        ("three|Hi.|wavs/a.wav|either|or", r"holds '\|', quote its cell"),
         ("three|Hi.|wavs/a.wav| ", "gt_text is empty"),
         ("three|Hi.|wavs/b.wav|Hello.", "no audio file 'wavs/b.wav'"),
         (f"three|wavs/a.wav|{'Swapped columns. ' * 30}|Hello.", "no audio file"),
@@ -132,6 +132,22 @@ def test_ids_with_dots_stay_apart(read):
 def test_a_bad_line_is_named_by_number(read, line, message):
     with pytest.raises(InputError, match=f"meta.lst, line 4: .*{message}"):
         read(f"{CLEAN}\n{line}\n".replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("above", ["", "utt,prompt_text,prompt_wav,gt_text\n", 'one,"Yes, this.",wavs/a.wav,Go.\n'])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "two,Hi.,wavs/a.wav,Well, go.",
+        "two,Hi.,wavs/a.wav,Red, white, and blue.",
+        "two,Yes, this.,wavs/a.wav,Go.",
+        'two,Hi.,wavs/a.wav,"Go," she said.',
+    ],
+)
+def test_a_delimiter_in_an_unquoted_cell_is_named_with_its_line_and_the_remedy(read, line, above, delimiter):
+    with pytest.raises(InputError, match=f"line {2 if above else 1}: [^|]*holds '{delimiter}', quote its cell"):
+        read((above + line).replace(",", delimiter))
 
 
 def test_an_empty_manifest_is_refused(read):

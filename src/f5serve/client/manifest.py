@@ -36,7 +36,8 @@ def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | No
     utterances: list[Utterance] = []
     lines_by_id: dict[str, int] = {}
     header: list[str] = []
-    for number, cells in _rows(read_text(path, encoding)):
+    delimiter, rows = _rows(read_text(path, encoding))
+    for number, cells in rows:
         if _is_header(cells):
             header = _names(cells)
             continue
@@ -47,7 +48,7 @@ def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | No
             if len(cells) == 1 and _is_librispeech(cells[0]):
                 utterance = _read_librispeech(cells[0], root)
             else:
-                utterance = _read_fields(_in_order(fields, header), root)
+                utterance = _read_fields(_in_order(fields, header), root, delimiter)
             screen(utterance.prompt_text, "prompt_text")
             screen(utterance.text, "gt_text")
             first = lines_by_id.setdefault(utterance.id.casefold(), number)  # some file systems ignore case
@@ -71,8 +72,11 @@ def file_stem(utterance_id: str) -> str:
     return stem
 
 
-def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """Each row's first line number and cells. Quotation marks are text, unless the file shows that they are CSV's."""
+def _rows(text: str) -> tuple[str, list[tuple[int, list[str]]]]:
+    """The delimiter, and each row's first line number and cells.
+
+    Quotation marks are text, unless the file shows that they are CSV's.
+    """
     stated = _SEPARATOR_LINE.match(text)
     lines = [_unwrapped(line) for line in (text.replace(stated[0].strip(" \n"), "", 1) if stated else text).split("\n")]
     delimiter = stated[1] if stated else _delimiter(next((line for line in lines if re.search(r"\w", line)), ""))
@@ -81,8 +85,18 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
         rows = list(_csv_rows(lines, delimiter))
         is_csv = stated or delimiter != "|" or any(_needed_quotes(cells, plain[number - 1]) for number, cells in rows)
         if is_csv and not any(_holds_row(cell, delimiter) for _, cells in rows for cell in cells):
-            return rows
-    return list(enumerate(plain, 1))
+            return delimiter, rows
+    return delimiter, [(number, _line_cells(line, delimiter)) for number, line in enumerate(lines, 1)]
+
+
+def _line_cells(line: str, delimiter: str) -> list[str]:
+    """In a file that is not CSV throughout, a line that quotes its delimiters is not blamed for another's fault."""
+    plain = line.split(delimiter)
+    with suppress(csv.Error):
+        [(_, cells)] = _csv_rows([line], delimiter)
+        if delimiter != "|" and len(COLUMNS) <= len(cells) < len(plain):
+            return cells
+    return plain
 
 
 def _unwrapped(line: str) -> str:
@@ -98,8 +112,9 @@ def _delimiter(first_line: str) -> str:
     for delimiter in "\t;,":
         with suppress(csv.Error):
             cells = next(csv.reader([first_line], delimiter=delimiter))
-            names_clip = len(cells) >= len(COLUMNS) and _AUDIO_SUFFIX.search(cells[2].strip())
-            if (names_clip and "|" not in cells[0] + cells[2]) or _is_header(cells):
+            # The clip is the third cell, or a later one if the transcript lacks the quotes that it needs.
+            clip = next((cell for cell in cells[2:-1] if _AUDIO_SUFFIX.search(cell.strip())), None)
+            if (clip and "|" not in cells[0] + clip) or _is_header(cells):
                 return delimiter
     return "|"
 
@@ -145,13 +160,16 @@ def _in_order(fields: list[str], header: list[str]) -> list[str]:
     return [fields[place] for place in places if place < len(fields)] + rest
 
 
-def _read_fields(fields: list[str], root: Path) -> Utterance:
+def _read_fields(fields: list[str], root: Path, delimiter: str) -> Utterance:
     while len(fields) > len(COLUMNS) and not fields[-1]:
         fields.pop()
+    advice = f'If a text holds {delimiter!r}, quote its cell: put " at each end, and double any " inside'
     if len(fields) not in (4, 5):
-        raise InputError(f"expected {'|'.join(COLUMNS)} and an optional gt_wav, but found {len(fields)} field(s)")
+        columns = (", " if delimiter == "\t" else delimiter).join(COLUMNS)
+        fault = f"expected {columns} and an optional gt_wav, but found {len(fields)} field(s)"
+        raise InputError(f"{fault}. {advice}" if len(fields) > len(COLUMNS) else fault)
     if len(fields) == 5 and not _AUDIO_SUFFIX.search(fields[4]):
-        raise InputError(f"the fifth field must be an audio file, not {fields[4]!r:.60}. Text cannot contain '|'")
+        raise InputError(f"the fifth field must be an audio file, not {fields[4]!r:.60}. {advice}")
     for column, value in zip(COLUMNS, fields, strict=False):
         if not value:
             raise InputError(f"{column} is empty")
