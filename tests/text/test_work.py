@@ -71,6 +71,7 @@ def feed_by_character(text):
 
 @pytest.mark.parametrize("unit", [passage(30) + " ", "the ", "x", "> ", "[a", "\n", "“Go. "], ids=lambda unit: unit[:4])
 def test_a_text_fed_a_character_at_a_time_takes_calls_in_step_with_its_length(unit):
+    feed_by_character("*a* b")  # loads the Markdown parser
     short, long = (calls(lambda size=size: feed_by_character(filled(unit, size))) for size in (WINDOW, 3 * WINDOW))
     assert long < 4.5 * short
 
