@@ -8,8 +8,9 @@ import pytest
 
 from f5serve import InputError
 from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.text.directions import read_directions
 from f5serve.text.feed import Signal
-from f5serve.text.markup.reader import REACH
+from f5serve.text.markup.builder import REACH
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.tags import Pause, Tag, VoiceChange
 from tests.support.texts import passage
@@ -54,7 +55,7 @@ PAGE = """<!DOCTYPE html>
 """
 # Paragraphs are divided by ¶, and § marks a section.
 READINGS = {
-    PAGE: "§The ferry¶§It left early today.¶3. Tea¶4. Milk¶cold¶5. Bread¶Name, Age¶Ann, 34¶Bye.",
+    PAGE: "§The ferry¶§It left early today.¶3. Tea¶4. Milk¶cold¶5. Bread¶Name, Age¶Ann, blank, 34¶Bye.",
     "---\ntitle: A\ntags:\n  - b\n\n# c\n---\nText": "Text",
     '\ufeff+++\r\ntitle = "A"\r\n[extra]\r\nb = 1\r\n+++\r\nText': "Text",
     "---\nIt was late.\n\nWe left.\n\n---\nEnd": "§It was late.¶We left.¶§End",
@@ -70,7 +71,7 @@ READINGS = {
     "See ![a boat](a.png 'Boat'). [![b](c.svg)](http://d.e) Wow![this](/f)": "See. Wow!this",
     f"A ![b](data:image/png;base64,{'A' * 5_000}) <img src='data:{'A' * 5_000}'> c": "A c",
     '[One](http://a.b/c_(d) "T"), [*two*][2] and [three][].\n\n[2]: http://a.b "T"\n[//]: # (c)': "One, two and three.",
-    "[Four][d].\n\n[d]:\n  http://a.b": "Four.",
+    "[Four][4], [five][d].\n\n[d]:\n  http://a.b": "Four, [five][d].",
     f"<i>{passage(200)}</i>": passage(200),
     "<html><p>`a</p><p>b` \\<i>c</i></p>": "a¶b \\c",
     "Ages\n| Name | Age |\n|:--|--:|\n| **Ann** | 34 |\n| a\\|b. | `c|d` |\nEnd": "Ages¶Name, Age¶Ann, 34¶a|b. c|d¶End",
@@ -100,8 +101,68 @@ READINGS = {
     "> ```\n> *a*\n> b\n> ```\n*c*": "*a* b¶c",
     '<pre><code class="js">`a<span class="b">*c*</span>`</code></pre>': "a*c*",
     "A co\n-\nop": "A co - op",
-    "***A** b*, _c **d**_, ~~e~~, *2*3*, **“好”**的, **cut": "A b, c d, e, 2*3, “好”的, cut",
+    "***A** b*, _c **d**_, ~~e~~ e, *2*3*, **“好”**的, **cut": "A b, c d, e, 2*3, “好”的, cut",
     "\\*a\\* b\\_c\n\n1\\. d\n\n\\# e": "*a* b_c¶1. d¶# e",
+    # End tags that are left out
+    "<ol><li>a<li hidden>x<ul><li>y<li>z</ul>x<li>b<li hidden>x</ol>c": "1. a¶2. b¶c",
+    "<p hidden>x<p>a<div><p hidden>x<br>y</div>b\n<p hidden>x<h2>c</h2>": "a¶b¶§c¶§",
+    "<table><tr><td>a<td hidden>x<td>b<tr hidden><td>x<tr><td>c<th hidden>x</table>d": "a, b¶c¶d",
+    "<table><thead hidden><tr><td>x<tbody><tr><td hidden><table><tr><td>y</table>x<td>a</table>": "a",
+    "<dl><dt hidden>x<dd>a<dd hidden>x</dl><select><option hidden>x<option>b</select>": "a¶b",
+    "<ruby>漢<rt>kan<rp>)</ruby>字": "漢字",
+    "<ul><li hidden>x<!-- <li> -->y<template><li></template>z<li>a</ul>": "a",
+    "<div><span hidden>x</div><p>a<span hidden><p>y</p>z</span>": "a",
+    "<html><p>a<p hidden>x\n\ny": "a",
+    "a\n<p hidden>x <b>y</b>\n\nb": "a¶b",
+    # Lists
+    "<ol reversed><li>a<li>b<ol><li>c</ol><li hidden>x<li>d</ol>": "3. a¶2. b¶1. c¶1. d",
+    '<ol reversed start="10"><li>a<li value="5">b<li>c</ol>': "10. a¶5. b¶4. c",
+    '<ol type="a"><li>x<li>y</ol><ol type="A" start="26"><li>x<li>y</ol>': "a. x¶b. y¶Z. x¶AA. y",
+    '<ol type="i" start="-1"><li>x</ol><ol style="list-style-type: upper-alpha"><li>y</ol>': "-1. x¶A. y",
+    "<ol><!-- <li>x</li> --><li><span hidden>x</span>a</ol>": "1. a",
+    # Cells and tasks
+    "| | Free | Pro |\n|-|-|-|\n| Sync | ❌ | **✔️** |\n| Help | | ✓ |\n| Ads | ✗ (soon) | |\n| Logs | ❌ No | 🎉 |": (
+        "Free, Pro¶Sync, no, yes¶Help, blank, yes¶Ads, no (soon)¶Logs, No"
+    ),
+    "a | b | c\n-|-|-\nd | | ✅\n\n✅ e\n\n| | f |\n|-|-|": "a, b, c¶d, blank, yes¶e¶f",
+    "<table><tr><th>a<th><th>b<tr><td> </td><td></td><td><p>&#10003;</p></table>": "a, b¶blank, yes",
+    "| 功能 | Free | Pro |\n|-|-|-|\n| 同步 | | ✅ |\n| API | ❌ | ✅ |": "功能, Free, Pro¶同步, 空白, 是¶API, 否, 是",
+    "| きのう | Pro |\n|-|-|\n| API | ❌ |": "きのう, Pro¶API, いいえ",
+    "| План | Free | Pro |\n|-|-|-|\n| API | ❌ | ✅ |": "План, Free, Pro¶API, −, +",
+    "- [x] Buy milk\n- [ ] Call Ann\n  - [X] Dial": "Buy milk, done¶Call Ann¶Dial, done",
+    "- [x] 买牛奶": "买牛奶, 已完成",
+    '<ul><li><input type="checkbox" checked> a<li><input type="checkbox"> b</ul>': "a, done¶b",
+    # Formulas
+    "<math><mn>3</mn><mfrac><mn>1</mn><mn>2</mn></mfrac></math>, 4<math><mn>5</mn></math>": "3 1/2, 4 5",
+    "<math><semantics><msup><mi>x</mi> <mn>2</mn></msup><annotation>x^2</annotation></semantics></math>.": "x².",
+    "<mfrac><mrow><mo>−</mo><mi>b</mi><mo>+</mo><msqrt><mn>2</mn></msqrt></mrow><mn>4</mn></mfrac>": "(−b + √2)/4",
+    "<msub><mn>10</mn><mn>2</mn></msub> <mroot><mn>8</mn><mn>3</mn></mroot>": "10 2 ³√8",
+    "<msup><mn>2</mn><mrow><mi>n</mi><mo>*</mo><mn>3</mn><mo>*</mo><mi>k</mi></mrow></msup>": "2^(n * 3 * k)",
+    "<mtable><mtr><mtd><mn>1</mn></mtd><mtd><mn>2</mn></mtd></mtr></mtable>": "1, 2",
+    '<html><m:mfrac linethickness="0"><m:mn>5</m:mn><m:mn>2</m:mn></m:mfrac>': "5, 2",
+    "|||\n-|-\na<mn>1|</mn>2": "a1, 2",
+    "<annotation>A novel</annotation>": "A novel",
+    "In 1953<sup>2</sup>, Lee (2001)<sup>3</sup> saw it<sup>4</sup>.": "In 1953, Lee (2001) saw it.",
+    "1024<sup>2</sup>, n = 1500<sup>2</sup>, 101<sub>2</sub>": "1024², n = 1500², 101 2",
+    "$19<sup>99</sup>, <b>$</b>1999<sup>00</sup>, $4.<sup>50</sup>, $5<sup>1</sup>": "$19⁹⁹, $1999⁰⁰, $4.50, $5",
+    "$$\\frac{1}{2}$$, 3\\dfrac12, $\\frac{a+1}2$ or \\frac123": "1/2, 3 1/2, (a+1)/2 or 1/2 3",
+    "$$\n\\frac{1}{2}\n$$ and $2\\frac12 + 3$, $x^2$": "1/2 and 2 1/2 + 3, x^2",
+    "$$2+2=4$$ `\\frac12 $$a`": "2+2=4 \\frac12 $$a",
+    # Struck-out text
+    "~~$20~~ $15, <s>a</s> <del>b</del><ins>c</ins> <strike>d</strike>, ~~*e* f~~.": "$15, c,.",
+    '<s>$20</s> $15 <span style="text-decoration: line-through">$9</span>': "$15",
+    "原价~~20元~~15元，你好~~再见~~": "原价15元，你好再见",
+    "So~~ we go~~ ~~cut": "So we go cut",
+    '<speak><s>One</s> <s>two</s> <audio src="a.wav">three</audio></speak>': "One two three",
+    "<s>One.</s> <s>Two</s>": "One. Two",
+    # Other notations
+    "`a ** b`, `__init__.py`, `~~c~~`, un**believ**able": "a ** b, __init__.py, ~~c~~, unbelievable",
+    "It is 4</think>4": "It is 4¶4",
+    "Yes【4:0†a_b.pdf】, so 【12†source】. 【1】【注】": "Yes, so. 【1】【注】",
+    "> [!WARNING]\n> Hot": "Warning: Hot",
+    "```\n>[!a]": ">[!a]",
+    'a <iframe src="b">x</iframe><video controls loop><source src="c">x</video><canvas>x</canvas> b': "a b",
+    '<p>a <audio src="b"><p>x</p>y</audio><object data="c">x</object><object>b</object>': "a b",
 }
 STRAYS = [
     "a < b and c > d", "x<y", "if x<b and c>d", "2 * 3", "2*3*4", "a*b + c*d", "x**2", "snake_case_name", "_private",
@@ -109,9 +170,13 @@ STRAYS = [
     "[sic]", "a[i][j]", "[1][2]", "[INFO][main]", "calls[0](event)", "[it](he said)", "[^a-z]", "[pause]", "[Ann]: Yes",
     "AT&T", "R&D; a=1&copy=2", "C:\\dir\\*", "\\\\host\\_a", "/usr/*/bin/*", "*.txt or *.md", "Free*",
     "<jo@example.com>", "<http://a.b/>", "|x| is 2", "<break room>", "[voice: never closed",
+    "[Yes][No]", "[Verse 1][Chorus]", "[Smith][2020]", "D**n", "f*** off", "s**t and d**n", "x ** 2", "A__B", "1~~2",
+    "$5 or $6", "$$ or $$$", "$HOME/$USER", "$5 in C:\\dir or 6$", "$a in C:\\dir is $5",
+    "Cost: $$", "$$$ each", "[pause for effect]", "[voice over]", "List<object>", "a <del>, <video> or <math> tag",
 ]  # fmt: skip
 TAGGED = {
     "A[pause:1.5s]b [ PAUSE : 500 ms ].": "A{1.5} b{0.5}.",
+    "A [pause 2s] b [Pause for 1.5 seconds][pause\n500 ms][pause=1][voice=c]": "A{2.0} b{1.5}{0.5}{1.0}{c}",
     "[pause:10s]": "{10.0}",
     """<break time="1.5s"/><BREAK TIME = '250MS' ></break>< break time=2s/>""": "{1.5}{0.25}{2.0}",
     'A <break/> b <break strength="x-strong"> c<break>': "A{0.5} b{1.2} c{0.5}",
@@ -181,6 +246,7 @@ def test_paragraphs_have_only_the_words():
     [
         ("[pause:10.1s]", "10.1 s, and the limit is 10 s"),
         ('<break time="11000ms"/>', "11 s, and the limit is 10 s"),
+        ("[pause 30 seconds]", "30 s, and the limit is 10 s"),
         ("[pause:soon]", "not 'soon', and the limit is 10 s"),
         ("[pause:-1s]", "not '-1s'"),
         ("[pause:nan]", "not 'nan'"),
@@ -225,7 +291,7 @@ def test_any_division_gives_the_same_words_and_tags():
     "start",
     ["**A** b", "*A* b", "[A](http://b.c) d", "`A`", "<b>A</b>", "<p>A", "A:\n- b\n- c", "# A\nb",
      "<!-- a -->", STRAYS[0], *STRAYS[3:8],
-     "[sic]", "AT&T", "List<String>", "<your name>"],
+     "[sic]", "AT&T", "List<String>", "<your name>", "$5", "[Yes]", "~~a~~ b", "D**n"],
 )  # fmt: skip
 def test_what_follows_closed_markup_comes_at_once(start):
     given = before_the_end(f"{start} and so we left. We must go")
@@ -265,7 +331,17 @@ def test_a_long_block_is_read_like_a_short_one(start, unit, read):
     assert shown([text]) == shown(arriving(text, lambda: 97)) == (read * times).rstrip("¶ ")
 
 
+def test_a_long_table_keeps_its_columns():
+    text = "| a | b |\n|-|-|\n" + "|          | ✅ |\n" * 300
+    assert shown([text]) == shown(arriving(text, lambda: 97)) == "a, b" + "¶blank, yes" * 300
+
+
+def test_a_pause_with_no_colon_is_found_before_speaking():
+    assert read_directions("A [pause 2s] b").pause_seconds == 2
+
+
 HOSTILE = ["[", "*a ", "*a* ", "> ", "<", "[a](", "<div>", "<div hidden>", "<a b='", "a<!--", "`a ", "|", ".[pause:0s]"]
+HOSTILE += ["~~a ", "<mrow>", "<ol reversed><li>", "\\frac{", "【1†", "<td>"]
 
 
 @pytest.mark.parametrize("unit", HOSTILE)
@@ -300,7 +376,8 @@ def test_long_work_comes_in_steps():
 def test_a_transcript_is_parsed_and_a_chunk_is_not_parsed_again():
     vocabulary = Vocabulary(" abc")
     assert vocabulary.speakable("- *a* **b** [c](d)\n# a") == "- a b c # a"
-    assert vocabulary.plain("*a* [b](c) &amp;") == "*a* [b](c) &amp;"
+    assert vocabulary.speakable("~~a~~ b") == "a b"
+    assert vocabulary.plain("*a* [b](c) &amp; __a__") == "*a* [b](c) &amp; __a__"
 
 
 @pytest.mark.slow

@@ -260,7 +260,7 @@ def test_chinese_is_unwrapped_without_spaces_and_indents_open_paragraphs():
         ("Great job 🎉! See you 👨‍👩‍👧 soon ❤️", ["Great job! See you soon"]),
         ("**Bold**, _soft_, `code` and [a link](https://example.com/a)", ["Bold, soft, code and a link"]),
         ("# Title\nText.\n\n* * *\n\n> Quoted\n> words", ["Title", "Text.", "Quoted words"]),
-        ("Buy:\n- milk\n- [x] two\n  eggs\n1. bread", ["Buy:", "milk", "two eggs", "1. bread"]),
+        ("Buy:\n- milk\n- [x] two\n  eggs\n1. bread", ["Buy:", "milk", "two eggs, done", "1. bread"]),
         ("snake_case is 2 * 3 or ~5", ["snake_case is 2 * 3 or ~5"]),
         ("soft\xadhyphen\u200b and\xa0space", ["softhyphen and space"]),
         ("\x1b[1;32mGreen\x1b[0m text", ["Green text"]),

@@ -12,9 +12,10 @@ _INVISIBLE = re.compile(
     "\x1b\\[[0-9;]{0,20}m|"  # a terminal's colour codes
     "[\x00-\x08\x0e-\x1b\x7f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\ufeff]"
 )
-_NEVER_SAID = re.compile(r"([*_~])\1+|`+")
+_LEFT_OVER = re.compile(r"([*_~])\1+|`+")
+_IN_WORD = re.compile(rf"[^\W_{UNSPACED}]{{2}}")
 _GROUPS_DIGITS = re.compile(r"[\xa0\u2009\u202f](?<=\d.)(?=\d)")  # where a plain space would make two numbers
-_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _PUNCTUATION = ".,;:!?。，！？"
 _GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
 _BORDERS = re.compile(f" ?{CELL}[{CELL} ]*")
@@ -24,10 +25,13 @@ _WRAP = f"[\n{DROPPED}]"
 _WRAP_WITHOUT_SPACE = rf"(?:(?<=\w-)|(?<=\w--))\n(?=\w)|(?<=[{UNSPACED}]){_WRAP}+|(?<!{_WRAP}){_WRAP}+(?=[{UNSPACED}])"
 
 
-def strip_marks(text: str) -> str:
-    """`text` on one line, with single spaces. Ordinary prose comes back as it is, and so does a stray mark."""
-    text = restored(visible(text)).replace(f" {DROPPED}", GAP).replace(DROPPED, "")
-    text = _EMOJI.sub(GAP, _NEVER_SAID.sub(_unless_power, text))
+def strip_marks(text: str, *, marked_up: bool = True) -> str:
+    """`text` on one line, with single spaces. Ordinary prose comes back as it is, and so does a stray mark.
+
+    Unless it is `marked_up`, its doubled marks are all text.
+    """
+    text = visible(text).replace(f" {DROPPED}", GAP).replace(DROPPED, "")
+    text = _EMOJI.sub(GAP, restored(_LEFT_OVER.sub(_if_text, text) if marked_up else text))
     text = "\u202f".join(" ".join(part.split()) for part in _GROUPS_DIGITS.split(text))
     if GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()
@@ -59,15 +63,19 @@ def split_settled(text: str) -> tuple[str, str]:
 
 
 def has_words(text: str) -> bool:
-    return bool(_LETTER_OR_DIGIT.search(text))
+    return bool(LETTER_OR_DIGIT.search(text))
 
 
-def _unless_power(mark: re.Match[str]) -> str:
-    """Keep the marks in x**2 and 2 ** 8."""
-    before, after = mark.string[max(0, mark.start() - 2) : mark.start()], mark.string[mark.end() : mark.end() + 2]
-    close = before[-1:].isascii() and before[-1:].isalnum() and after[:1].isdigit()
-    apart = before[:1].isdigit() and before[1:] == after[:1] == " " and after[1:].isdigit()
-    return mark[0] if mark[0] == "**" and (close or apart) else ""
+def _if_text(marks: re.Match[str]) -> str:
+    """Keep those in D**n, f*** and x ** 2. Others are rules, blanks, or the ends of emphasis."""
+    run, start, end = marks[0], *marks.span()
+    before, after = marks.string[max(0, start - 2) : start], marks.string[end : end + 2]
+    if run[0] == "`":
+        return ""
+    if _IN_WORD.fullmatch(before[-1:] + after[:1]) or (run.startswith("***") and before[-1:].isalpha()):
+        return run
+    is_power = run == "**" and before[1:] == after[:1] == " " and _IN_WORD.fullmatch(before[:1] + after[1:])
+    return run if is_power else ""
 
 
 def _between_cells(borders: re.Match[str]) -> str:

@@ -27,9 +27,10 @@ def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | T
     caller never waits long for the next item.
     """
     from f5serve.text.markup.reader import read  # no command should spend time on it while starting
+    from f5serve.text.markup.ticks import with_ticks_said
 
     paragraph = _Paragraph()
-    for part in read(pieces):
+    for part in with_ticks_said(read(pieces)):
         if isinstance(part, Signal):
             yield from paragraph.settled()
             yield part

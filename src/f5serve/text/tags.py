@@ -7,8 +7,14 @@ from dataclasses import dataclass
 from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_PAUSE_SECONDS
 
-TAG_LIKE = re.compile(r"\[ *(?:pause|voice) *[:：]|< *break", re.IGNORECASE)  # how every tag starts
-BRACKETED = re.compile(r"\[ {0,9}((?i:pause|voice)) {0,9}[:：]([^\[\]\ufdd0]{0,500})\]")  # within a paragraph
+TAG_LIKE = re.compile(r"\[ *(?:pause|voice *[:：=])|< *break", re.IGNORECASE)  # how every tag starts
+_VALUE = r"[^\[\]\ufdd0]{0,500}"  # within a paragraph
+# With no colon, only a length tells a tag from a stage direction, such as [pause for effect].
+_BARE_LENGTH = r"\s{0,9}(?:for\s)?\d{0,9}\.?\d{1,9}\s?(?:ms|s|secs?|seconds?)? {0,9}\]"
+BRACKETED = re.compile(
+    rf"(?i:\[ {{0,9}}((?:pause|voice)(?= {{0,9}}[:：=])|pause(?={_BARE_LENGTH}))(?: *[:：=]|\s*for)?({_VALUE})\])"
+)
+BRACKETED_START = rf"(?i:\[ {{0,9}}(?:[a-z]{{0,5}} {{0,9}}|(?:pause|voice) {{0,9}}[:：=]{_VALUE}|pause[\s\w.]{{0,50}}))"
 MAX_NAME_CHARACTERS = 100
 
 _LENGTH = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:(ms)|s|secs?|seconds?)?", re.IGNORECASE)

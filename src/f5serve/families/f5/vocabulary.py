@@ -66,7 +66,7 @@ class Vocabulary:
         """
         if len(text) > MAX_TEXT_CHARACTERS:  # a caller that plans its own chunks has passed no other limit
             raise InputError(f"text has {len(text):,} characters, and the limit is {MAX_TEXT_CHARACTERS:,}")
-        text = strip_marks(without_inline_markup(text) if marked_up else text)
+        text = strip_marks(without_inline_markup(text) if marked_up else text, marked_up=marked_up)
         composed = normalize("NFC", text)
         text = composed if set(text) - set(composed) - self._ids.keys() else text
         return with_known_marks(text, partial(self._knows, as_pinyin=self._spell is not None))

@@ -5,8 +5,10 @@ from functools import cache
 from html import unescape
 from typing import TYPE_CHECKING
 
+from f5serve.text.markup import signs
 from f5serve.text.markup.elements import COMMENT
-from f5serve.text.markup.signs import BREAK, BULLET, CELL, DROPPED, EARLIER, MORE, SECTION, literal, without_signs
+from f5serve.text.markup.signs import BREAK, BULLET, CELL, DROPPED, EARLIER, MORE, ROW, SECTION, literal, without_signs
+from f5serve.text.tags import BRACKETED
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -16,18 +18,21 @@ MARKUP = re.compile(r"[*_`\[<>&\\|#~=•⁂]|^ ?(?:[-+]|\d+[.)] )", re.MULTILINE
 
 # An indent becomes one space, which makes no code and nests no list. A thin space may group digits, and stays.
 _SPACES = re.compile(r"[^\S\n]{2,}|(?<!\d)[^\S\n ]|\t")
-_UNFINISHED = re.compile(r"(?m)^(?:[\W\d_](?<!\n))*(?:```.*|~~~.*)?\Z|(?<![ *_`\\!#])[ *_`\\!#]*\Z")
+_UNFINISHED = re.compile(r"(?m)^(?:[\W\d_](?<!\n))*(?:```.*|~~~.*)?\Z|(?<![ *_~`\\!#])[ *_~`\\!#]*\Z")
 _LINE_STARTS = {
     re.compile(r"(?m)^([ >]*)• (?!•)"): rf"\1- {BULLET}",
     re.compile(r"(?m)^ ?(--?|=)$"): rf"{EARLIER}\1",  # wrapping left it there, and it underlines nothing
     re.compile(r"(?m)^( ?(?:[-*+]|\d+[.)])) (?=```)"): "\\1\n",
-    re.compile(r"(?m)(^(?: ?\[(?:pause|voice):[^\]]*\])+|</think>) ?(?=#+ )"): "\\1\n",
+    re.compile(rf"(?m)(^(?: ?{BRACKETED.pattern})+|</think>) ?(?=#+ )"): "\\1\n",
 }
 _CODE_LINE = re.compile(r"(?m)^ ?(?:(?:#+|[-+]|>+) (.*)|[-=#]{3,}$)")  # a comment, item or prompt
-_TICK_BOX = re.compile(rf"\A{BULLET}?\[[ xX]\] ")
+_TICK_BOX = re.compile(rf"\A{BULLET}?\[(?: |([xX]))\] ")
+_ALERT = re.compile(r"\[!([A-Za-z]+)\]")  # GitHub's, as in > [!WARNING]
+_STRUCK = "<del hidden>", "</del>"
 _SIGNS = {
     "paragraph_close": BREAK, "heading_close": SECTION + BREAK + SECTION, "hr": SECTION, "note": BREAK,
     "softbreak": "\n", "hardbreak": "\n", "image": DROPPED, "undecided": MORE, "comment": f"<{COMMENT}>",
+    "s_open": _STRUCK[0], "s_close": _STRUCK[1],
 }  # fmt: skip
 
 
@@ -41,7 +46,7 @@ def _parser() -> "MarkdownIt":
 def settled_html(source: str) -> str:
     """As much of `to_html` as stays the same however `source` goes on."""
     unfinished = next(_UNFINISHED.finditer(_SPACES.sub(" ", source)))
-    return to_html(unfinished.string[: unfinished.start()] + MORE)[0].partition(MORE)[0].rstrip(f"{BREAK} \n")
+    return to_html(unfinished.string[: unfinished.start()] + MORE)[0].partition(MORE)[0].rstrip(f"{ROW}{BREAK} \n")
 
 
 def to_html(source: str) -> tuple[str, str]:
@@ -69,10 +74,14 @@ def _blocks(tokens: list["Token"], undecided: int) -> str:
             html = html[:-1] + "\n" if html.endswith(BREAK) else html
         if token.type == "inline":
             text = "\n".join([*token.content.split("\n")[: undecided - start], MORE][: end - start])
-            text = _TICK_BOX.sub("", text) if tokens[index - 2].type == "list_item_open" else text
+            if tokens[index - 2].type == "list_item_open" and (box := _TICK_BOX.match(text)):
+                html, text = html + signs.TICKED * bool(box[1]), text[box.end() :]
+            elif tokens[index - 2].type == "blockquote_open" and (alert := _ALERT.match(text)):
+                text = f"{alert[1].title()}:{text[alert.end() :]}"
             html, below_paragraph = html + _inline(text, MORE if text.endswith(MORE) else "|"), end
         elif token.type == "row":
-            html += _inline(token.content, CELL) + BREAK
+            cells = _inline(token.content.removeprefix(f"|{EARLIER}"), CELL)
+            html += (cells.replace(CELL, signs.TABLE + CELL, 1) if token.info == "head" else cells) + ROW + BREAK
         elif token.type == "fence":
             html += _escaped(literal(_CODE_LINE.sub(rf"{BREAK}\1{BREAK}", token.content))).rstrip() + BREAK
         elif token.type == "list_item_open":
@@ -88,7 +97,7 @@ def _reopening(tokens: list["Token"], lines: int) -> str:
         return ""
     if last.type == "fence" and not last.level and last.map[0] + last.content.count("\n") + 1 == lines:
         return f"{last.markup}code\n{EARLIER}"
-    return {"tr": f"||\n|-|\n|{EARLIER}", "p": "- " * bool(last.level) + EARLIER}.get(last.tag, "")
+    return {"tr": f"|{EARLIER}|\n|-|\n|{EARLIER}", "p": "- " * bool(last.level) + EARLIER}.get(last.tag, "")
 
 
 def _inline(text: str, bar: str) -> str:
@@ -116,4 +125,5 @@ def without_inline_markup(text: str) -> str:
     if not MARKUP.search(text):
         return text
     parts = re.findall(r"(?s).{1,4000}(?:\s|\Z)|.{4000}", text.replace("<", "&lt;"))
-    return unescape("".join(_inline(part, "|") for part in parts)).replace(BREAK, " ")
+    html = "".join(_inline(part, "|") for part in parts)
+    return unescape(re.sub("|".join(_STRUCK), "", html)).replace(BREAK, " ")

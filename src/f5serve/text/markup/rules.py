@@ -8,39 +8,42 @@ from functools import partial
 
 from markdown_it import MarkdownIt, rules_block
 from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline, emphasis
+from markdown_it.rules_inline import StateInline, emphasis, strikethrough
 
 from f5serve.text.alphabets import UNSPACED
-from f5serve.text.markup.signs import MORE
+from f5serve.text.markup.signs import EARLIER, MORE
 from f5serve.text.tags import BRACKETED
 
 _DEEPEST = 12  # levels of quotes and lists. Past its own limit, markdown-it would drop the words
 _MOST_CELLS = 4_000  # which it would make up for rows that lack them
 
 _ITEM = re.compile(r"([-*+]|\d{1,3}[.)]) \S")
-_INTRODUCTION = re.compile(r"(?:[:：][*_]*|\*\*|>|\[(?:pause|voice):.*\])\Z")
+_INTRODUCTION = re.compile(rf"(?:[:：][*_]*|\*\*|>|{BRACKETED.pattern})\Z")
 _SENTENCE_END = re.compile(r"(?:[^\W\d]{4}\.|[!?。！？])\Z")
 _NEXT_LINE = re.compile(r"\n(?:> ?)*([^ >].{0,2})")  # that is not indented
 _FENCE = re.compile(r"(?:`{3,}|~{3,}) ?(?:[A-Za-z][\w+#.:/-]* ?)?(?:(?:(?<= )\w+=|\{).*)?")  # other words are prose
 _SCENE_BREAK = re.compile(r"([=~•])(?: ?\1){2,}|⁂")
 _DEFINITION = re.compile(r"\[(?!\^)[^\[\]\n]+\]:\s*<?(?:\w+://|mailto:|data:|\.{0,2}/|#|[\w./-]+\w\.[a-z]{2,4}\b)")
 
+_BOLD = re.compile(r"\*\*([^*\n]+)\*\*")
 _GLUED = re.compile(rf"[^\W_{UNSPACED}]|[)\]/\\]")  # after which no emphasis opens
 _CLOSER = re.compile(rf"(?<=\S)(?:\*\*|\*(?!\d)|_+(?![^\W{UNSPACED}]))")
+_BOLD_IN_WORD = re.compile(rf"\*\*[^\W\d_]+(?:\*\*|{MORE})")
+_STRIKE = re.compile(rf"(?:(?<![\w)])|(?<=[{UNSPACED}])(?=~~[\d$€£¥￥]))~~[^\s~]")  # but not 你好~~再见~~
 _NOTE = r"\[\^(?!\w-\w)[\w-]{1,40}\]"  # but not [^a-z]
 _LABEL = r"\[[^\[\]<]*\]"
 _WORDS = rf"(?<![A-Za-z0-9_\])])(?=\[[^\[\]]*(?:[^\W\d_][a-z]|[{UNSPACED}])){_LABEL}"  # not [1][2] or a[i][j]
 # Inline rules: the rule that each comes before, its token's type, and what it matches.
 _TOKENS = [
     ("text", "html_code", r'<(?:code|pre)(?: \w+="[^"<>]*")*>(?:[^<\n]|\n(?!\[)|</?span(?: \w+="[^"<>]*")*>)*'),
-    ("escape", "as_written", rf"{BRACKETED.pattern}|(?<=\x1b)\[|(?<=[A-Za-z])!(?=\[)"),
+    ("escape", "as_written", rf"{BRACKETED.pattern}|(?<=<mo>)\*|(?<=\x1b)\[|(?<=[A-Za-z])!(?=\[)"),
     ("escape", "as_written", rf"(?<=[A-Za-z0-9_\]]){_LABEL}\([^()/:.#]*\)"),  # handlers[0](event)
     ("escape", "as_written", r"(?:(?<=:)\\|\\[\\\w](?<!_))(?:[\w.-]*\\[*_]?)*\*?"),  # a Windows path
     ("escape", "as_written", r"(?<=[A-Za-z0-9])`+|`(?=[^`]+\s`\w)"),  # it`s, and `so' as an old way to quote
     ("escape", "as_written", r"<(?=[!?][^>]*>)(?!(?i:!--|!doctype|\?xml))"),
     ("link", "note", rf"(?<![^\n]){_NOTE}:"),
     ("link", "image", rf"(?:{_NOTE}|!{_LABEL}{_LABEL})(?!{MORE})"),
-    ("link", "reference", rf"({_WORDS}){_LABEL}(?![(\[{MORE}])"),  # whose definition may be far off
+    ("link", "reference", rf"({_WORDS})\[\d{{0,2}}\](?![(\[{MORE}])"),  # any other label may be a word
     ("html_inline", "comment", "<!--"),  # which may end in another block
     ("entity", "html_inline", r"</?[A-Za-z]\w*[:_][\w:.-]+(?:\s[^<>]*)?/?>|< *(?i:break)(?:\s[^<>]*=[^<>]*| ?/?)>"),
     ("backticks", "undecided", r"(`+)(?!`)(?![\s\S]*?(?<!`)\1(?!`))"),
@@ -49,7 +52,7 @@ _TOKENS = [
 
 
 def parser() -> MarkdownIt:
-    md = MarkdownIt("commonmark").enable("table").disable(["code", "html_block", "autolink"])
+    md = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable(["code", "html_block", "autolink"])
     md.normalizeLink, md.validateLink = str, lambda _: True  # type: ignore[method-assign, assignment]
     blocks = {"table": _table, "fence": _fence, "blockquote": _quote, "list": _list, "reference": _definition}
     for name, rule in blocks.items():
@@ -57,6 +60,7 @@ def parser() -> MarkdownIt:
     for before, kind, pattern in _TOKENS:
         md.inline.ruler.before(before, kind, partial(_token, kind, re.compile(pattern)))
     md.inline.ruler.at("emphasis", _emphasis)
+    md.inline.ruler.at("strikethrough", _strike)
     md.inline.ruler2.after("balance_pairs", "open_emphasis", _open_emphasis)
     return md
 
@@ -130,11 +134,14 @@ def _table(state: StateBlock, line: int, end: int, silent: bool) -> bool:
             _undecided(state, line)
         return False
     if silent:  # a stream may have had the line's start as the end of a span, unless it starts with a bar
-        return head[0] == "|" or not re.search(r"[*_`\[<]", state.src[: state.bMarks[line]].replace("**", ""))
+        return head[0] == "|" or not re.search(r"[*_`\[<]|~~|\\\n", _BOLD.sub(r"\1", state.src[: state.bMarks[line]]))
     end, first = min(end, line + 2 + _MOST_CELLS // head.count("|")), len(state.tokens)
     rules_block.table(state, line, next((n for n in range(line + 2, end) if "|" not in _line(state, n)), end), False)
     rows = [token for token in state.tokens[first:] if token.type == "tr_open" and token.map]
     state.tokens[first:] = [row.copy(type="row", content=_line(state, row.map[0])) for row in rows if row.map]
+    state.tokens[first].info = "head"
+    if head == f"|{EARLIER}|":  # it only opens again a table that was cut
+        del state.tokens[first]
     return True
 
 
@@ -158,8 +165,20 @@ def _emphasis(state: StateInline, silent: bool) -> bool:
     if not emphasis.tokenize(state, silent):
         return False
     opens = not _GLUED.match(state.src[start - 1 : start]) and bool(state.src[state.pos : state.pos + 1].strip())
+    opens |= bool(_BOLD_IN_WORD.match(state.src, start))
     for mark in state.delimiters[start - state.pos :]:
         mark.open, mark.close = opens, bool(_CLOSER.match(state.src, start))
+    return True
+
+
+def _strike(state: StateInline, silent: bool) -> bool:
+    """Only a pair of tildes counts."""
+    start, known = state.pos, len(state.delimiters)
+    if not strikethrough.tokenize(state, silent):
+        return False
+    for mark in state.delimiters[known:]:
+        mark.open = bool(_STRIKE.match(state.src, start))
+        mark.close = state.pos == start + 2 and bool(state.src[start - 1 : start].strip())
     return True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from f5serve.text.feed import Signal
 from f5serve.text.markup.markdown import MARKUP, settled_html, to_html
-from f5serve.text.markup.signs import BREAK, EARLIER
+from f5serve.text.markup.signs import BREAK, EARLIER, ROW
 
 _END = re.compile(r"\n[^\S\n]*\n|\f|\n\u3000")  # Chinese and Japanese books mark a paragraph by an indent
 # From so many characters on, ever worse places will do to cut a block.
@@ -39,7 +39,7 @@ def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
             if cut.re is _END:
                 reopening = reopening.removesuffix(EARLIER) if reopening.startswith(("`", "~")) else ""
             elif reopening:
-                html = html.removesuffix(BREAK)
+                html = html.removesuffix(BREAK).removesuffix(ROW)
             yield from filter(None, [html[given:]])
             text, given, retry_at = text[cut.end() if cut.re is _END else cut.start() :], 0, 0
     yield to_html(reopening + text)[0][given:]

@@ -10,11 +10,14 @@ GAP = "\ufdd4"  # a space, except before punctuation
 MORE = "\ufdd5"  # stands for text that is yet to come, or whose reading depends on that
 EARLIER = "\ufdd6"  # stands for the start of a block that was cut
 BULLET = "\ufdd7"  # follows a dash that was written as •
+ROW = "\ufdd8"  # the end of a table's row
+TABLE = "\ufdd9"  # between one table's cells and the next one's
+TICKED = "\ufdda"  # in a task that is done
 
-_MARKS, _STAND_INS = "*_[|", "\ufdd8\ufdd9\ufdda\ufddb"
+_MARKS, _STAND_INS = "*_[|~$\\", "\ufde0\ufde1\ufde2\ufde3\ufde4\ufde5\ufde6"
 _HIDE, _SHOW = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
 _STAND_IN = re.compile(f"[{_STAND_INS}]")
-_SIGN = re.compile("[\ufdd0-\ufddb]")
+_SIGN = re.compile("[\ufdd0-\ufdef]")
 
 
 def literal(text: str) -> str:
