@@ -71,6 +71,7 @@ READINGS = {
         "5−3, not 10−20%": "five minus three, not ten to twenty percent",
         "What is 10-4?": "What is ten minus four?",
         "8/2 = 4, 1/2 = 0.5": "eight divided by two equals four, one half equals zero point five",
+        "(a + 1)/2 or 1/(n + 2)": "(a plus one) over two or one over (n plus two)",
         "2e-5": "two times ten to the power of minus five",
         "10 x 20 cm, 3 x 4": "ten by twenty centimeters, three times four",
     },
@@ -168,6 +169,7 @@ READINGS = {
     },
     "symbols": {
         "C++ or C#, @ann, #tea": "C plus plus or C sharp, at ann, hashtag tea",
+        "b ± √2, or 3√x": "b plus or minus the square root of two, or three times the square root of x",
         "E=mc², priced in €": "E equals mc squared, priced in euros",
     },
 }

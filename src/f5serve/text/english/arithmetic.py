@@ -51,6 +51,11 @@ def _minus_or_divided(match: Match) -> str | None:
     return " divided by " if "/" in match[0] else " minus "
 
 
+@rules.add(r"(?<=\))/(?=[\d(])|(?<=\d)/(?=\()", "/")
+def _over(_: Match) -> str:
+    return " over "
+
+
 @rules.add(r"(?<=[\w\"”']) ?[xX×] ?(?=\.?\d)", "xX×")
 def _times_or_by(match: Match) -> str | None:
     if not before(match, rf"\d(?:{SURE_UNIT}|[\"”']| ?in)?") or match[0] in ("x ", "X ", " x", " X"):

@@ -37,6 +37,16 @@ def _power(match: Match) -> str:
     return " squared" if match[0] == "²" else " cubed"
 
 
+@rules.add(r"√ ?(?=[\w(])", "√")
+def _root(match: Match) -> str:
+    return "times the square root of " if before(match, r"[\d)]") else "the square root of "
+
+
+@rules.add(r"± ?(?=[A-Za-z(])", "±")
+def _plus_or_minus(_: Match) -> str:
+    return "plus or minus "
+
+
 @rules.add(r"(?<=[\w)%]) ?==? ?(?=[-−(]?[\w$€£.])", "=")
 def _equals(match: Match) -> str | None:
     """Beside a number or a lone letter."""
