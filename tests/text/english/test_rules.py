@@ -18,6 +18,7 @@ READINGS = {
         "at no 12 500 Main St": "at no twelve five hundred Main Street",
         "In 1990 200 000 left": "In nineteen ninety two hundred thousand left",
         "$19⁹⁹": "nineteen dollars and ninety-nine cents",
+        "52 ㎡, 3㎏, 9 ㎧": "fifty-two square meters, three kilograms, nine meters per second",
         "2,50 €": "two euros and fifty cents",
         "1.234,05 €": "one thousand two hundred thirty-four euros and five cents",
         "from 1,5 to 2,5 kg": "from one point five to two point five kilograms",

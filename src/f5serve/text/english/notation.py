@@ -12,6 +12,7 @@ rules = Rules()
 _FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
 _SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉"
 NUMBER_SIGNS = _FRACTIONS + _SUBSCRIPTS
+_UNIT_SIGNS = "".join(map(chr, range(0x3380, 0x33E0)))  # such as ㎏, from East Asian keyboards
 _THIN_SPACES = "\u00a0\u2009\u202f"
 _REST_OF_A_RANGE = rf"(?:(?:{DASH}| to | and )\d+,\d\d?|{DASH}[\d., ]*\d)?"
 _MEASURED = rf"{_REST_OF_A_RANGE}(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
@@ -38,6 +39,11 @@ def _regrouped(whole: str, decimals: str | None = None) -> str:
 def _number_sign(match: Match) -> str:
     plain = [unicodedata.normalize("NFKC", sign).replace("⁄", "/") for sign in match[0]]
     return ("" if match[0][0] in _SUBSCRIPTS else " ").join(plain)
+
+
+@rules.add(f"[{_UNIT_SIGNS}]", then=_UNIT_SIGNS)
+def _unit_sign(match: Match) -> str:
+    return unicodedata.normalize("NFKC", match[0]).replace("∕", "/")
 
 
 @rules.add(r"(?<=\d)[º˚]", "º˚")
