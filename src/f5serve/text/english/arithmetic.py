@@ -38,7 +38,7 @@ def _raised(match: Match) -> str | None:
     return _power(match[1] or unicodedata.normalize("NFKC", match[2]))
 
 
-@rules.add(r"(?<=[\d)]) ?[-–/] ?(?=[\d(])", "-–/")
+@rules.add(r"(?:(?<=[\d)])|(?<=(?<![A-Za-z])[b-z])) ?[-–/] ?(?=[\d(])", "-–/")
 def _minus_or_divided(match: Match) -> str | None:
     """Only an equals sign or a question tells these from a range and a fraction."""
     is_asked = before(match, _ASKED) and after(match, r"[\d.]+(?:[?.]?$|\?| ?[+×*÷])")

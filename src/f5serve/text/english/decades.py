@@ -7,7 +7,10 @@ from f5serve.text.english.spelling import plural, quantity, year
 rules = Rules()
 
 _AND = r"(?:,|,? and|,? or| to|/) ?"
-_OF_AN_AGE = rf"(?i:\b(?:the|his|her|their|my|your|our|one's|early|late|mid|low|high|upper|over)[ -](?:\w+{_AND})*)"
+_OF_AN_AGE = (
+    r"(?i:\b(?:the|his|her|their|my|your|our|one's|early|late|mid|low|high|upper|over)[ -]"
+    rf"(?:(?:\d+s?|\w+ties|teens){_AND})*)"
+)
 _OF_A_STYLE = r" (?:music|songs?|hits|rock|pop|bands?|movies?|films?|fashion|style|era|kids?|vibes?|nostalgia)\b|-"
 _COUNTED = r"(?i:\b(?:two|three|four|five|six|both|pair of|count\w* (?:by|in)) )"
 
@@ -43,7 +46,7 @@ def _is_plural(match: Match, number: str) -> bool:
         return len(number) == 3 and bool(before(match, r"\w [A-Z][a-z]+ "))
     if before(match, _OF_AN_AGE) or after(match, _OF_A_STYLE) or before(match, rf"\d{{4}}s{_AND}|['’]\d0s{_AND}"):
         return not before(match, r"\b(?i:over) ") or bool(before(match, r"\b(?i:the|for) over "))
-    return number in ("50", "70", "80", "90") and not before(match, TAKES_TIME)
+    return number in ("50", "70", "80", "90") and not before(match, rf"{TAKES_TIME}|[A-Za-z][,:] ")
 
 
 @rules.add(r"(?<!\w)['’‘](\d\d)(?![\w'’]|[.,]\d)", "'’‘")

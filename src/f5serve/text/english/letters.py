@@ -1,7 +1,7 @@
 """What a lone letter after a number stands for. Where no nearby word shows that, it stays a letter."""
 
 from f5serve.text.english.rules import AMOUNT, PLURAL_NOUN, Match, after, before
-from f5serve.text.english.units import UNITS
+from f5serve.text.english.units import SURE_UNIT, UNITS
 
 A_LABEL = (
     r"(?i:\b(?:figure|table|section|room|seat|gate|row|apartment|suite|flat|unit|form|model|type|class|grade|number"
@@ -23,7 +23,7 @@ TAKES_TIME = (
 _ROUGHLY = r"(?:(?:is|was|of|to|about|over|under|nearly|only|just|up to|at least|at most|[\d.,]+[ms]?) ){0,4}"
 _TIMED = (
     r"(?i:\b(?:takes?|took|taking|lasts?|lasted|waits?|waited|sleep|retry|again|expires?|timeout|delay|duration|latency"
-    rf"|interval|elapsed|time|eta|uptime|done|finished):? (?:for |in |after )?{_ROUGHLY})"
+    rf"|interval|elapsed|timer?|eta|uptime|done|finished):? (?:for |in |after )?{_ROUGHLY})"
 )
 _MEASURED = (
     r"(?i:\b(?:height|width|depth|length|distance|altitude|elevation|radius|diameter|span|measures?|measuring|stands"
@@ -38,6 +38,10 @@ _MANY = (
     r"|voter|resident|inhabitant|citizen|worker|job|home|household|unit|share|sale|record|row|token|parameter|player"
     r"|member|reader|listener|student|adult|tonne|ton|barrel|dollar|euro|pound|year|car|device|dose|case|death)s|copies)\b"
 )
+_TIMES_AS_MUCH = (
+    r" (?!over\b)(?:[a-z]{2,}er|more|less|worse|as|the|an?|per|each|every|daily|weekly|that|its|their|your|what)\b"
+)
+_WEIGHED = r"(?i:\b(?:weigh\w*|mass|\w*load|capacity|lifts?|carr(?:y|ies)|emit\w*)\b.*)"
 _ELECTRICAL = r"(?i:\b(?:current|draws?|rated|fuse|breaker|circuit|charg\w+|supply|output|input|volts?)\b|\dV\b| V\b)"
 
 
@@ -57,8 +61,12 @@ def unit_of(match: Match) -> str | None:
         or (gap and after(match, r"-[a-z]"))
     ):
         return None
+    if letter == "x":
+        return UNITS[letter] if after(match, _TIMES_AS_MUCH) and not (match["stop"] or _is_variable(match)) else None
     if match["per"] or match["power"]:
         return UNITS[letter]
+    if _is_variable(match):
+        return None
     if letter == "m":
         return _meters_or_minutes(match)
     if letter == "s":
@@ -67,11 +75,23 @@ def unit_of(match: Match) -> str | None:
         is_unit = _is_amps(match)
     elif letter in "KNJ":
         is_unit = bool(gap) and _stands_alone(match)
-    elif letter == "x":
-        is_unit = not gap or bool(after(match, r" [a-z]{3}"))
+    elif letter == "t":  # or teaspoons
+        is_unit = len(match["amount"]) > 1 or bool(before(match, _WEIGHED))
+    elif letter in "WL" and (after(match, r",? \d+ ?[LD]\b") or before(match, r"\d ?[WD],? ")):  # wins and losses
+        is_unit = False
     else:
         is_unit = not (letter.isupper() and gap and after(match, r"\.? [A-Z][a-z]"))  # an initial
     return UNITS[letter] if is_unit else None
+
+
+def _is_variable(match: Match) -> bool:
+    """As in "v = 3t" and "3 m + 2". A spaced unit may stand in a sum, as in "h = 3 m" and "2 m + 50 cm"."""
+    if not match["unit"].islower():
+        return False
+    if match["gap"]:
+        return bool(after(match, rf" (?:plus|minus) (?:{AMOUNT}(?!{SURE_UNIT})|[a-z]\b)"))
+    is_followed = not match["stop"] and after(match, r" (?:plus|minus|equals|[-+−=*/])[ \d]")
+    return bool(is_followed or before(match, r"(?:equals|\b[a-z] (?:plus|minus)) "))
 
 
 def _meters_or_minutes(match: Match) -> str | None:
@@ -91,6 +111,8 @@ def _is_seconds(match: Match) -> bool:
     if "." in match["amount"] or after(match, rf"{A_TIME}| to {AMOUNT}s\b"):
         return True
     if before(match, r"(?i:\b(?:pa(?:y|id)|count\w*) (?:\w+ )?in )"):
+        return False
+    if before(match, r"\b(?:over|under) ") and not before(match, rf"{TAKES_TIME}\w+ |{_TIMED}"):  # or an age
         return False
     return bool(before(match, rf"{TAKES_TIME}|{_TIMED}|\d ?(?:m|min|h) ?|\("))
 

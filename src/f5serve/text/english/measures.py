@@ -68,7 +68,7 @@ def _inches_or_feet(match: Match) -> str | None:
     return _counted(match[1], unit, is_adjective=is_adjective)
 
 
-@rules.add(rf"{START}(?<![^\W_])({AMOUNT})(bn|[kKmMB])(?![\w/²³])", then="kKmMBb")
+@rules.add(rf"{START}(?<![^\W_])({AMOUNT})(?: (?=m))?(bn|[kKmMB])(?![\w/²³])", then="kKmMBb")
 def _scale(match: Match) -> str | None:
     is_scale = match[2] == "bn" or (match[2] in "MB" and "." in match[1]) or letters.counts_something(match, match[2])
     return f"{quantity(match[1])} {_SCALES[match[2]]}" if is_scale else None
@@ -102,7 +102,7 @@ def _measure(match: Match) -> str | None:
 def _unit_name(match: Match) -> str | None:
     """None where the letters are more likely a word or a label."""
     unit, gap = match["unit"], match["gap"]
-    if match["shape"] or match["power"] in ("²", "³"):
+    if unit != "x" and (match["shape"] or match["power"] in ("²", "³")):
         return UNITS[unit]
     if unit == "in":
         is_length = after(match, r" [a-z]|[,)]" if match["stop"] else r" (?:wide|tall|thick)\b")

@@ -18,12 +18,15 @@ _REST_OF_A_RANGE = rf"(?:(?:{DASH}| to | and )\d+,\d\d?|{DASH}[\d., ]*\d)?"
 _MEASURED = rf"{_REST_OF_A_RANGE}(?: ?{CURRENCY}(?! ?\d)|{SURE_UNIT}| (?:{SCALE_WORD}|euros?|percent|degrees)\b)"
 _LABEL = (
     r"\b(?!(?:About|Over|Nearly|Some|Only|Around|Almost|All|The|Its|Their|Of|At|With|For|From|To|And|But)\b)"
-    r"[A-Z][a-z]+\.? |\b(?:chapter|page|room|table|step|suite) "
+    r"[A-Z][a-z]+\.? |\b(?:chapter|page|room|table|step|suite|aged?) "
 )
 _NO_NOUN = (
     "of|in|at|on|to|per|an?|and|or|but|for|from|by|with|each|then|when|is|was|long|high|wide|deep|away|above|more"
 )
-_OF_A_THING = rf"(?:[mk]?g|mcg|m[lL]|oz)\b|{SURE_UNIT} (?!(?:{_NO_NOUN})\b)[a-z]"  # 2 500mg, or 3 250 ml bottles
+_OF_A_THING = (  # 2 500mg, 3 250 ml bottles or 3 100 watt bulbs
+    rf"(?:[mk]?g|mcg|m[lL]|oz)\b|(?:{SURE_UNIT}| (?:watt|volt|\w*gram|\w*met(?:er|re)|pound|dollar|euro|page))"
+    rf" (?!(?:{_NO_NOUN})\b)[a-z]"
+)
 
 
 def _is_amount(match: Match) -> bool:
@@ -82,8 +85,9 @@ def _spaced_groups(match: Match) -> str | None:
     if before(match, r"(?i:\b(?:call|dial|phone|tel|fax|number|code|pin|id|account)\b[.:]?(?: is)? )|\+|\) "):
         return None
     if not (match[2] or "000" in rest or before(match, rf"{CURRENCY} ?") or after(match, rf" ?{CURRENCY}")):
-        is_list = len(first) == 3 and (len(rest) == 1 or all(group.endswith("0") for group in (first, *rest)))
-        is_count = len(rest) == 1 and (after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly) "))
+        values = list(map(int, (first, *rest)))
+        is_list = len(first) == 3 or len(rest) > 2 or (len(rest) == 2 and max(values) < 2 * min(values))
+        is_count = after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly) ")
         is_size = len(first) < 3 and len(rest) == 1 and after(match, _OF_A_THING)
         if (is_list and not (is_count or _is_amount(match))) or is_size or before(match, _LABEL):
             return None

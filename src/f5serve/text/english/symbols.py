@@ -1,11 +1,20 @@
 """Symbols that are words even where there is no number."""
 
-from f5serve.text.english.rules import Match, Rules, after, before
+import unicodedata
+
+from f5serve.text.english.rules import RAISED, Match, Rules, after, before
+from f5serve.text.english.spelling import ordinal
 from f5serve.text.english.units import SIGNS, named
 
 rules = Rules()
 
 _NAMES = {"%": "percent", "@": "at", "§": "section"} | {sign: named(SIGNS[sign].name, singular=False) for sign in SIGNS}
+_OPERATORS = {
+    "−": "minus", "×": "times", "÷": "divided by", "≠": "is not equal to", "≈": "is approximately",
+    "≤": "is less than or equal to", "≥": "is greater than or equal to",
+}  # fmt: skip
+_SERIES = {"∑": "the sum", "∏": "the product", "∫": "the integral"}
+_ROOTS = {"√": "2", "∛": "3", "∜": "4"}
 
 
 @rules.add(r"\+\+(?<=\b[A-Za-z]\+\+)(?!\+)", "+")
@@ -32,14 +41,39 @@ def _lone_sign(match: Match) -> str | None:
     return _NAMES[match[0]] if is_lone else None
 
 
-@rules.add(r"[²³](?:(?<=\b[abcnrxyz].)|(?<=mc.)|(?<=\).))", "²³")
+@rules.add(r"[²³](?:(?<=(?<![A-Za-z])[abcnrtxyz].)|(?<=mc.)|(?<=\).))", "²³")
 def _power(match: Match) -> str:
     return " squared" if match[0] == "²" else " cubed"
 
 
-@rules.add(r"√ ?(?=[\w(])", "√")
+@rules.add(r"\^(?<=[\d)]\^)(?=[a-z]\b|\()|\^(?<=\b[a-z]\^)(?=[a-z]\b|\()", "^")
+def _unknown_power(_: Match) -> str:
+    return " to the power of "
+
+
+@rules.add(rf"((?<![\w)])[{RAISED}]{{1,2}})?([√∛∜]) ?(?=[\w(])", "√∛∜")
 def _root(match: Match) -> str:
-    return "times the square root of " if before(match, r"[\d)]") else "the square root of "
+    degree = unicodedata.normalize("NFKC", match[1] or _ROOTS[match[2]])
+    name = {"2": "square", "3": "cube"}.get(degree) or ordinal(degree)
+    return "times " * bool(before(match, r"[\d)]")) + f"the {name} root of "
+
+
+@rules.add(r"([∑∏∫])(?:\((.{1,40}?) … (.{1,40}?)\))? ?(?=[\w(])", "∑∏∫")
+def _series(match: Match) -> str:
+    return f"{_SERIES[match[1]]} from {match[2]} to {match[3]} of " if match[2] else f"{_SERIES[match[1]]} of "
+
+
+@rules.add("∞", "∞")
+def _infinity(_: Match) -> str:
+    return "infinity"
+
+
+@rules.add(
+    rf"([{''.join(_OPERATORS)}]) ?(?=−?(?:[b-zB-HJ-Z]\b|[aA]\b(?! [a-z]{{2}})|\(|infinity))", "".join(_OPERATORS)
+)
+def _operator(match: Match) -> str:
+    """Before a letter. Those before a number are read with it."""
+    return _OPERATORS[match[1]] + " "
 
 
 @rules.add(r"± ?(?=[A-Za-z(])", "±")
