@@ -85,6 +85,8 @@ READINGS = {
     "Hi.\n<script> tags run code.": "Hi. <script> tags run code.",
     '<?xml version="1.0"?><speak>Hi <prosody rate="slow">you</prosody></speak>': "Hi you",
     '<answer>A<span style="display: none">b</span><br>c<br><br>d</answer>': "A c¶d",
+    "a <dialog>x</dialog><datalist><option>x</datalist>b<dialog open>c</dialog>": "a b¶c",
+    'a <i style="max-height:0px">x</i><i style="visibility:collapse">x</i><i style="max-height:0.9em">b</i>': "a b",
     "<head><title>A</title><body>B": "B",
     "A\n\nTitle\n=====\nB\n\n## C# ##\nD\n* * *\nE<hr>F": "A¶§Title¶§B¶§C#¶§D¶§E¶§F",
     "> One\n> > two\n>\n> - three": "One two¶three",
@@ -130,9 +132,25 @@ READINGS = {
     "| きのう | Pro |\n|-|-|\n| API | ❌ |": "きのう, Pro¶API, いいえ",
     "| План | Free | Pro |\n|-|-|-|\n| API | ❌ | ✅ |": "План, Free, Pro¶API, −, +",
     "- [x] Buy milk\n- [ ] Call Ann\n  - [X] Dial": "Buy milk, done¶Call Ann¶Dial, done",
+    "- [ ] Lock\n- [x] ~~Gas off~~": "Lock",
+    "| a | b |\n|-|-|\n| 🟢 | ⚠️ |\n| ⭐⭐⭐ | ★☆ |\n| 🔴 Down | ❌ Nut free |": (
+        "a, b¶green, warning¶3 stars, 1 star¶Down, no, Nut free"
+    ),
+    "<table><tr><td>a<td><input type=checkbox checked><td><input type=checkbox></table>": "a, yes, no",
+    "<table><tr><td>12<br>450</table>7 \n<b>380</b>, 1\n000": "12, 450¶7, 380, 1 000",
     "- [x] 买牛奶": "买牛奶, 已完成",
     '<ul><li><input type="checkbox" checked> a<li><input type="checkbox"> b</ul>': "a, done¶b",
+    # Ticks among words
+    "- ✅ Vegan\n- ❌ Nut free\n- ✅ Kosher": "Vegan¶no, Nut free¶yes, Kosher",
+    "❌ Use HTTP\n✔️ Use HTTPS": "no, Use HTTP, yes, Use HTTPS",
+    "**Vegan:** ✅ \nKosher ✓\nNut free ✗.": "Vegan: yes, Kosher, yes, Nut free, no.",
+    "✅ Done! It is booked ✅": "Done! It is booked",
+    "❌ **Don't** press the ❌ key (❌) ❌❌, 3 ✖️ 4": "Don't press the key (no), no, 3 × 4",
+    "❌ 使用明文": "否, 使用明文",
     # Formulas
+    "<math><mi>v</mi><mo>=</mo><mn>3</mn><mi>t</mi></math>, <math><mn>5</mn><mi>kg</mi></math>": "v = 3t, 5 kg",
+    "<msubsup><mo>∫</mo><mn>1</mn><mn>9</mn></msubsup> <mroot><mn>8</mn><mi>n</mi></mroot>": "∫(1 … 9) 8^(1/n)",
+    'So <span class="mwe-math-mathml-inline" style="display: none;"><math><mi>E</mi></math></span>.': "So E.",
     "<math><mn>3</mn><mfrac><mn>1</mn><mn>2</mn></mfrac></math>, 4<math><mn>5</mn></math>": "3 1/2, 4 5",
     "<math><semantics><msup><mi>x</mi> <mn>2</mn></msup><annotation>x^2</annotation></semantics></math>.": "x².",
     "<mfrac><mrow><mo>−</mo><mi>b</mi><mo>+</mo><msqrt><mn>2</mn></msqrt></mrow><mn>4</mn></mfrac>": "(−b + √2)/4",
@@ -341,7 +359,7 @@ def test_a_pause_with_no_colon_is_found_before_speaking():
 
 
 HOSTILE = ["[", "*a ", "*a* ", "> ", "<", "[a](", "<div>", "<div hidden>", "<a b='", "a<!--", "`a ", "|", ".[pause:0s]"]
-HOSTILE += ["~~a ", "<mrow>", "<ol reversed><li>", "\\frac{", "【1†", "<td>"]
+HOSTILE += ["~~a ", "<mrow>", "<ol reversed><li>", "\\frac{", "【1†", "<td>", "❌", "1\n"]
 
 
 @pytest.mark.parametrize("unit", HOSTILE)

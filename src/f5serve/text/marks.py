@@ -21,6 +21,8 @@ _GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
 _BORDERS = re.compile(f" ?{CELL}[{CELL} ]*")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,20})?\Z|\Z")
 _UP_TO_LAST_LETTER = re.compile(rf".*[^\W_{_PICTURES}]|", re.DOTALL)
+# Two numbers on two lines must not become one, as "12 450" would. A group that starts with a zero is no number.
+_BETWEEN_NUMBERS = re.compile(rf"(?<=\d)[ {DROPPED}]*[\n\v][\s{DROPPED}]*(?=[1-9])")
 _WRAP = f"[\n{DROPPED}]"
 _WRAP_WITHOUT_SPACE = rf"(?:(?<=\w-)|(?<=\w--))\n(?=\w)|(?<=[{UNSPACED}]){_WRAP}+|(?<!{_WRAP}){_WRAP}+(?=[{UNSPACED}])"
 
@@ -39,10 +41,12 @@ def strip_marks(text: str, *, marked_up: bool = True) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """Lines are joined by a space, except after a hyphen and in scripts that have no spaces."""
+    """Lines are joined by a space, except between numbers, after a hyphen and in scripts that have no spaces."""
+    if "\n" in text or "\v" in text:
+        text = _BETWEEN_NUMBERS.sub(CELL, visible(text))
     if "\n" not in text:
         return text
-    first, *middle, last = visible(text).split("\n")
+    first, *middle, last = text.split("\n")
     lines = "\n".join([first.rstrip(), *map(str.strip, middle), last.lstrip()])
     return re.sub(_WRAP_WITHOUT_SPACE, "", lines).replace("\n", " ")
 

@@ -26,11 +26,12 @@ def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | T
     Before a WAIT comes as much of an unfinished paragraph as is settled. "" comes during long work, so that the
     caller never waits long for the next item.
     """
-    from f5serve.text.markup.reader import read  # no command should spend time on it while starting
+    from f5serve.text.markup.cells import with_cells_said  # no command should spend time on these while starting
+    from f5serve.text.markup.reader import read
     from f5serve.text.markup.ticks import with_ticks_said
 
     paragraph = _Paragraph()
-    for part in with_ticks_said(read(pieces)):
+    for part in with_ticks_said(with_cells_said(read(pieces))):
         if isinstance(part, Signal):
             yield from paragraph.settled()
             yield part

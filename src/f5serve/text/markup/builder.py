@@ -63,8 +63,10 @@ class Builder:
         if not is_empty:
             self._start(name, attributes, written)
             return
-        if attributes.get("type") == "checkbox" and "checked" in attributes and self._last_start == "li":
-            self._draft.parts.append(TICKED)
+        if attributes.get("type") == "checkbox" and self._last_start == "li":
+            self._draft.parts.append(TICKED * ("checked" in attributes))
+        elif attributes.get("type") == "checkbox" and self._draft.now.in_row:
+            self._draft.write("✓" if "checked" in attributes else "☐")
         self._draft.parts.append(GAP if name in MATHML else CELL if name in ("td", "th") else DROPPED)
         self._draft.lay_out(name)
 

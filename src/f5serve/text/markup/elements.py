@@ -6,7 +6,7 @@ Attributes = dict[str, str | None]
 
 COMMENT = "markdown-comment"  # the element that stands for <!--
 THOUGHTS = {"think", "thinking", "thought", "reasoning"}
-UNSPOKEN = {*THOUGHTS, COMMENT, "head", "script", "style", "template", "noscript", "svg", "rt", "rp"}
+UNSPOKEN = {*THOUGHTS, COMMENT, "head", "script", "style", "template", "noscript", "svg", "datalist", "rt", "rp"}
 _STRUCK = {"s", "del", "strike"}
 _EMBEDDED = {"iframe", "video", "audio", "canvas", "object", "noembed", "noframes"}  # they hold only a fallback
 SEALED = (UNSPOKEN | _EMBEDDED) - {"rt", "rp"}
@@ -25,7 +25,11 @@ _FLAGS = {
     "hidden", "open", "async", "defer", "checked", "disabled", "selected", "reversed", "nowrap",
     "controls", "autoplay", "loop", "muted", "playsinline", "allowfullscreen",
 }  # fmt: skip
-_INVISIBLE = re.compile(r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|line-through)", re.IGNORECASE)
+# Not opacity:0, at which many pages start the text that they fade in.
+_INVISIBLE = re.compile(
+    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*(?:hidden|collapse)|max-height\s*:\s*0(?![.\d])|line-through)",
+    re.IGNORECASE,
+)
 
 
 def needs_no_end(name: str, *, starts_line: bool) -> bool:
@@ -43,7 +47,14 @@ def is_hidden(name: str, attributes: Attributes) -> bool:
     style, aria = attributes.get("style") or "", attributes.get("aria-hidden")
     if name in UNSPOKEN or name in _STRUCK or (name in _EMBEDDED and (attributes or name != "object")):
         return True
-    return "hidden" in attributes or aria == "true" or bool(_INVISIBLE.search(style))
+    if "mathml" in (attributes.get("class") or ""):  # Wikipedia hides a formula's text, and shows a picture of it
+        return False
+    return (
+        (name == "dialog" and "open" not in attributes)
+        or "hidden" in attributes
+        or aria == "true"
+        or bool(_INVISIBLE.search(style))
+    )
 
 
 def is_sentence(words: str) -> bool:

@@ -32,6 +32,7 @@ _EXPONENT = re.compile(r"[-−+]?\d+[-−+]?|[-−+]")
 _RAISED = str.maketrans("0123456789-−+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁺")
 _UNSEEN_OPERATOR = re.compile("[\u2061-\u2064]")
 _NEEDLESS_SPACE = re.compile(r"(?<=[(\[]) | (?=[)\],.!%])|(?<=\d \.) (?=\d)|(?:(?<=^[-−])|(?<=[=(,] [-−])) ")
+_COEFFICIENT = re.compile(r"(?<=\d) (?=[a-z](?![A-Za-z]))")  # a space would make a unit of the letter
 _ONE_TERM = re.compile(r"[-−]?[\w.,]*|\([^()]*\)")
 
 
@@ -62,8 +63,12 @@ def mathml(name: str, attributes: Attributes, content: str) -> str:
             return fraction(above, below)
         case "msup", [base, power]:
             return _grouped(base) + _power(power)
+        case "msubsup" | "munderover", ["∑" | "∏" | "∫" as series, first, last]:
+            return f"{series}({first} … {last})"
         case "msubsup", [base, index, power]:
             return f"{_grouped(f'{base} {index}')}{_power(power)}"
+        case "mroot", [base, degree] if not degree.isdigit():
+            return f"{_grouped(base)}^(1/{_grouped(degree)})"
         case "mroot", [base, degree]:
             return f"{degree.translate(_RAISED)}√{_grouped(base)}"
         case "msqrt", _:
@@ -80,7 +85,7 @@ def fraction(above: str, below: str) -> str:
 
 
 def _row(terms: list[str]) -> str:
-    return _NEEDLESS_SPACE.sub("", " ".join(filter(None, terms)))
+    return _COEFFICIENT.sub("", _NEEDLESS_SPACE.sub("", " ".join(filter(None, terms))))
 
 
 def _power(power: str) -> str:
