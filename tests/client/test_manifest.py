@@ -150,6 +150,11 @@ def test_a_delimiter_in_an_unquoted_cell_is_named_with_its_line_and_the_remedy(r
         read((above + line).replace(",", delimiter))
 
 
+def test_a_header_with_other_names_is_told_the_right_ones(read):
+    with pytest.raises(InputError, match="line 1: a header must name the columns utt, prompt_text, prompt_wav"):
+        read("Name,Transcript,Audio,Text\none,Hi.,wavs/a.wav,Go.\n")
+
+
 def test_an_empty_manifest_is_refused(read):
     with pytest.raises(InputError, match="has no entries"):
         read("\n\n")

@@ -167,6 +167,8 @@ def _read_fields(fields: list[str], root: Path, delimiter: str) -> Utterance:
     if len(fields) not in (4, 5):
         columns = (", " if delimiter == "\t" else delimiter).join(COLUMNS)
         fault = f"expected {columns} and an optional gt_wav, but found {len(fields)} field(s)"
+        if len(fields) == 1 and re.fullmatch(r"[\w ]+(?:[,;\t][\w ]+){3,}", fields[0]):
+            raise InputError(f"a header must name the columns {', '.join(COLUMNS)}, not {fields[0]!r:.80}")
         raise InputError(f"{fault}. {advice}" if len(fields) > len(COLUMNS) else fault)
     if len(fields) == 5 and not _AUDIO_SUFFIX.search(fields[4]):
         raise InputError(f"the fifth field must be an audio file, not {fields[4]!r:.60}. {advice}")
