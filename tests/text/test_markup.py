@@ -142,8 +142,11 @@ READINGS = {
     '<ul><li><input type="checkbox" checked> a<li><input type="checkbox"> b</ul>': "a, done¶b",
     # Ticks among words
     "- ✅ Vegan\n- ❌ Nut free\n- ✅ Kosher": "Vegan¶no, Nut free¶yes, Kosher",
-    "❌ Use HTTP\n✔️ Use HTTPS": "no, Use HTTP, yes, Use HTTPS",
+    "❌ Use HTTP\n✔️ Use HTTPS": "no, Use HTTP¶yes, Use HTTPS",
     "**Vegan:** ✅ \nKosher ✓\nNut free ✗.": "Vegan: yes, Kosher, yes, Nut free, no.",
+    "✅ Back up all of your files\n❌ Don't wait\n❌ Share it": "Back up all of your files¶Don't wait¶no, Share it",
+    "Soup: gluten-free ✓ dairy-free ✗": "Soup: gluten-free, yes, dairy-free, no",
+    "Shares ▼ 3.4%, bonds ▲ 1%, gold ⬇️$5 ▼ 3 more": "Shares − 3.4%, bonds 1%, gold −$5 3 more",
     "✅ Done! It is booked ✅": "Done! It is booked",
     "❌ **Don't** press the ❌ key (❌) ❌❌, 3 ✖️ 4": "Don't press the key (no), no, 3 × 4",
     "❌ 使用明文": "否, 使用明文",
@@ -165,6 +168,7 @@ READINGS = {
     "$19<sup>99</sup>, <b>$</b>1999<sup>00</sup>, $4.<sup>50</sup>, $5<sup>1</sup>": "$19⁹⁹, $1999⁰⁰, $4.50, $5",
     "$$\\frac{1}{2}$$, 3\\dfrac12, $\\frac{a+1}2$ or \\frac123": "1/2, 3 1/2, (a+1)/2 or 1/2 3",
     "$$\n\\frac{1}{2}\n$$ and $2\\frac12 + 3$, $x^2$": "1/2 and 2 1/2 + 3, x^2",
+    "If $2x + 3 = 7$, $x$ is in $x = 2$.": "If 2x + 3 = 7, x is in x = 2.",
     "$$2+2=4$$ `\\frac12 $$a`": "2+2=4 \\frac12 $$a",
     # Struck-out text
     "~~$20~~ $15, <s>a</s> <del>b</del><ins>c</ins> <strike>d</strike>, ~~*e* f~~.": "$15, c,.",
@@ -190,6 +194,7 @@ STRAYS = [
     "<jo@example.com>", "<http://a.b/>", "|x| is 2", "<break room>", "[voice: never closed",
     "[Yes][No]", "[Verse 1][Chorus]", "[Smith][2020]", "D**n", "f*** off", "s**t and d**n", "x ** 2", "A__B", "1~~2",
     "$5 or $6", "$$ or $$$", "$HOME/$USER", "$5 in C:\\dir or 6$", "$a in C:\\dir is $5",
+    "$PATH=/a:$B", "$5m + $3m = $8m",
     "Cost: $$", "$$$ each", "[pause for effect]", "[voice over]", "List<object>", "a <del>, <video> or <math> tag",
 ]  # fmt: skip
 TAGGED = {

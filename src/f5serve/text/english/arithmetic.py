@@ -51,6 +51,15 @@ def _minus_or_divided(match: Match) -> str | None:
     return " divided by " if "/" in match[0] else " minus "
 
 
+@rules.add(r" ?[-–] ?(?=[\d(]|[xyzn]\b)", "-–")
+def _minus_in_algebra(match: Match) -> str | None:
+    """Beside an unknown, in an equation."""
+    has_unknown = before(match, r"(?<![A-Za-z])[xyzn](?: squared| cubed)?") or after(match, r"\d*[xyzn]\b")
+    is_equation = before(match, r"\bequals\b[^,;:]*") or after(match, r"[^,;:]* equals")
+    is_prose = before(match, r"\b(?!equals|squared|cubed)[A-Za-z]{2,}") or after(match, r"\d+x [a-z]+er\b")
+    return " minus " if has_unknown and is_equation and not is_prose else None
+
+
 @rules.add(r"(?<=\))/(?=[\d(])|(?<=\d)/(?=\()", "/")
 def _over(_: Match) -> str:
     return " over "

@@ -46,7 +46,7 @@ def _is_plural(match: Match, number: str) -> bool:
         return len(number) == 3 and bool(before(match, r"\w [A-Z][a-z]+ "))
     if before(match, _OF_AN_AGE) or after(match, _OF_A_STYLE) or before(match, rf"\d{{4}}s{_AND}|['’]\d0s{_AND}"):
         return not before(match, r"\b(?i:over) ") or bool(before(match, r"\b(?i:the|for) over "))
-    return number in ("50", "70", "80", "90") and not before(match, rf"{TAKES_TIME}|[A-Za-z][,:] ")
+    return number in ("50", "70", "80", "90") and not before(match, rf"{TAKES_TIME}|(?<!0s)[,:] ")
 
 
 @rules.add(r"(?<!\w)['’‘](\d\d)(?![\w'’]|[.,]\d)", "'’‘")

@@ -76,7 +76,7 @@ def _scale(match: Match) -> str | None:
 
 @rules.add(
     rf"{START}(?P<amount>{AMOUNT})(?P<scale> {SCALE_WORD})?(?P<gap>[ -]?)(?:(?P<shape>sq|cu)\.? ?)?(?P<unit>{UNIT})"
-    rf"(?P<power>[²³]|[23](?![\w.,]?\d|\w))?(?P<per>(?:/[A-Za-zµμ]+(?![A-Za-zµμ])[²³23]?(?!\d)){{0,3}})"
+    rf"(?P<power>[²³]|[23](?![\w.,]?\d|\w))?(?P<per>(?:/(?![Gg]as|[Ff]an)[A-Za-zµμ]+(?![A-Za-zµμ])[²³23]?(?!\d)){{0,3}})"
     rf"(?:(?<![A-Za-z])|(?![^\W\d]|['’&]\w|\.[a-z]\.))(?P<stop>(?<=[a-z])\.)?"
 )
 def _measure(match: Match) -> str | None:

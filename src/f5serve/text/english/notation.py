@@ -87,7 +87,7 @@ def _spaced_groups(match: Match) -> str | None:
     if not (match[2] or "000" in rest or before(match, rf"{CURRENCY} ?") or after(match, rf" ?{CURRENCY}")):
         values = list(map(int, (first, *rest)))
         is_list = len(first) == 3 or len(rest) > 2 or (len(rest) == 2 and max(values) < 2 * min(values))
-        is_count = after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly) ")
+        is_count = after(match, PLURAL_NOUN) or before(match, r"\b(?:of|about|over|nearly|is|was|from|to|reached) ")
         is_size = len(first) < 3 and len(rest) == 1 and after(match, _OF_A_THING)
         if (is_list and not (is_count or _is_amount(match))) or is_size or before(match, _LABEL):
             return None

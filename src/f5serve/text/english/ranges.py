@@ -11,7 +11,7 @@ rules = Rules()
 
 _DASHES = DASHES + "—−~"
 _HALF = r"(?i: ?[ap]\.?m\b\.?)"
-_ENDING = rf"(?:{_HALF}|['’]?s|st|nd|rd|th|[kKMB]|bn| {SCALE_WORD}| ?{SIGN}|{SURE_UNIT}[²³]?)"
+_ENDING = rf"(?:{_HALF}|['’]?s|st|nd|rd|th|[kKMB]|bn|x(?=[-–]\d+x [a-z]+er\b)| {SCALE_WORD}| ?{SIGN}|{SURE_UNIT}[²³]?)"
 
 
 @rules.add(rf"({CURRENCY}) ?({AMOUNT})({SCALE})?[{DASHES}](?={AMOUNT}(?![\d.,]*%))", DASHES)

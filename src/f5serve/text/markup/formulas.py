@@ -14,12 +14,13 @@ UNSHOWN_MATHML = {"annotation", "annotation-xml", "mphantom"}
 
 _ARGUMENT = rf" ?(?:\{{[^{{}}{BREAK}]{{1,40}}\}}|[0-9A-Za-z])"
 FRACTION = rf"\\[cdt]?frac(?P<above>{_ARGUMENT})(?P<below>{_ARGUMENT})"
-# LaTeX between dollar signs, which would be read as money. One sign is not enough without a command or a power.
+# LaTeX between dollar signs, which would be read as money. Single signs need a command, a power or a sum.
 _DISPLAY = r"\$\$(?=[^\s$.,)]|\s[^$]{0,500}[\\^=+])"
-_INLINE = r"\$(?=[A-Za-z(\\]|\d{1,9} ?[\\^])"
+_INLINE = r"\$(?=[A-Za-z(\\]|\d{1,9} ?[\\^]|\d{1,9}[a-z] ?[-+=^])"
+_SHOWS_MATHS = r"(?=[^$]{0,500}(?:\\[a-z]|\^)|(?![A-Za-z]{2})[^$]{0,500}[=+][^$]|[a-z]\$)"
 _BODY = rf"[^${BREAK}]{{1,500}}"
-LATEX = rf"(?P<latex>{_DISPLAY}{_BODY}\$\$|{_INLINE}(?=[^$]{{0,500}}(?:\\[a-z]|\^)){_BODY}(?<!\s)\$)"
-LATEX_START = rf"\\[a-z]{{0,4}}|\\[cdt]?frac[^{BREAK}]{{0,90}}|\$\$(?:{_BODY}\$?)?|{_INLINE}{_BODY}|\$\d{{0,9}} ?"
+LATEX = rf"(?P<latex>{_DISPLAY}{_BODY}\$\$|{_INLINE}{_SHOWS_MATHS}{_BODY}(?<!\s)\$)"
+LATEX_START = rf"\\[a-z]{{0,4}}|\\[cdt]?frac[^{BREAK}]{{0,90}}|\$\$(?:{_BODY}\$?)?|{_INLINE}{_BODY}|\$\d{{0,9}}[a-z]? ?"
 
 _CITATION = re.compile(r"\[.*\]|[*†‡§]+|\d+(?:\s*[,–-]\s*\d+)+", re.DOTALL)
 _BASE = re.compile(

@@ -1,4 +1,4 @@
-"""Ticks and crosses among words. Other emoji are dropped, but "❌ Nut free" would then say its opposite."""
+"""Ticks, crosses and arrows among words. Other emoji are dropped, but "❌ Nut free" would then say its opposite."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,8 +10,9 @@ from f5serve.text.tags import Tag
 
 TICKS, CROSSES = "✅✓✔☑🗸🗹", "❌❎✗✘✕✖🗙🚫⛔"
 
-_CONTEXT = 16  # characters on each side
-_MARK = re.compile(f"[{TICKS}{CROSSES}]")
+_FALLS = "▼▽🔻⬇📉"
+_CONTEXT = 24  # characters on each side
+_MARK = re.compile(f"[{TICKS}{CROSSES}{_FALLS}]")
 _SPACE = f"[ *\xa0\ufe0f{DROPPED}]*"
 _SAYS_YES = re.compile(rf"{_SPACE}(?:[{TICKS}]|(?i:yes)\b|是|はい)")
 _SAYS_NO = re.compile(
@@ -21,6 +22,7 @@ _ARTICLE = re.compile(rf"\b(?:[Tt]he|an?|red|green) {_SPACE}\Z")  # the mark its
 _LABEL, _IN_LINE = re.compile(rf"[:：=–—]{_SPACE}\Z"), re.compile(r"\w[^\n\v]*\Z")
 _WORD, _LINE_END = re.compile(rf"{_SPACE}\w"), re.compile(rf"{_SPACE}[\n\v]")
 _OPENED, _CLOSED = re.compile(rf"[(（\[]{_SPACE}\Z"), re.compile(rf"{_SPACE}[.,;:!?。，！？)）\]]")
+_LINE_START, _CHANGE = re.compile(rf"[\n\v]{_SPACE}\Z"), re.compile(r"\ufe0f? ?(?:[$€£]\d|\d+(?:[.,]\d| ?%))")
 _DIGIT_BEFORE, _DIGIT_AFTER = re.compile(r"\d ?\Z"), re.compile(r"\ufe0f? ?\d")
 
 
@@ -30,9 +32,14 @@ def with_ticks_said(parts: Iterable[str | Signal | Tag]) -> Iterator[str | Signa
         if isinstance(part, Signal) or not part:
             yield part
         elif isinstance(part, str) and part not in (BREAK, SECTION):
-            yield from filter(None, [sayer.say(part, is_last=False)])
+            yield from _apart(sayer.say(part, is_last=False))
         else:
-            yield from filter(None, [sayer.say("", is_last=True), part])
+            yield from _apart(sayer.say("", is_last=True))
+            yield part
+
+
+def _apart(text: str) -> Iterator[str]:
+    return filter(None, re.split(f"({BREAK})", text) if BREAK in text else [text])
 
 
 class _Sayer:
@@ -49,11 +56,10 @@ class _Sayer:
                 end = mark.start()
                 break
             self._wording.note(text[start : mark.start()])
-            behind, ahead = (
-                text[max(0, mark.start() - _CONTEXT) : mark.start()],
-                text[mark.end() : mark.end() + _CONTEXT],
-            )
-            said += [text[start : mark.start()], self._reading(mark[0], behind, ahead)]
+            behind = text[max(0, mark.start() - _CONTEXT) : mark.start()]
+            ahead = text[mark.end() : mark.end() + _CONTEXT]
+            is_item = mark[0] not in _FALLS and _LINE_START.search(behind) and _WORD.match(ahead)
+            said += [text[start : mark.start()], BREAK * bool(is_item), self._reading(mark[0], behind, ahead)]
             start = mark.end()
         self._wording.note(text[start:end])
         self._behind, self._held = "" if is_last else text[max(0, end - _CONTEXT) : end], text[end:]
@@ -61,17 +67,17 @@ class _Sayer:
 
     def _reading(self, mark: str, behind: str, ahead: str) -> str:
         """The mark itself, to have it dropped."""
+        if mark in _FALLS:
+            return " −" if _CHANGE.match(ahead) else mark
         if mark in "✕✖" and _DIGIT_BEFORE.search(behind) and _DIGIT_AFTER.match(ahead):
             return "×"
         is_cross = mark in CROSSES
-        self._has_crosses |= is_cross
-        is_answer = (_LABEL.search(behind) and not _WORD.match(ahead)) or (
-            _IN_LINE.search(behind) and _LINE_END.match(ahead)
-        )
+        self._has_crosses |= not set(CROSSES).isdisjoint(mark + ahead)
+        is_answer = _LABEL.search(behind) and not _WORD.match(ahead)
+        ends_line = _IN_LINE.search(behind) and _LINE_END.match(ahead)
+        is_ornament = not (self._has_crosses or is_answer or ends_line)
         is_needless = (_SAYS_NO if is_cross else _SAYS_YES).match(ahead) or _ARTICLE.search(behind)
-        if is_needless or not (
-            self._has_crosses or is_answer
-        ):  # with no cross to set it against, a tick is an ornament
+        if is_needless or is_ornament:
             return mark
         self._wording.note(ahead)  # a text may open with a mark
         words = self._wording.words()
