@@ -29,17 +29,12 @@ _DIGIT_BEFORE, _DIGIT_AFTER = re.compile(r"\d ?\Z"), re.compile(r"\ufe0f? ?\d")
 def with_ticks_said(parts: Iterable[str | Signal | Tag]) -> Iterator[str | Signal | Tag]:
     sayer = _Sayer()
     for part in parts:
-        if isinstance(part, Signal) or not part:
-            yield part
-        elif isinstance(part, str) and part not in (BREAK, SECTION):
-            yield from _apart(sayer.say(part, is_last=False))
-        else:
-            yield from _apart(sayer.say("", is_last=True))
-            yield part
-
-
-def _apart(text: str) -> Iterator[str]:
-    return filter(None, re.split(f"({BREAK})", text) if BREAK in text else [text])
+        if isinstance(part, str) and part not in (BREAK, SECTION):
+            yield from sayer.say(part, is_last=False) if part else [part]
+            continue
+        if not isinstance(part, Signal):
+            yield from sayer.say("", is_last=True)
+        yield part
 
 
 class _Sayer:
@@ -48,7 +43,12 @@ class _Sayer:
         self._behind = self._held = ""  # the second starts with a mark, and waits for what follows it
         self._has_crosses = False
 
-    def say(self, more: str, *, is_last: bool) -> str:
+    def say(self, more: str, *, is_last: bool) -> Iterable[str]:
+        """BREAK comes by itself."""
+        if not (self._held or is_last or _MARK.search(more)):
+            self._wording.note(more)
+            self._behind = (self._behind + more)[-_CONTEXT:]
+            return [more]
         text, start, said = self._behind + self._held + more, len(self._behind), list[str]()
         end = len(text)
         for mark in _MARK.finditer(text, start):
@@ -63,7 +63,7 @@ class _Sayer:
             start = mark.end()
         self._wording.note(text[start:end])
         self._behind, self._held = "" if is_last else text[max(0, end - _CONTEXT) : end], text[end:]
-        return "".join(said) + text[start:end]
+        return filter(None, [*said, text[start:end]])
 
     def _reading(self, mark: str, behind: str, ahead: str) -> str:
         """The mark itself, to have it dropped."""
