@@ -92,9 +92,11 @@ def _rows(text: str) -> tuple[str, list[tuple[int, list[str]]]]:
 def _line_cells(line: str, delimiter: str) -> list[str]:
     """In a file that is not CSV throughout, a line that quotes its delimiters is not blamed for another's fault."""
     plain = line.split(delimiter)
+    if delimiter == "|":
+        return plain
     with suppress(csv.Error):
         [(_, cells)] = _csv_rows([line], delimiter)
-        if delimiter != "|" and len(COLUMNS) <= len(cells) < len(plain):
+        if len(COLUMNS) <= len(cells) < len(plain):
             return cells
     return plain
 
@@ -163,12 +165,12 @@ def _in_order(fields: list[str], header: list[str]) -> list[str]:
 def _read_fields(fields: list[str], root: Path, delimiter: str) -> Utterance:
     while len(fields) > len(COLUMNS) and not fields[-1]:
         fields.pop()
+    if len(fields) == 1 and re.fullmatch(r"[\w ]+(?:[,;\t][\w ]+){3,}", fields[0]):
+        raise InputError(f"a header must name the columns {', '.join(COLUMNS)}, not {fields[0]!r:.80}")
     advice = f'If a text holds {delimiter!r}, quote its cell: put " at each end, and double any " inside'
     if len(fields) not in (4, 5):
         columns = (", " if delimiter == "\t" else delimiter).join(COLUMNS)
         fault = f"expected {columns} and an optional gt_wav, but found {len(fields)} field(s)"
-        if len(fields) == 1 and re.fullmatch(r"[\w ]+(?:[,;\t][\w ]+){3,}", fields[0]):
-            raise InputError(f"a header must name the columns {', '.join(COLUMNS)}, not {fields[0]!r:.80}")
         raise InputError(f"{fault}. {advice}" if len(fields) > len(COLUMNS) else fault)
     if len(fields) == 5 and not _AUDIO_SUFFIX.search(fields[4]):
         raise InputError(f"the fifth field must be an audio file, not {fields[4]!r:.60}. {advice}")

@@ -7,7 +7,7 @@ from f5serve.text.english.units import SIGN, SURE_UNIT
 
 rules = Rules()
 
-_OPERATORS = {"+": "plus", "×": "times", "*": "times", "·": "times", "÷": "divided by", "−": "minus"}
+OPERATORS = {"+": "plus", "×": "times", "*": "times", "·": "times", "÷": "divided by", "−": "minus"}
 _IN_A_SUM = r"[-−–+×x*/÷^\d.,() ]*(?:=| equals)"
 _ASKED = r"(?i:\b(?:what is|what['’]s|how much is|calculate|compute|evaluate|solve):? )[-−–+×x*/÷^\d.,() ]+"
 
@@ -77,7 +77,7 @@ def _times_or_by(match: Match) -> str | None:
     return " by " if is_size and not after(match, rf"{_IN_A_SUM}|10 to the") else " times "
 
 
-@rules.add(rf"(?<=[\w)%])( ?)([+×*·÷−])( ?)(?=\(?{SIGN}?\.?\d|[a-z]\b)", "".join(_OPERATORS))
+@rules.add(rf"(?<=[\w)%])( ?)([+×*·÷−])( ?)(?=\(?{SIGN}?\.?\d|[a-z]\b)", "".join(OPERATORS))
 def _operator(match: Match) -> str | None:
     left, sign, right = match.groups()
     is_lopsided = left != right and not after(match, _IN_A_SUM) and not before(match, r"\b[b-z]")
@@ -85,4 +85,4 @@ def _operator(match: Match) -> str | None:
         return None
     if (sign == "·" and left) or (sign == "−" and not left and _is_range(match)):
         return None
-    return f" {_OPERATORS[sign]} " if before(match, r"[\d%]") or after(match, r"\D?\D?\d") else None
+    return f" {OPERATORS[sign]} " if before(match, r"[\d%]") or after(match, r"\D?\D?\d") else None

@@ -49,15 +49,15 @@ def _pair(match: Match) -> str | None:
     is_part = after(match, r" (?:of|cups?|inch|mile|pound|teaspoon|tablespoon|hour)")
     is_score = is_score or (top < bottom and bottom in (5, 10) and not is_part and after(match, PLURAL_NOUN))
     is_usual = (below in _USUAL and 0 < top < max(bottom, 10) and top != bottom) or (top == 1 and bottom > 31)
-    if is_whole and top <= 12 and bottom <= 31 and before(match, DATED) and not (whole or ending or is_part):
+    may_be_a_date = is_whole and top <= 12 and bottom <= 31 and not whole
+    if may_be_a_date and before(match, DATED) and not (ending or is_part):
         return f"{quantity(above)} slash {quantity(below)}"  # either may be the month
     if is_whole and (ending or (is_usual and (whole or not is_score)) or (is_part and top < bottom)):
         return f"{quantity(whole)} and {_fraction(above, below)}" if whole else _fraction(above, below)
     if is_score or (top <= bottom and bottom in (5, 10, 100)) or (12 < top <= bottom <= 100):
         word = "out of"
     else:
-        may_be_a_date = is_whole and top <= 12 and bottom <= 31 and not (whole or after(match, " equals"))
-        word = "slash" if may_be_a_date else "over"
+        word = "slash" if may_be_a_date and not after(match, " equals") else "over"
     return f"{f'{quantity(whole)} and ' if whole else ''}{quantity(above)} {word} {quantity(below)}{ending or ''}"
 
 

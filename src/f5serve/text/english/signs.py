@@ -7,7 +7,7 @@ rules = Rules()
 
 _NUMBER = rf"(?=(?:{CURRENCY})?\.?\d)"
 _SIGNS = {"+": "plus", "±": "plus or minus", "+/-": "plus or minus", "+/−": "plus or minus"}
-_COMPARISONS = {
+COMPARISONS = {
     "<": "less than", ">": "greater than", "≤": "less than or equal to", "≥": "greater than or equal to",
     "<=": "less than or equal to", ">=": "greater than or equal to", "~": "about", "≈": "approximately",
     "≠": "is not equal to", "!=": "is not equal to", "@": "at",
@@ -18,7 +18,7 @@ _COMPARISONS = {
 def _comparison(match: Match) -> str | None:
     is_heart = match[0] == "<" and after(match, r"3(?:$|[!)]| you\b)")
     is_tag = match[1] == ">" and before(match, r"<[^<>]*[^<> ]")
-    return None if is_heart or is_tag else _COMPARISONS[match[1]] + " "
+    return None if is_heart or is_tag else COMPARISONS[match[1]] + " "
 
 
 @rules.add(rf"({SIGN})([-−–])(?=\.?\d)", "-−–")

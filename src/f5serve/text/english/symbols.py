@@ -2,7 +2,9 @@
 
 import unicodedata
 
+from f5serve.text.english.arithmetic import OPERATORS
 from f5serve.text.english.rules import RAISED, Match, Rules, after, before
+from f5serve.text.english.signs import COMPARISONS
 from f5serve.text.english.spelling import ordinal
 from f5serve.text.english.units import SIGNS, named
 
@@ -10,9 +12,9 @@ rules = Rules()
 
 _NAMES = {"%": "percent", "@": "at", "§": "section"} | {sign: named(SIGNS[sign].name, singular=False) for sign in SIGNS}
 _OPERATORS = {
-    "−": "minus", "×": "times", "÷": "divided by", "≠": "is not equal to", "≈": "is approximately",
-    "≤": "is less than or equal to", "≥": "is greater than or equal to",
-}  # fmt: skip
+    **{sign: OPERATORS[sign] for sign in "−×÷"},
+    **{sign: f"is {COMPARISONS[sign].removeprefix('is ')}" for sign in "≠≈≤≥"},
+}
 _SERIES = {"∑": "the sum", "∏": "the product", "∫": "the integral"}
 _ROOTS = {"√": "2", "∛": "3", "∜": "4"}
 
@@ -46,7 +48,7 @@ def _power(match: Match) -> str:
     return " squared" if match[0] == "²" else " cubed"
 
 
-@rules.add(r"\^(?<=[\d)]\^)(?=[a-z]\b|\()|\^(?<=\b[a-z]\^)(?=[a-z]\b|\()", "^")
+@rules.add(r"\^(?<=(?:[\d)]|\b[a-z])\^)(?=[a-z]\b|\()", "^")
 def _unknown_power(_: Match) -> str:
     return " to the power of "
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from f5serve.text.feed import Signal
-from f5serve.text.marks import LETTER_OR_DIGIT, strip_marks
+from f5serve.text.marks import LETTER_OR_DIGIT, has_words, strip_marks
 from f5serve.text.markup.signs import BREAK, CELL, ROW, SECTION, TABLE, TICKED
 from f5serve.text.markup.ticks import CROSSES, TICKS
 from f5serve.text.markup.wording import Wording, Words
@@ -46,7 +46,7 @@ class _Sayer:
             return self._border(text)
         if self._held is None:
             self._wording.note(text)
-            self._has_words |= self._is_ticked and bool(LETTER_OR_DIGIT.search(text))
+            self._has_words |= self._is_ticked and has_words(text)
             return text
         if not (letter := LETTER_OR_DIGIT.search(text)):
             self._held.append(text)
