@@ -111,7 +111,7 @@ def engines(model: str, network: Network, settings: Settings) -> Iterator[tuple[
 def speak_here(pipeline: Pipeline, text: str) -> np.ndarray:
     audio, transcript = demo.clip()
     voice = pipeline.voice(Clip(*decode(audio), transcript))
-    return np.concatenate([*pipeline.speak(text, voice, Options(seed=1), streaming=False)])
+    return np.concatenate([piece.samples for piece in pipeline.speak(text, voice, Options(seed=1), streaming=False)])
 
 
 @app.command()

@@ -91,7 +91,7 @@ def voice(pipeline):
 
 def start(pipeline, voice, text="Thanks for calling.", **options):
     pieces = pipeline.speak(text, voice, replace(QUICK, **options), streaming=False)
-    return ThreadPoolExecutor(1).submit(lambda: np.concatenate(list(pieces)))
+    return ThreadPoolExecutor(1).submit(lambda: np.concatenate([piece.samples for piece in pieces]))
 
 
 def speak(*arguments, **options):

@@ -78,7 +78,7 @@ async def test_chunks_run_together_and_are_joined_in_order():
     first, count = await asked_for(pieces), len(model.chunks)
     assert " ".join(chunk.text for chunk in model.chunks) == passage(150)
     model.finish(*reversed(range(count)))
-    samples = np.concatenate([await first, *[piece async for piece in pieces]])
+    samples = np.concatenate([(await first).samples, *[piece.samples async for piece in pieces]])
     plateaus = samples[1:][(np.diff(samples) == 0) & (samples[1:] > 0)]
     assert count > 2
     assert list(dict.fromkeys(plateaus)) == list(range(1, count + 1))
@@ -86,7 +86,16 @@ async def test_chunks_run_together_and_are_joined_in_order():
 
 
 def test_a_single_chunk_is_returned_untouched():
-    assert np.array_equal(*iterate(speak(instant, "Hello.", streaming=False)), np.ones(1_000))
+    [piece] = iterate(speak(instant, "Hello.", streaming=False))
+    assert np.array_equal(piece.samples, np.ones(1_000))
+
+
+def test_a_piece_knows_its_place_and_times_its_words_from_the_start_of_the_stream():
+    pieces = list(iterate(speak(instant, "One two.\n\nThree.\n\nFour.", streaming=False)))
+    edges = np.cumsum([0, *(len(piece.samples) for piece in pieces)]) / 24_000
+    assert [piece.start for piece in pieces] == pytest.approx(edges[:-1])
+    assert [[word.text for word in piece.words()] for piece in pieces] == [["One", "two."], ["Three."], ["Four."]]
+    assert edges[2] + pieces[2].chunk.pause - 1e-6 <= pieces[2].words()[0].start < edges[3]
 
 
 @on_a_loop
@@ -121,13 +130,13 @@ async def test_a_later_chunk_is_due_when_playback_reaches_it():
 @on_a_loop
 async def test_a_finished_chunk_does_not_wait_for_the_text_of_the_next():
     pieces = speak(instant, streaming=False, plan=lambda work: asyncio.Event().wait())
-    assert (await asked_for(pieces)).result()[0] == 1
+    assert (await asked_for(pieces)).result().samples[0] == 1
 
 
 @pytest.mark.slow
 def test_pieces_that_were_read_are_not_kept():
     pieces = iterate(speak(instant))
-    early = [weakref.ref(next(pieces)) for _ in range(3)]
+    early = [weakref.ref(next(pieces).samples) for _ in range(3)]
     next(pieces)
     gc.collect()
     assert [piece() for piece in early] == [None] * 3
@@ -135,7 +144,7 @@ def test_pieces_that_were_read_are_not_kept():
 
 @pytest.mark.slow
 def test_thousands_of_instant_chunks_do_not_overflow_the_stack():
-    assert max(piece.max() for piece in iterate(speak(instant, "Go.\n\n" * 2_000, streaming=False))) == 2_000
+    assert max(piece.samples.max() for piece in iterate(speak(instant, "Go.\n\n" * 2_000, streaming=False))) == 2_000
 
 
 @on_a_loop
@@ -173,7 +182,7 @@ async def test_a_fault_follows_the_good_pieces_and_is_never_a_clean_end(fault, e
     first = await asked_for(pieces := speak(model, streaming=False))
     fault(model.futures[1])
     model.finish(0)
-    assert (await first)[0] == 1
+    assert (await first).samples[0] == 1
     with pytest.raises(error):
         await anext(pieces)
     assert all(future.done() for future in model.futures)
@@ -204,7 +213,7 @@ def test_a_fault_in_planning_follows_the_good_pieces():
 
 def test_silence_needs_no_model():
     [piece] = iterate(speak(None, "…"))
-    assert np.array_equal(piece, np.zeros(12_000))
+    assert np.array_equal(piece.samples, np.zeros(12_000))
 
 
 def test_streams_finished_by_many_threads_each_get_all_their_pieces_in_order():
@@ -214,7 +223,7 @@ def test_streams_finished_by_many_threads_each_get_all_their_pieces_in_order():
         def listen(count):
             text = "\n\n".join([SENTENCES[4]] * count)
             pieces = iterate(speak(lambda chunk: model.submit(audio_of, chunk), text, streaming=False))
-            return [piece[-500] for piece in pieces]
+            return [piece.samples[-500] for piece in pieces]
 
         heard = list(readers.map(listen, counts, timeout=60))
     assert heard == [list(range(1, count + 1)) for count in counts]

@@ -29,10 +29,10 @@ from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span, end_span, open_tracer
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.streaming.stream import AudioStream, Synthesize, planned
+from f5serve.streaming.stream import AudioStream, Piece, Synthesize, planned
 from f5serve.text.pace import Pace
 
-Pieces = AsyncGenerator[np.ndarray, None]
+Pieces = AsyncGenerator[Piece, None]
 _QUICK_SEND_BYTES = 2 * 2**20
 _FAILURES = ("input", "internal", "out_of_memory", "non_finite")
 

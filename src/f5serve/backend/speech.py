@@ -72,7 +72,7 @@ class SpeechModel(RequestHandler):
             await audio_of(begun)
             return
         async with aclosing(begun):
-            pieces = [piece async for piece in begun]
+            pieces = [piece.samples async for piece in begun]
         samples = pieces.pop() if len(pieces) == 1 else await asyncio.to_thread(np.concatenate, pieces)
         pieces.clear()
         await self.send(call, samples, final=True)

@@ -56,8 +56,8 @@ class StreamModel(RequestHandler):
         first_audio = call.options.priority == "live"
         async with aclosing(begun):
             async for piece in begun:
-                self._buffer.sending(call, len(piece) / self.info.sample_rate)
-                await self.send(call, piece, final=False)
+                self._buffer.sending(call, len(piece.samples) / self.info.sample_rate)
+                await self.send(call, piece.samples, final=False)
                 del piece  # megabytes, and the next may be many seconds away
                 if first_audio:
                     self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="stream")

@@ -122,7 +122,8 @@ class Listener:
             voice, pause = pipeline.voice(self._clip), np.zeros(pipeline.info.sample_rate // 2, np.float32)
             with true_float32() if is_reference else nullcontext():
                 speeches = [pipeline.speak(text, voice, options, streaming=False) for text in self._texts]
-                samples = np.concatenate([part for speech in speeches for part in (*speech, pause)])
+                spoken = [[piece.samples for piece in speech] for speech in speeches]
+                samples = np.concatenate([part for parts in spoken for part in (*parts, pause)])
         return REFERENCE if is_reference else "{engine} engine, {precision} on {device}".format(**runs), samples
 
     def _score(self, label: str, samples: np.ndarray, sample_rate: int, show: Callable[[str], None]) -> float:

@@ -106,6 +106,6 @@ def stream_like_gateway(
                 piece = await asyncio.wait_for(anext(pieces, None), deadline and deadline - time.perf_counter())
                 if piece is None:
                     return
-                yield Speech(piece, options.seed, info.sample_rate)
+                yield Speech(piece.samples, options.seed, info.sample_rate)
 
     return iterate(in_time())

@@ -109,4 +109,4 @@ def _speak_in_chunks(script: Script, info: ModelInfo, model: _Local | _Remote, s
     )
     stack.callback(stream.close)
     pieces = iterate(stream.pieces(planned(chunks, asyncio.to_thread)))
-    return (Speech(samples, script.given.seed or 0, info.sample_rate) for samples in pieces)
+    return (Speech(piece.samples, script.given.seed or 0, info.sample_rate) for piece in pieces)

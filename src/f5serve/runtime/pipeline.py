@@ -36,7 +36,7 @@ from f5serve.runtime.admission import Admission
 from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import UNTRACED, Worker
 from f5serve.streaming.chunker import plan_chunks, warm_up
-from f5serve.streaming.stream import AudioStream, planned
+from f5serve.streaming.stream import AudioStream, Piece, planned
 from f5serve.text.lexicon_file import read_lexicon
 from f5serve.vocoders.base import Vocode
 
@@ -113,7 +113,7 @@ class Pipeline:
 
     def speak(
         self, text: str, voice: Voice, options: Options, *, streaming: bool, lexicon: object = None
-    ) -> Generator[np.ndarray, None, None]:
+    ) -> Generator[Piece, None, None]:
         """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
         options, info = options.over(self.info.defaults).seeded(), self.info.for_request(lexicon, text)
         chunks = plan_chunks(text, voice.pace, options, info, streaming=streaming)

@@ -18,6 +18,7 @@ from f5serve.core.options import OPTIONS, Options
 from f5serve.core.settings import Settings
 from f5serve.families.base import Voice
 from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.stream import Piece
 
 Location = str | os.PathLike[str]
 
@@ -84,12 +85,17 @@ class Synthesizer:
         return self._pipeline.voice(Clip(samples, rate, transcript))
 
     def speak(self, text: str, voice: Voice | None = None, **options: Any) -> Speech:
-        """All of `text` as one clip, in a bundled voice if none is given. The options are the gateway's."""
+        """All of `text` as one clip, with its words' times, in a bundled voice if none is given.
+
+        The options are the gateway's.
+        """
         lexicon, chosen = options.pop("lexicon", None), _options(options).seeded()
         assert chosen.seed is not None
         pieces = self._pipeline.speak(text, self._or_bundled(voice), chosen, streaming=False, lexicon=lexicon)
         with closing(pieces):
-            return Speech(np.concatenate(list(pieces)), chosen.seed, self.sample_rate)
+            made = [(piece.samples, piece.words()) for piece in pieces]
+        words = tuple(word for _, timed in made for word in timed)
+        return Speech(np.concatenate([samples for samples, _ in made]), chosen.seed, self.sample_rate, words)
 
     def stream(self, text: str, voice: Voice | None = None, **options: Any) -> Generator[np.ndarray, None, None]:
         """Like `speak`, but in float32 pieces at `sample_rate` as they are made, only a few ahead of the reader.
@@ -106,11 +112,11 @@ class Synthesizer:
         """Of the model's speech."""
         return self._pipeline.info.sample_rate
 
-    def _keeping(self, pieces: Generator[np.ndarray, None, None]) -> Generator[np.ndarray, None, None]:
+    def _keeping(self, pieces: Generator[Piece, None, None]) -> Generator[np.ndarray, None, None]:
         """A method, so that the model outlives its streams."""
         with closing(pieces):
             yield np.empty(0)  # taken by `stream`, since a generator that has not started never cleans up
-            yield from pieces
+            yield from (piece.samples for piece in pieces)
 
     def _or_bundled(self, voice: Voice | None) -> Voice:
         if voice is None:

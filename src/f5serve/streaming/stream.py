@@ -6,15 +6,17 @@ import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from f5serve.audio.join import join_piece
+from f5serve.audio.speech import TimedWord
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import UnavailableError
 from f5serve.core.futures import resolved
+from f5serve.streaming.word_times import time_words
 
 Synthesize = Callable[[Chunk], Future[np.ndarray]]  # cancelling the future drops the work, wherever it is
 Plan = Callable[[Callable[[], Chunk | None]], Awaitable[Chunk | None]]  # runs a function off the event loop
@@ -22,6 +24,20 @@ Join = Callable[[Callable[[], np.ndarray]], Awaitable[np.ndarray]]  # likewise
 
 STREAM_AHEAD = 2  # chunks submitted and not yet read
 WHOLE_AHEAD = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A chunk's part of a stream's audio, its pause included."""
+
+    samples: np.ndarray = field(repr=False)
+    chunk: Chunk
+    rate: int
+    start: float  # seconds of the stream before it
+
+    def words(self) -> tuple[TimedWord, ...]:
+        """Timed from the start of the stream. Each call does the work."""
+        return time_words(self.samples, self.chunk, self.rate, self.start)
 
 
 class AudioStream:
@@ -43,12 +59,11 @@ class AudioStream:
         self._id = uuid.uuid4().hex
         self._in_flight: deque[tuple[Chunk, Future[np.ndarray]]] = deque()
         self._heard_until = 0.0  # when the listener will have played every piece so far
+        self._samples_made = 0
         self._has_more = not first.last
         self._submit(first)
 
-    async def pieces(
-        self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread
-    ) -> AsyncGenerator[np.ndarray, None]:
+    async def pieces(self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread) -> AsyncGenerator[Piece, None]:
         """A piece of audio for each chunk. A failure comes after the pieces before it, and is never taken for the end.
 
         Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
@@ -85,10 +100,13 @@ class AudioStream:
         for _, audio in self._in_flight.copy():
             audio.cancel()
 
-    async def _piece(self, chunk: Chunk, audio: Future[np.ndarray], join: Join) -> np.ndarray:
+    async def _piece(self, chunk: Chunk, audio: Future[np.ndarray], join: Join) -> Piece:
         """A stretch takes milliseconds, which the loop's other streams cannot spare."""
         work = partial(join_piece, await audio_of(audio), chunk, self._rate)
-        return work() if chunk.tempo == 1 else await join(work)
+        samples = work() if chunk.tempo == 1 else await join(work)
+        start = self._samples_made / self._rate
+        self._samples_made += len(samples)
+        return Piece(samples, chunk, self._rate, start)
 
     def _submit(self, chunk: Chunk) -> None:
         live, due_in = self._streaming and chunk.options.priority == "live", chunk.seconds

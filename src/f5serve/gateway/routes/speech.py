@@ -90,7 +90,7 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
                 with closing(stream), services.encoders.open(output) as encoding:
                     async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
                         async for piece in pieces:
-                            await sender.send_piece(encoding, piece)
+                            await sender.send_piece(encoding, piece.samples)
                             del piece  # megabytes, and the next may be many seconds away
                     await sender.finish(encoding)
 
