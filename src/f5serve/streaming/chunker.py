@@ -66,7 +66,8 @@ class Chunker:
     """Takes a text in pieces, and gives the same words in the same order however it is divided.
 
     `options` are complete and seeded. `between` is called after each sentence and each chunk. It may wait, or raise
-    to give the plan up. Only one thread may use a chunker at a time.
+    to give the plan up. Only one thread may use a chunker at a time. `by_clause` lets the first chunk end at a clause
+    of an unfinished sentence. That clause, like the text before a `cut`, is read without knowing what follows.
     """
 
     def __init__(
@@ -78,9 +79,10 @@ class Chunker:
         streaming: bool,
         between: Between = lambda: None,
         speakers: Speakers = no_speakers,
+        by_clause: bool = False,
     ) -> None:
         budgeting = growing_chunks if streaming and options.priority == "live" else fewest_chunks
-        self._planner = Planner(pace, options, info, budgeting, between, _limited(speakers))
+        self._planner = Planner(pace, options, info, budgeting, between, _limited(speakers), by_clause)
         self._streaming = streaming
         self._feed = Feed()
         self._chunks = self._planner.chunks(self._feed)
@@ -98,6 +100,10 @@ class Chunker:
             raise InputError(f"text has {length:,} characters, and the limit is {limit:,}{remedy}")
         check_unicode(text, after=self._feed.length)
         self._feed.add(text)
+
+    def cut(self) -> None:
+        """Let the text so far be spoken as it stands. An unfinished tag or link still waits for its end."""
+        self._feed.cut()
 
     def flush(self) -> None:
         """End the text, and judge it as a whole."""

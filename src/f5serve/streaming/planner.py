@@ -3,7 +3,7 @@
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import dropwhile
@@ -14,6 +14,7 @@ from f5serve.streaming.budgets import FIRST_CHUNK_SECONDS, Budgeting, fewest_chu
 from f5serve.streaming.duration import check_room, fill, free_seconds
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.speakers import Speakers, no_speakers
+from f5serve.text.alphabets import KANJI
 from f5serve.text.directions import check_pause, read_directions
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.links import take_words
@@ -27,7 +28,7 @@ PAUSE_SECONDS = {Break.CLAUSE: 0.05, Break.SENTENCE: 0.15, Break.PARAGRAPH: 0.6,
 SILENCE_SECONDS = 0.5  # the answer to a text with no words
 
 _BREAKS = {Signal.END: Break.PARAGRAPH, Signal.SECTION: Break.SECTION}
-_CLOSING = re.compile(r"[ .,;:!?。，；：！？]*")  # after a tag, these belong to the words before it
+_CLOSING = re.compile(r"[ .,;:!?。，；：！？]*")  # after a tag or a cut, these belong to the words before it
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Planner:
     budgeting: Budgeting
     between: Between = lambda: None
     speakers: Speakers = no_speakers
+    by_clause: bool = False  # the first chunk need not wait for the end of a sentence that is still arriving
 
     @property
     def language(self) -> str:
@@ -56,12 +58,12 @@ class Planner:
     def chunks(self, feed: Feed) -> Iterator[Chunk | Signal]:
         """At least one, and between them each WAIT."""
         duration, rate = self.options.duration, self.info.sample_rate
-        whole_language = cache(lambda asked: self.info.normaliser.chunk_language(feed.text, asked))
+        whole_language = cache(lambda asked, _: self.info.normaliser.chunk_language(feed.text, asked))
         padding, is_empty = 0, True
         for chunk in self._at_speed(feed) if duration is None else self._timed(feed, duration):
             if isinstance(chunk, Chunk):
-                if feed.ended:
-                    language = whole_language(chunk.options.language)
+                if feed.ended or KANJI.search(chunk.text):
+                    language = whole_language(chunk.options.language, feed.length)
                     chunk = replace(chunk, options=replace(chunk.options, language=language))
                 chunk = replace(chunk, pause=max(0, round(chunk.pause * rate) - padding) / rate)
                 padding, is_empty = round(chunk.padding * rate), False
@@ -91,12 +93,15 @@ class Planner:
             """Its padding is part of the next pause, so it is no longer than a tag asks for."""
             return replace(chunk, padding=min(chunk.padding, sum(asked))) if asked else chunk
 
-        for found in split(self._spoken(feed, unspoken), budget, self.language, unspoken):
+        sentences = self._spoken(feed, unspoken, lambda: self.by_clause and not index)
+        for found in split(sentences, budget, self.language, unspoken):
             if found is Signal.WAIT:
                 if held:
                     yield released(held)
                     held = None
                 yield found
+            elif found is Signal.CUT:
+                after_tag = True
             elif isinstance(found, Signal):
                 gap = max(gap, PAUSE_SECONDS[_BREAKS[found]] / (options.speed or 1.0)) if index else 0.0
             elif isinstance(found, Pause):
@@ -137,14 +142,14 @@ class Planner:
             chunk = replace(chunk, options=replace(chunk.options, speed=own), tempo=speed / own)
         return replace(chunk, seconds=pace.seconds_for(chunk.text, chunk.options) / chunk.tempo)
 
-    def _spoken(self, feed: Feed, words: deque[Word]) -> Iterator[str | Signal | Tag]:
+    def _spoken(self, feed: Feed, words: deque[Word], wants_clause: Callable[[], bool]) -> Iterator[str | Signal | Tag]:
         """Each sentence's words are added to `words` as it passes."""
         normaliser = self.info.normaliser
 
         def language_of(voice: str) -> str:
             return normaliser.language_for(self.speakers(voice).options.language)
 
-        for sentence in normaliser.follow(feed, self.language, language_of):
+        for sentence in normaliser.follow(feed, self.language, language_of, wants_clause):
             if isinstance(sentence, Sentence):
                 self.between()
                 words.extend(sentence.words)

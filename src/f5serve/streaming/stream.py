@@ -95,6 +95,10 @@ class AudioStream:
                 submitter.exception()  # an earlier chunk's failure has been raised in its place
             self.close()
 
+    def seconds_ahead(self) -> float:
+        """Of audio that is made or being made, and that a listener would not have played yet."""
+        return max(0.0, self._heard_until - self._clock()) + sum(chunk.total_seconds for chunk, _ in self._in_flight)
+
     def close(self) -> None:
         """Cancel the chunks in flight, from any thread."""
         for _, audio in self._in_flight.copy():
@@ -109,10 +113,8 @@ class AudioStream:
         return Piece(samples, chunk, self._rate, start)
 
     def _submit(self, chunk: Chunk) -> None:
-        live, due_in = self._streaming and chunk.options.priority == "live", chunk.seconds
-        if live:
-            unheard = max(0.0, self._heard_until - self._clock())
-            due_in = unheard + sum(ahead.total_seconds for ahead, _ in self._in_flight)
+        live = self._streaming and chunk.options.priority == "live"
+        due_in = self.seconds_ahead() if live else chunk.seconds
         chunk = replace(chunk, stream=self._id, due_in=due_in, first=live and chunk.index == 0)
         self._in_flight.append((chunk, self._synthesize(chunk) if chunk.text else resolved(np.zeros(0, np.float32))))
 

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import groupby
 
 
 class Signal(Enum):
     """What passes down the chain between pieces of text."""
 
     WAIT = auto()  # nothing more can be settled yet, so give out what is. A text that has ended brings none
+    CUT = auto()  # the text so far can wait no longer, so read it as if its sentence ended here
     END = auto()  # of a paragraph
     SECTION = auto()  # between paragraphs, where a heading or a scene break calls for a longer pause
 
 
 class Feed:
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self._pieces: list[str] = []  # an empty one is a cut
         self.length = 0
         self.ended = False
+        self.cuts = 0  # that its reader has yet to reach
         self.awaited = False  # its reader has sent a WAIT, and nothing has come since
 
     @classmethod
@@ -32,6 +35,11 @@ class Feed:
             self.length += len(piece)
             self.awaited = False
 
+    def cut(self) -> None:
+        if self._pieces and self._pieces[-1]:
+            self._pieces.append("")
+            self.cuts, self.awaited = self.cuts + 1, False
+
     def end(self) -> None:
         self.ended, self.awaited = True, False
 
@@ -40,17 +48,21 @@ class Feed:
         return "".join(self._pieces)
 
     def start(self, length: int) -> str:
-        return "".join(self._pieces[:length])[:length]
+        return "".join(self._pieces[: 2 * length])[:length]
 
     def pieces(self) -> Iterator[str | Signal]:
-        """Whatever has arrived since the last piece, as one, or WAIT."""
+        """Whatever has arrived since the last piece, as one between cuts, or WAIT."""
         read = 0
         while read < len(self._pieces) or not self.ended:
             unread, read = self._pieces[read:], len(self._pieces)
-            yield from ["".join(unread)] if unread else self.wait_for(self.length + 1)
+            for _, run in groupby(unread, bool):
+                yield "".join(run) or Signal.CUT
+            if not unread:
+                self.awaited = True
+                yield Signal.WAIT
 
-    def wait_for(self, length: float) -> Iterator[Signal]:
+    def wait_for(self, length: float, *, or_cut: bool = False) -> Iterator[Signal]:
         """WAIT, until the text has so many characters or has ended."""
-        while self.length < length and not self.ended:
+        while self.length < length and not (self.ended or (or_cut and self.cuts)):
             self.awaited = True
             yield Signal.WAIT

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.util import find_spec
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from f5serve.core.chunk import Word
@@ -16,13 +16,14 @@ from f5serve.core.errors import InputError
 from f5serve.core.languages import bare_language
 from f5serve.text import chinese, english
 from f5serve.text.alphabets import HAN, KANA, KANJI, is_japanese
+from f5serve.text.clauses import CLAUSE_MARK, last_clause_end
 from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, unknown_kanji, unknown_letters
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.links import Edit, LinkedText
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.screening import check_runs, normalize, screen
-from f5serve.text.sentences import sentences
+from f5serve.text.sentences import Unsettled, sentences
 from f5serve.text.tags import Tag, VoiceChange
 
 log = logging.getLogger(__name__)
@@ -133,31 +134,45 @@ class Normaliser:
                 yield (each for each in found if isinstance(each, Sentence))
 
     def follow(
-        self, feed: Feed, language: str, language_of: Callable[[str], str] | None = None
+        self,
+        feed: Feed,
+        language: str,
+        language_of: Callable[[str], str] | None = None,
+        wants_clause: Callable[[], bool] = lambda: False,
     ) -> Iterator[Sentence | Signal | Tag]:
         """The sentences of a text that may still be arriving, each as soon as nothing later can change its words.
 
         Where much work lies between two of them, empty sentences come in between, at which a caller can stop.
-        `language_of` gives the language of a voice that a tag changes to.
+        `language_of` gives the language of a voice that a tag changes to. While `wants_clause`, a sentence's first
+        clauses go ahead of it, and the rest is still read in their light.
         """
         japanese = cache(lambda: is_japanese(feed.text, "auto"))
-        for written in sentences(paragraph_parts(self._sayable(feed, language)), language, self._reads_as_written):
-            if isinstance(written, str):
-                yield from self._spoken(written, feed, language, japanese)
-                continue
-            if isinstance(written, VoiceChange) and language_of:
-                language = language_of(written.name)
-            yield written
+        ahead, has_given = 0, False  # characters that went as clauses; whether a sentence came since the last WAIT
+        for part in sentences(paragraph_parts(self._sayable(feed, language)), language, self._reads_as_written):
+            if isinstance(part, str):
+                if not ahead or part[ahead:].strip():
+                    yield from self._spoken(part, feed, language, japanese, ahead)
+                ahead, has_given = max(0, ahead - len(part)), has_given or bool(part)
+            elif isinstance(part, Unsettled):
+                if not has_given and wants_clause() and (end := last_clause_end(part.text, self._phrases)) > ahead:
+                    yield from self._spoken(part.text[:end], feed, language, japanese, ahead)
+                    ahead = end
+                has_given = False
+            else:
+                feed.cuts -= part is Signal.CUT
+                if isinstance(part, VoiceChange) and language_of:
+                    language = language_of(part.name)
+                yield part
 
     def _spoken(
-        self, written: str, feed: Feed, language: str, japanese: Callable[[], bool]
+        self, written: str, feed: Feed, language: str, japanese: Callable[[], bool], said: int = 0
     ) -> Iterator[Sentence | Signal]:
-        """The sentence comes last."""
+        """The sentence comes last, without its first `said` characters."""
         sentence = LinkedText.of(written).edited(self._respeller.edits(written))
         if not feed.ended:
             check_runs(written)
             if language in ("auto", "none") and self._has_two_readings(sentence.text):
-                yield from feed.wait_for(math.inf)
+                yield from feed.wait_for(math.inf, or_cut=True)
         if language == "auto" and english.needs_reading(sentence.text):
             language = yield from _language_by_script(sentence, feed, japanese)
         if language == "en":
@@ -169,11 +184,22 @@ class Normaliser:
                     yield Sentence("", "")
                 edits += step
             sentence = sentence.edited(edits)
-        yield Sentence(written, sentence.text, tuple(sentence.words()))
+        words = tuple(sentence.words())
+        if not said:
+            yield Sentence(written, sentence.text, words)
+        elif said in (ends := list(accumulate(len(word.written) for word in words))):
+            words = words[ends.index(said) + 1 :]
+            yield Sentence(written[said:], "".join(word.spoken for word in words), words)
+        else:  # a word runs across the clause's end after all
+            yield from self._spoken(written[said:], feed, language, japanese)
 
     @cached_property
     def _respeller(self) -> Lexicon:
         return Lexicon(self.lexicon, self.under)
+
+    @cached_property
+    def _phrases(self) -> list[str]:
+        return [written.casefold() for written in filter(CLAUSE_MARK.search, self.lexicon)]
 
     def _sayable(self, feed: Feed, language: str) -> Iterator[str | Signal]:
         """The pieces, held back while the text so far would be refused. What follows may still redeem it."""
@@ -199,13 +225,13 @@ class Normaliser:
 
 def _language_by_script(sentence: LinkedText, feed: Feed, japanese: Callable[[], bool]) -> Generator[Signal, None, str]:
     if not (language := guess_language(sentence.written, "")):  # it has no letters
-        yield from feed.wait_for(_SAMPLED)
+        yield from feed.wait_for(_SAMPLED, or_cut=True)
         language = guess_language(feed.start(_SAMPLED))
     if language != "zh":
         return language
     if not english.HAS_NUMBER.search(sentence.text):
         return "none"
-    yield from feed.wait_for(math.inf)  # only the whole text says whether it is Japanese
+    yield from feed.wait_for(math.inf, or_cut=True)  # only the whole text says whether it is Japanese
     return "zh" if not japanese() and _has_chinese_grammars() else "none"
 
 

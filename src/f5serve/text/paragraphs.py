@@ -32,7 +32,7 @@ def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | T
 
     paragraph = _Paragraph()
     for part in with_ticks_said(with_cells_said(read(pieces))):
-        if isinstance(part, Signal):
+        if part is Signal.WAIT:
             yield from paragraph.settled()
             yield part
         elif not isinstance(part, str):

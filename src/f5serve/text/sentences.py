@@ -4,6 +4,7 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import sentencex
 
@@ -30,16 +31,23 @@ _FIRST_ITEM = re.compile(rf"^ ?(?:{_ITEM}|(?:\d+|[a-z]|[ivxlcdmIVXLCDM]{{2,}})\.
 _CODE = re.compile(r"\d\.[^\W\d].{0,29}\Z")  # a digit in the next 30 bytes makes "7.B" a code, as in chess
 # Where sentencex takes a capital for a new sentence: inside a web address, and in "Vol. II".
 _UNBROKEN = re.compile(r"(?:https?://|\bwww\.|[a-z]\.[a-z]{2,4}/)[!-~]+|\b(?:Vols?|Ch|Chap|Pt|Bk)\. [IVXLC]+\b")
+_ENDS_SPACED = re.compile(f"[^ {UNSPACED}]\\Z")
+
+
+class Unsettled(NamedTuple):
+    """What follows the last sentence. Its own sentences come later."""
+
+    text: str
 
 
 def sentences(
     parts: Iterable[str | Signal | Tag], language: str, reads_as_written: Callable[[str], bool] = lambda _: False
-) -> Iterator[str | Signal | Tag]:
-    """Slices that add up to the paragraphs, with their signals and tags. A tag ends a sentence.
+) -> Iterator[str | Unsettled | Signal | Tag]:
+    """Slices that add up to the paragraphs, with their signals and tags. A tag or a cut ends a sentence.
 
     A quotation stays whole, and a run-on comes in parts.
-    Before a WAIT come the sentences that are settled. `reads_as_written` says of some words that they are spoken
-    alike wherever their sentences end, so that a doubtful end among them holds nothing back.
+    Before a WAIT come the sentences that are settled, and then the rest. `reads_as_written` says of some words that
+    they are spoken alike wherever their sentences end, so that a doubtful end among them holds nothing back.
     """
     text, given, examined = "", 0, 0  # the last two are places in `text`, which begins where its window does
     for part in parts:
@@ -56,7 +64,8 @@ def sentences(
                 found = found[:-1] or [window[: window.rfind(" ") + 1 or WINDOW]]
             for sentence in found:
                 if (start := start + len(sentence)) > given:
-                    yield text[given:start]
+                    lacks_space = part is Signal.CUT and start == len(text) and _ENDS_SPACED.search(sentence)
+                    yield text[given:start] + " " * bool(lacks_space)
                     given = start
         text, given, examined = text[start:], given - start, 0 if start else examined
         if (whole := next(_WHOLE_WORDS.finditer(text)).end()) > examined:
@@ -64,6 +73,8 @@ def sentences(
             for sentence in _settled(text, given, whole, language, reads_as_written):
                 given += len(sentence)
                 yield sentence
+        if part is Signal.WAIT:
+            yield Unsettled(text[given:])
         yield part
 
 

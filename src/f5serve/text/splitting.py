@@ -69,17 +69,21 @@ def split(
     The chunks add up to the sentences exactly, spaces included. `words` is read anew for each cut, and must then hold
     the words of the text that is in no chunk yet.
     """
-    held, sizes = "", budget()
+    held, sizes, is_cut = "", budget(), False  # what was cut may share a chunk, but only with text that has arrived
     for sentence in sentences:
+        if sentence is Signal.CUT:
+            is_cut = bool(held)
+            continue
         if not (isinstance(sentence, str) or sentence is Signal.WAIT):
             if held:
                 yield held, Break.PARAGRAPH if isinstance(sentence, Signal) else Break.SENTENCE
             yield sentence
-            held, sizes = "", budget()
+            held, sizes, is_cut = "", budget(), False
             continue
-        if _is_full(held, sentence, sizes):
-            yield held, Break.SENTENCE
-            held, sizes = "", budget()
+        if (is_cut and sentence is Signal.WAIT) or _is_full(held, sentence, sizes):
+            yield held, _break_after(held) if is_cut or sentence is Signal.WAIT else Break.SENTENCE
+            yield from [Signal.CUT] * is_cut
+            held, sizes, is_cut = "", budget(), False
         if sentence is Signal.WAIT:
             yield sentence
             continue
@@ -104,6 +108,12 @@ def _is_full(held: str, sentence: str | Signal, sizes: Budget) -> bool:
     if isinstance(sentence, Signal) or sizes.size(words) >= sizes.enough:
         return True
     return sizes.size((held + sentence).rstrip()) > sizes.aim
+
+
+def _break_after(text: str) -> Break:
+    """For a chunk that may end before its sentence does."""
+    words = text.rstrip().rstrip(_CLOSERS)
+    return Break.CLAUSE if words.endswith(_PAUSES) else Break.WORD if words[-1:].isalnum() else Break.SENTENCE
 
 
 def _inside_tokens(words: Iterable[Word], sizes: Budget) -> dict[int, int]:

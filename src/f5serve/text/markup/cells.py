@@ -22,7 +22,7 @@ def with_cells_said(parts: Iterable[str | Signal | Tag]) -> Iterator[str | Signa
     """The same parts, without ROW, TABLE and TICKED."""
     sayer = _Sayer()
     for part in parts:
-        if isinstance(part, Signal) or not part:
+        if part is Signal.WAIT or not part:
             yield part
         elif isinstance(part, str) and part not in (BREAK, SECTION):
             yield from filter(None, map(sayer.say, _SIGN.split(part)))

@@ -33,6 +33,11 @@ def read(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | Tag]:
     start, is_page = yield from opening(steps)
     reader, text = _Reader(is_page), chain([start], steps)
     for html in text if is_page else html_of(text):
+        if html is Signal.CUT:
+            reader.feed(waiting)
+            waiting = ""
+            reader.cut()
+            yield from reader.builder.settled()
         if isinstance(html, Signal) or not html:
             yield html
         elif len(waiting := waiting + html) > (len(reader.rawdata) - REACH) // 16:  # it rereads an unfinished tag
@@ -54,6 +59,9 @@ class _Reader(HTMLParser):
         super().close()  # later releases of Python hold back some of what they are fed
         self._text(unescape(self.rawdata) + BREAK, is_whole=True)
         self.builder.close()
+
+    def cut(self) -> None:
+        self._text("", is_whole=True)
 
     def goahead(self, end: bool) -> None:
         super().goahead(False)  # releases of Python differ on a tag that never ends, so it is left for `close`

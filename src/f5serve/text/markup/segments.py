@@ -16,6 +16,7 @@ _CUTS = {
     3_300: re.compile("."),
 }
 _OPEN = re.compile(r"(?:\[[^\[\]]*|<[^<>]*|\]\([^()]*)\Z")
+_UNFINISHED_TAG = re.compile(r"\s*(?:!?\[[^\[\]]*(?:\]\([^()]*)?|<(?:(?:[A-Za-z/!]| break)[^<>]*)?)?\Z")  # or link
 _BEHIND = 300  # characters, within which an opening bracket counts
 
 
@@ -24,7 +25,11 @@ def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
     text = reopening = ""  # the second is for a block that the last segment left open
     given = retry_at = 0  # characters of this segment's HTML, and of its text
     for step in steps:
-        if isinstance(step, Signal) and len(text) > retry_at:
+        if step is Signal.CUT:
+            html, reopening, text = _up_to_cut(reopening, text, given)
+            yield from filter(None, [html])
+            given = retry_at = 0
+        elif isinstance(step, Signal) and len(text) > retry_at:
             marks = len(MARKUP.findall(text))  # the more there is to parse, the less often, so that work stays linear
             retry_at = len(text) + (marks and marks + text.count("\n")) // 12
             if html := settled_html(reopening + text)[given:]:
@@ -43,6 +48,21 @@ def html_of(steps: Iterable[str | Signal]) -> Iterator[str | Signal]:
             yield from filter(None, [html[given:]])
             text, given, retry_at = text[cut.end() if cut.re is _END else cut.start() :], 0, 0
     yield to_html(reopening + text)[0][given:]
+
+
+def _up_to_cut(reopening: str, text: str, given: int) -> tuple[str, str, str]:
+    """The HTML after `given`, what opens its block again, and the text that must still wait for its end."""
+    unfinished = next(_UNFINISHED_TAG.finditer(text, max(0, len(text) - _BEHIND))).start()
+    if not (unfinished or given):
+        return "", reopening, text
+    for end in (unfinished, len(text)):
+        html, following = to_html(reopening + text[:end])
+        html = html.removesuffix(BREAK).removesuffix(ROW) if following else html
+        if len(html) >= given:  # or else it was no tag, as in code
+            break
+    # Clients that send a sentence at a time drop the line end before a heading or an item.
+    is_between_sentences = following.endswith(EARLIER) and following[0] in f"-{EARLIER}" and text[end - 1] in ".!?:"
+    return html[given:], "" if is_between_sentences else following, text[end:]
 
 
 def _first_cut(text: str) -> re.Match[str] | None:

@@ -32,7 +32,7 @@ def with_ticks_said(parts: Iterable[str | Signal | Tag]) -> Iterator[str | Signa
         if isinstance(part, str) and part not in (BREAK, SECTION):
             yield from sayer.say(part, is_last=False) if part else [part]
             continue
-        if not isinstance(part, Signal):
+        if part is not Signal.WAIT:
             yield from sayer.say("", is_last=True)
         yield part
 
