@@ -38,7 +38,7 @@ def test_every_rate_keeps_the_length_pitch_and_level(format):
 @pytest.mark.parametrize("source", [22_050, 24_000, 32_000, 37_000, 96_000])
 def test_the_default_rate_is_the_sources_or_the_nearest_above_that_the_format_carries(format, source):
     usual = {37_000: 44_100, 96_000: 48_000}.get(source, source)
-    rate = {"mulaw": 8_000, "opus": 24_000 if source <= 24_000 else 48_000}.get(format, usual)
+    rate = {"mulaw": 8_000, "alaw": 8_000, "opus": 24_000 if source <= 24_000 else 48_000}.get(format, usual)
     assert output_rate(format, source) == rate
     samples, found = decoded(encode(tone(2, source), source, format), format, rate)
     assert found == (48_000 if format == "opus" else rate)
@@ -80,6 +80,16 @@ def test_loud_samples_clip_and_do_not_wrap():
 def test_mulaw_is_g711_at_8_khz():
     assert encode(np.zeros(24_000, np.float32), RATE, "mulaw") == b"\xff" * 8_000
     assert encode(np.array([1, -1], np.float32), RATE, "mulaw", 24_000) == b"\x80\x00"
+
+
+def test_alaw_is_g711_at_8_khz():
+    assert encode(np.zeros(24_000, np.float32), RATE, "alaw") == b"\xd5" * 8_000
+    assert encode(np.array([1, -1], np.float32), RATE, "alaw", 24_000) == b"\xaa\x2a"
+
+
+def test_float_samples_keep_their_precision_and_clip():
+    data = encode(np.array([1e-6, -1.5], np.float32), RATE, "f32le")
+    assert data == np.array([1e-6, -1], "<f4").tobytes()
 
 
 @pytest.mark.parametrize(

@@ -85,8 +85,8 @@ def decoded(data, format, rate=24_000):
     """The samples and their rate, as FFmpeg's players find them. Only headerless formats are told `rate`."""
     if format == "pcm":
         return pcm(data), rate
-    if format == "mulaw":
-        return soundfile.read(io.BytesIO(data), format="RAW", subtype="ULAW", channels=1, samplerate=rate)
+    if subtype := {"mulaw": "ULAW", "alaw": "ALAW", "f32le": "FLOAT"}.get(format):
+        return soundfile.read(io.BytesIO(data), format="RAW", subtype=subtype, channels=1, samplerate=rate)
     with av.open(io.BytesIO(data)) as container:
         to_float = av.AudioResampler("flt")
         frames = [each for frame in container.decode(audio=0) for each in to_float.resample(frame)]

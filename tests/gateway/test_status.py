@@ -44,6 +44,8 @@ def test_the_public_routes_and_fields(http):
     paths = http.get("/openapi.json").json()["paths"]
     assert {path: sorted(methods) for path, methods in paths.items()} == {
         "/v1/audio/speech": ["post"],
+        "/tts/bytes": ["post"],
+        "/tts/websocket": ["get"],
         "/v1/audio/voices": ["get", "post"],
         "/v1/audio/voices/{voice}": ["delete", "get", "put"],
         "/v1/audio/voices/{voice}/audio": ["get"],
@@ -59,7 +61,7 @@ def test_the_public_routes_and_fields(http):
     assert set(paths[SPEECH]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]) == {
         *("input", "model", "voice", "instructions", "response_format", "stream_format", "speed"),
         *("stream", "sample_rate", "duration", "steps", "cfg_strength", "sway", "seed", "language", "priority"),
-        *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon"),
+        *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon", "timestamps"),
     }
     assert set(http.get("/v1/audio/voices/john").json()) == {
         *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")

@@ -23,7 +23,7 @@ def failing(error, when=lambda call: True):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw"])
+@pytest.mark.parametrize("format", ["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"])
 def test_audio_arrives_while_the_rest_is_being_made(http, triton, format):
     heard = threading.Event()
     triton.before = lambda call: chunk_index(call) and heard.wait(60)

@@ -26,10 +26,11 @@ class Format:
     codec_options: dict[str, str] = field(default_factory=dict)
     rates: tuple[int, ...] = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
     default_rate: int | None = None  # where it is not the source's
+    subtype: str = "PCM_16"  # of its samples, as libsndfile names it, where it has no muxer
 
     def bytes_a_second(self, rate: int) -> int:
         """At most, near enough."""
-        return self.bit_rate // 8 if self.bit_rate else 2 * rate
+        return self.bit_rate // 8 if self.bit_rate else (4 if self.subtype == "FLOAT" else 2) * rate
 
 
 FORMATS = {
@@ -50,7 +51,9 @@ FORMATS = {
     "flac": Format("audio/flac", "flac", "flac"),
     "wav": Format("audio/wav"),
     "pcm": Format("audio/pcm"),
-    "mulaw": Format("audio/PCMU", default_rate=8_000),
+    "f32le": Format("application/octet-stream", subtype="FLOAT"),
+    "mulaw": Format("audio/PCMU", default_rate=8_000, subtype="ULAW"),
+    "alaw": Format("audio/PCMA", default_rate=8_000, subtype="ALAW"),
 }
 _UNKNOWN_SIZE = 0xFFFFFFFF
 
@@ -91,11 +94,11 @@ class Encoder:
 
     def write(self, samples: np.ndarray, *, last: bool = False) -> bytes:
         """The bytes that are ready once `samples` are added. Codecs hold some back until the `last` call."""
-        pcm = np.rint(np.clip(self._resample(samples, last), -1, 1) * 32_767).astype("<i2")
+        samples = np.clip(self._resample(samples, last), -1, 1)
         if self._muxer:
-            self._muxer.write(pcm, last)
+            self._muxer.write(_pcm(samples), last)
         else:
-            self._sink.write(_mulaw(pcm, self.rate) if self._format == "mulaw" else pcm.tobytes())
+            self._sink.write(_raw(samples, FORMATS[self._format].subtype, self.rate))
         if not (self._streamed or last):
             return b""
         if self._format == "wav" and not self._streamed:
@@ -108,9 +111,15 @@ class Encoder:
         return ready
 
 
-def _mulaw(pcm: np.ndarray, rate: int) -> bytes:
+def _pcm(samples: np.ndarray) -> np.ndarray:
+    return np.rint(samples * 32_767).astype("<i2")
+
+
+def _raw(samples: np.ndarray, subtype: str, rate: int) -> bytes:
+    if subtype in ("PCM_16", "FLOAT"):
+        return (_pcm(samples) if subtype == "PCM_16" else samples.astype("<f4")).tobytes()
     file = io.BytesIO()
-    soundfile.write(file, pcm, rate, format="RAW", subtype="ULAW")
+    soundfile.write(file, _pcm(samples), rate, format="RAW", subtype=subtype)
     return file.getvalue()
 
 

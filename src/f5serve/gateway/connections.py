@@ -10,13 +10,17 @@ import termios
 import time
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from f5serve.core.logs import Throttle
 from f5serve.gateway.errors import ApiError
+from f5serve.gateway.places import COUNTED_PATHS
 
 log = logging.getLogger(__name__)
 log.addFilter(Throttle(burst=5, a_second=0.1))
@@ -26,6 +30,7 @@ KEEP_ALIVE_SECONDS = 75.0  # longer than a load balancer's usual 60, so that it 
 PAUSE_SECONDS = 600.0  # for a listener who reads nothing
 
 _SPARE_FILES = 256  # for Triton, voices, encoders, uploads on the disk, and connections that are not yet counted
+_MOST_UNSENT_BYTES = 16 << 20  # on a socket. Audio waits for room, but the answers to a client's pings cannot
 # Read at a time. Parsing costs by the line, so a body in tiny chunks would otherwise hold the event loop.
 _READ_BYTES, _MANY_LINES, _READ_BYTES_AFTER_MANY_LINES = 16 << 10, 50, 512
 
@@ -88,6 +93,14 @@ class Connections:
         return f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
+@dataclass
+class SocketState:
+    """In a WebSocket's `scope["state"]["socket"]`, where its connection and its route tell each other these."""
+
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    is_at_work: bool = False
+
+
 class Connection(H11Protocol):
     """uvicorn's, whose only clock runs between requests, is stopped by any byte, and ignores unread audio."""
 
@@ -95,6 +108,8 @@ class Connection(H11Protocol):
         super().__init__(**arguments)
         self._among = among
         self._is_refused = False
+        self.socket: _Socket | None = None  # which it has become
+        self.ws_protocol_class = partial(_Socket, self)  # type: ignore[assignment]
         self._unread, self._moved = 0, time.monotonic()
         self._request_due = self._moved + HEADER_SECONDS
 
@@ -110,9 +125,15 @@ class Connection(H11Protocol):
             self._timer = self.loop.call_later(0.02, transport.close)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.leave()
+        super().connection_lost(exc)
+
+    def leave(self) -> None:
         self._timer.cancel()
         self._among.forget(self)
-        super().connection_lost(exc)
+
+    def note_answer(self) -> None:
+        self._among.answered(self, self._owner())
 
     def data_received(self, data: bytes) -> None:
         if not self._is_refused:
@@ -123,7 +144,7 @@ class Connection(H11Protocol):
 
     def on_response_complete(self) -> None:
         self._request_due = time.monotonic() + KEEP_ALIVE_SECONDS
-        self._among.answered(self, self._owner())
+        self.note_answer()
         super().on_response_complete()
 
     def timeout_keep_alive_handler(self) -> None:
@@ -131,7 +152,9 @@ class Connection(H11Protocol):
 
     def is_at_work(self) -> bool:
         """On a whole request of the kind that a key may have only so many of."""
-        if not self._is_serving() or self.cycle.more_body or not self.cycle.scope["path"].startswith("/v1/"):
+        if self.socket:
+            return self.socket.state.is_at_work
+        if not self._is_serving() or self.cycle.more_body or not self.cycle.scope["path"].startswith(COUNTED_PATHS):
             return False
         return not self.flow.write_paused or self._owner() is not None
 
@@ -140,16 +163,18 @@ class Connection(H11Protocol):
         self.transport.abort()
 
     def _owner(self) -> str | None:
-        record = self.cycle.scope["state"].get("record") if self.cycle else None
+        record = getattr(self.socket or self.cycle, "scope", {"state": {}})["state"].get("record")
         return record.caller.owner if record and record.caller else None
 
     def _is_serving(self) -> bool:
-        return self.cycle is not None and not self.cycle.response_complete
+        return self.socket is not None or (self.cycle is not None and not self.cycle.response_complete)
 
     def _check(self) -> None:
         now, unread = time.monotonic(), self._unread_bytes()
-        if unread != self._unread or not unread:
-            self._unread, self._moved = unread, now
+        # A socket's pings add to what is unread, whether its client reads or not.
+        if not unread or unread < self._unread or (unread > self._unread and not self.socket):
+            self._moved = now
+        self._unread = unread
         is_stalled = now - self._moved > (PAUSE_SECONDS if self._owner() else KEEP_ALIVE_SECONDS)
         is_idle = not (unread or self._is_serving()) and now > self._request_due
         if is_stalled or is_idle:
@@ -163,3 +188,25 @@ class Connection(H11Protocol):
         with suppress(OSError, ValueError):
             fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, queued)
         return self.transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)
+
+
+class _Socket(WebSocketsSansIOProtocol):
+    """uvicorn's, which takes a connection over. That connection still counts it, and drops it if it reads nothing."""
+
+    def __init__(self, connection: Connection, app_state: dict[str, Any], **arguments: Any) -> None:
+        self.state, self._connection, connection.socket = SocketState(), connection, self
+        super().__init__(app_state=app_state | {"socket": self.state}, **arguments)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.leave()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.note_answer()
+        super().data_received(data)
+        if self.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
+            self._connection.drop()
+
+    def shutdown(self) -> None:
+        """uvicorn would close it at once. Its route does, when its contexts have finished."""
+        self.state.stopping.set()

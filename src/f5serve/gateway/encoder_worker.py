@@ -23,6 +23,7 @@ class Output(NamedTuple):
     source_rate: int  # the model's
     rate: int
     streamed: bool
+    volume: float = 1.0  # by which its sender scales the samples
 
     def size(self, seconds: float) -> int:
         return round(seconds * FORMATS[self.format].bytes_a_second(self.rate))

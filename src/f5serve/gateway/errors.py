@@ -72,6 +72,8 @@ def invalid_fields(problems: Sequence[Any]) -> ApiError:
     """The first of pydantic's complaints, without the value, which may be megabytes of audio."""
     param = next((part for part in problems[0]["loc"] if isinstance(part, str) and part != "body"), None)
     complaint = problems[0]["msg"]
+    if param in ("output_format", "generation_config"):
+        param = ".".join(map(str, problems[0]["loc"]))
     if "Expected UploadFile" in complaint:
         complaint = f"Input should be a file's bytes, not its name. With curl, that is -F {param}=@FILE"
     return ApiError(400, f"{param or 'The request body'}: {complaint}", InputError.cause, param)

@@ -2,11 +2,10 @@
 
 import base64
 import hmac
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -16,6 +15,9 @@ from f5serve.gateway.config import Config
 from f5serve.gateway.errors import ApiError
 from f5serve.gateway.headers import EXPOSED
 from f5serve.gateway.keys import OPERATOR, Caller, digest
+from f5serve.gateway.places import COUNTED_PATHS, Places
+
+SOCKET_PATH = "/tts/websocket"
 
 _OPEN = ("/", "/health", "/ready")
 _OPEN_PREFIX = "/web/"
@@ -25,23 +27,26 @@ _BROWSED_PREFIXES = ("/docs", "/openapi.json")
 class Guard:
     """ASGI middleware. It leaves the caller in the request's record."""
 
-    def __init__(self, app: ASGIApp, config: Config, budget: MemoryBudget) -> None:
+    def __init__(self, app: ASGIApp, config: Config, budget: MemoryBudget, places: Places) -> None:
         self._app = app
         self._config = config
         self._budget = budget
-        self._open: Counter[str] = Counter()
+        self._places = places
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":  # the checks below are for HTTP, so it would need no key
-            return await send({"type": "websocket.close"})
+        if scope["type"] == "websocket":  # each of its contexts takes a place
+            scope["state"]["record"].caller = self._identify(scope)
+            if scope["path"] != SOCKET_PATH:
+                raise ApiError(404, f"There is no WebSocket at {scope['path']:.120}. It is at {SOCKET_PATH}", None)
+            return await self._app(scope, receive, send)
         if scope["type"] == "lifespan" or scope["path"] in _OPEN or scope["path"].startswith(_OPEN_PREFIX):
             return await self._app(scope, receive, send)
         with ExitStack() as place, ExitStack() as upload:
             caller = scope["state"]["record"].caller = self._identify(scope)
             reserve = upload.enter_context(self._budget.buffer(caller.owner, "The request", "Send a smaller clip"))
             body = Body(scope, receive, self._config.max_upload_mb, reserve)
-            if self._config.keys and scope["path"].startswith("/v1/"):
-                self._take_place(caller.owner, place)
+            if scope["path"].startswith(COUNTED_PATHS):
+                place.callback(self._places.take(caller.owner))
 
             async def send_and_leave(message: Message) -> None:
                 if message["type"] == "http.response.start":
@@ -67,9 +72,13 @@ class Guard:
         scraper = (self._config.metrics_key or "").strip()
         if scraper and scope["path"] == "/metrics" and hmac.compare_digest(digest(scraper), digest(secret)):
             return Caller(OPERATOR, OPERATOR)
-        if caller := self._config.keys.caller(secret):
+        offered = [secret, headers.get("x-api-key", "").strip()]
+        if scope["type"] == "websocket":  # to which a browser can add no header
+            offered += [QueryParams(scope["query_string"]).get(name, "") for name in ("api_key", "access_token")]
+        if caller := next(filter(None, map(self._config.keys.caller, filter(None, offered))), None):
             return caller
-        message = "The API key is not valid" if secret else "An API key is needed, as 'Authorization: Bearer KEY'"
+        needed = "An API key is needed, as 'Authorization: Bearer KEY' or 'X-API-Key: KEY'"
+        message = "The API key is not valid" if any(offered) else needed
         challenge = 'Basic realm="API key as the password"' if is_browsed else "Bearer"
         raise ApiError(401, message, "invalid_api_key", headers={"WWW-Authenticate": challenge})
 
@@ -77,17 +86,12 @@ class Guard:
         """Without keys, any site that the operator visits could post a form to a gateway on localhost."""
         if {"*", headers.get("origin")} & set(self._config.origins):
             return
-        is_preflight = scope["method"] == "OPTIONS" and "access-control-request-method" in headers
-        is_foreign = scope["method"] != "GET" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        is_preflight = scope.get("method") == "OPTIONS" and "access-control-request-method" in headers
+        is_foreign = scope.get("method") != "GET" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if scope["type"] == "websocket" and "origin" in headers:  # here, Chromium sends no Sec-Fetch-Site
+            is_foreign |= headers["origin"].partition("://")[2].lower() != headers.get("host", "").lower()
         if is_preflight or (is_foreign and not self._config.keys):
             raise ApiError(403, "Pages of other sites may call only if --allow-origin lists them", "cross_site")
-
-    def _take_place(self, owner: str, place: ExitStack) -> None:
-        if self._open[owner] >= self._config.max_concurrent:
-            message = f"This key has reached its limit of {self._config.max_concurrent} concurrent requests"
-            raise ApiError(429, message, "concurrency_limit")
-        self._open[owner] += 1
-        place.callback(self._open.subtract, [owner])
 
 
 class Cors(CORSMiddleware):

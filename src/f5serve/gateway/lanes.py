@@ -10,6 +10,7 @@ Lane = Literal["short", "long", "clip", "later", "voices", "upload"]
 
 # Threads for one key. Its slow work has lanes of its own, since without keys every client is the same caller.
 WIDTHS: dict[Lane, int] = {"short": 4, "long": 1, "clip": 2, "later": 2, "voices": 2, "upload": 4}
+LONG_TEXT = 20_000  # characters, past which even the start of a stream is "long" work
 THREADS = 256  # started as they are needed
 
 

@@ -20,6 +20,7 @@ from f5serve.gateway.metrics import GatewayMetrics
 log = logging.getLogger(__name__)
 
 _POLLED = ("/health", "/ready", "/metrics")
+_OPENINGS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 
 
 @dataclass
@@ -50,43 +51,17 @@ class RequestRecord:
         return self.error
 
 
-class Recorder:
-    """ASGI middleware. It names a request by its route's pattern, since a path may hold a voice's name."""
-
-    def __init__(self, app: ASGIApp, metrics: GatewayMetrics, tracer: Tracer) -> None:
-        self._app = app
+class Records:
+    def __init__(self, metrics: GatewayMetrics, tracer: Tracer) -> None:
         self._metrics = metrics
         self._tracer = tracer
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers, status = Headers(scope=scope), HUNG_UP
-        # OpenAI's clients show the id, and LiveKit warns without one.
-        given = headers.get("x-request-id", "")
-        id = given if re.fullmatch(WELL_FORMED_ID, given) else f"req_{uuid.uuid4().hex}"
-        span = Span() if scope["path"] in _POLLED else self._tracer.request("HTTP", headers)
-        record = scope.setdefault("state", {})["record"] = RequestRecord(id, span)
+    def open(self, given_id: str, headers: Headers | None) -> RequestRecord:
+        """Without `headers`, it is not traced."""
+        id = given_id if re.fullmatch(WELL_FORMED_ID, given_id) else f"req_{uuid.uuid4().hex}"
+        return RequestRecord(id, Span() if headers is None else self._tracer.request("HTTP", headers))
 
-        async def send_and_note(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                MutableHeaders(scope=message)["X-Request-Id"] = id
-            await send(message)
-
-        try:
-            await self._app(scope, receive, send_and_note)
-        except Exception as error:
-            if status != HUNG_UP:
-                raise
-            await record.explain(error).response()(scope, receive, send_and_note)
-        finally:
-            self._note(scope, record, status)
-
-    def _note(self, scope: Scope, record: RequestRecord, status: int) -> None:
-        route = getattr(scope.get("route"), "path_format", "other")
-        method = scope["method"] if scope["method"] in METHODS else "OTHER"
+    def close(self, record: RequestRecord, method: str, route: str, status: int) -> None:
         self._metrics.requests.labels(route, status).inc()
         own: dict[str, Any] = {
             "request_id": record.id,
@@ -98,7 +73,7 @@ class Recorder:
             "cause": record.error and record.error.code,
         }
         is_fault = (record.error.status_code if record.error else status) >= 500
-        http = {"http.request.method": method, "http.route": route, "http.response.status_code": status}
+        http: dict[str, Any] = {"http.request.method": method, "http.route": route, "http.response.status_code": status}
         record.span.end(
             http | {f"f5serve.{name}": value for name, value in own.items()},
             failure=own["cause"] or str(status) if is_fault else None,
@@ -106,8 +81,41 @@ class Recorder:
         )
         line = {"method": method, "route": route, "status": status, "ms": round(1000 * record.elapsed()), **own}
         log.log(
-            logging.DEBUG if scope["path"] in _POLLED else logging.WARNING if is_fault else logging.INFO,
+            logging.DEBUG if route in _POLLED else logging.WARNING if is_fault else logging.INFO,
             "%(method)s %(route)s %(status)s %(ms)s ms request_id=%(request_id)s",
             line,
             extra=fields(**line, trace_id=record.span.trace_id),
         )
+
+
+class Recorder:
+    """ASGI middleware. It names a request by its route's pattern, since a path may hold a voice's name."""
+
+    def __init__(self, app: ASGIApp, records: Records) -> None:
+        self._app = app
+        self._records = records
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        headers, status = Headers(scope=scope), HUNG_UP
+        record = self._records.open(headers.get("x-request-id", ""), None if scope["path"] in _POLLED else headers)
+        scope.setdefault("state", {})["record"] = record
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal status
+            if message["type"] in _OPENINGS:
+                status = message.get("status", 101)
+                # OpenAI's clients show the id, and LiveKit warns without one.
+                MutableHeaders(scope=message)["X-Request-Id"] = record.id
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_and_note)
+        except Exception as error:
+            if status != HUNG_UP:
+                raise
+            await record.explain(error).response()(scope, receive, send_and_note)
+        finally:
+            method, route = scope.get("method", "GET"), getattr(scope.get("route"), "path_format", "other")
+            self._records.close(record, method if method in METHODS else "OTHER", route, status)

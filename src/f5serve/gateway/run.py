@@ -22,6 +22,8 @@ from f5serve.gateway.connections import Connection, Connections, room_for
 
 log = logging.getLogger(__name__)
 
+MAX_FRAME_BYTES = 1 << 20  # of a message, past which its socket is closed
+
 _ACCEPTED_AT_ONCE = 16
 _BACKLOG = 2_048
 _SWITCH_SECONDS = 0.0005  # the event loop waits this long for a thread that plans, after each read and write
@@ -69,7 +71,11 @@ def create_server(config: Config, *, warm: bool = False) -> uvicorn.Server:
             log_config=None,
             access_log=False,  # its lines would hold voices' names; Recorder writes ours
             server_header=False,
-            ws="none",
+            log_level="warning",  # its lines on a socket would hold the query, and so a key
+            ws="websockets-sansio",
+            ws_max_size=MAX_FRAME_BYTES,
+            ws_per_message_deflate=False,  # it would take far longer than all else that is done to the audio
+            ws_ping_timeout=None,  # LiveKit answers no ping between turns
             timeout_graceful_shutdown=math.ceil(config.grace),
         )
     )

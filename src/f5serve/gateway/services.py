@@ -13,6 +13,8 @@ from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.lanes import Lanes
 from f5serve.gateway.metrics import GatewayMetrics
 from f5serve.gateway.models import Deployments
+from f5serve.gateway.places import Places
+from f5serve.gateway.recorder import Records
 from f5serve.gateway.turns import Turns
 from f5serve.gateway.voices.clips import ClipCache
 from f5serve.gateway.voices.store import VoiceStore
@@ -33,6 +35,8 @@ class Services:
         self.budget = MemoryBudget("Large uploads and whole replies", config.max_buffered_mb, _SMALL_BUFFER_MB, share)
         self.metrics = GatewayMetrics(config.keys.names() or [OPERATOR], self.models.by_name, lambda: self.budget.used)
         self.tracer = open_tracer("f5serve-gateway")
+        self.records = Records(self.metrics, self.tracer)
+        self.places = Places(config)
         self.lanes = Lanes()
         self.turns: defaultdict[str, Turns] = defaultdict(Turns)
         self.encoders = Encoders()

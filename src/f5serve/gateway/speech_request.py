@@ -4,7 +4,7 @@ import base64
 import codecs
 import string
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
@@ -18,7 +18,10 @@ from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.errors import ApiError, invalid_fields
 from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS
 
+Model = TypeVar("Model", bound=BaseModel)
+
 OPENAI_MAX_CHARACTERS = 4_096
+SMALL_BODY_BYTES = 8 << 10  # parsed sooner than a thread could be woken
 MAX_VALUES = 250_000  # each takes about 150 bytes once parsed. The longest text could be all commas
 _SPACES = string.whitespace.encode()
 _OTHER_NAMES = {"ref_audio": "reference_audio", "ref_text": "reference_text"}  # as vLLM-Omni's clients have them
@@ -64,7 +67,8 @@ class SpeechRequest(BaseModel):
         "Bytes, the default, or server-sent events."
     )
     stream: bool | None = _about("With false, one whole file whose header has its true length.")
-    sample_rate: int | None = _about("The model's by default, and 8000 for mulaw.", enum=list(FORMATS["pcm"].rates))
+    timestamps: bool | None = _about("With sse, send the time of each word in speech.audio.words events.")
+    sample_rate: int | None = _about("The model's by default, and 8000 for G.711.", enum=list(FORMATS["pcm"].rates))
     reference_audio: str | None = _about("An audio file in base64 or a data: URI, to use in place of voice.")
     reference_text: str | None = _about("What reference_audio says.", limits.MAX_TRANSCRIPT_CHARACTERS)
     lexicon: dict[str, Any] | None = _about(
@@ -98,13 +102,6 @@ class SpeechRequest(BaseModel):
         """The options that it has a value for, not yet checked."""
         return {name: value for name in OPTIONS if (value := getattr(self, name)) is not None}
 
-    def voice_name(self) -> str:
-        if not isinstance(self.voice, dict):
-            return self.voice or demo.DEFAULT_VOICE
-        if not isinstance(name := self.voice.get("id"), str):
-            raise InputError('voice must be a string, or an object such as {"id": "voice_1234"}')
-        return name
-
     def ignored(self) -> list[str]:
         """The names of the fields that were given a value and have no effect."""
         is_idle = {
@@ -112,6 +109,7 @@ class SpeechRequest(BaseModel):
             "voice": self.has_clip(),
             "speed": "duration" in self.given(),
             "stream": self.stream is False and self.stream_format == "sse",
+            "timestamps": self.timestamps and self.stream_format != "sse",
             **{other: getattr(self, name) is not None for other, name in _OTHER_NAMES.items()},
         }
         values = {name: getattr(self, name) for name in is_idle if is_idle[name]} | (self.model_extra or {})
@@ -136,6 +134,14 @@ class SpeechRequest(BaseModel):
         return audio, self.reference_text if self.reference_text is not None else self.ref_text or None
 
 
+def voice_name(voice: str | dict[str, Any] | None) -> str:
+    if not isinstance(voice, dict):
+        return voice or demo.DEFAULT_VOICE
+    if not isinstance(name := voice.get("id"), str):
+        raise InputError('voice must be a string, or an object such as {"id": "voice_1234"}')
+    return name
+
+
 def _option_field(option: Declaration) -> tuple[Any, Any]:
     """Ranges and choices are for the OpenAPI page, whose numbers are floats. `Options` checks them."""
     kind = option.type | None
@@ -145,18 +151,22 @@ def _option_field(option: Declaration) -> tuple[Any, Any]:
     return Annotated[kind, BeforeValidator(_not_boolean)] if ends else kind, _about(option.help, None, **ends)
 
 
-_OPTION_FIELDS: dict[str, Any] = {name: _option_field(option) for name, option in OPTIONS.items()}
-_WITH_OPTIONS = create_model("SpeechRequest", __base__=SpeechRequest, __doc__=SpeechRequest.__doc__, **_OPTION_FIELDS)
+OPTION_FIELDS: dict[str, Any] = {name: _option_field(option) for name, option in OPTIONS.items()}
+_WITH_OPTIONS = create_model("SpeechRequest", __base__=SpeechRequest, __doc__=SpeechRequest.__doc__, **OPTION_FIELDS)
 SCHEMA = _WITH_OPTIONS.model_json_schema()
 
 
 def parse_request(body: bytearray) -> SpeechRequest:
+    return parse_json(_WITH_OPTIONS, body)
+
+
+def parse_json(model: type[Model], body: bytearray) -> Model:
     """Read as JSON whatever the Content-Type says, since `curl -d` says otherwise."""
     if len(body) > MAX_VALUES and sum(map(body.count, b",[{")) > MAX_VALUES:
         raise ApiError(413, f"The request has more than {MAX_VALUES:,} commas and brackets", "too_large")
     if body.startswith(codecs.BOM_UTF8):
         del body[: len(codecs.BOM_UTF8)]
     try:
-        return _WITH_OPTIONS.model_validate_json(body)
+        return model.model_validate_json(body)
     except ValidationError as error:
         raise invalid_fields(error.errors()) from None

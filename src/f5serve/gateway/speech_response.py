@@ -4,7 +4,8 @@ import asyncio
 import base64
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,10 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from f5serve.audio.encode import FORMATS
-from f5serve.core.errors import cause_of
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.encoders import Encoding
-from f5serve.gateway.errors import HUNG_UP_CAUSE
-from f5serve.gateway.metrics import GatewayMetrics
-from f5serve.gateway.recorder import RequestRecord
+from f5serve.gateway.meter import Meter
+from f5serve.streaming.stream import Piece
 
 EVENT_STREAM = "text/event-stream"
 _SLICE_SECONDS = 4  # encoded at a time, so that a long chunk delays no other stream
@@ -50,24 +49,15 @@ class UntilHangUp(Response):
 class AudioSender:
     """The status waits for the first bytes, so that any failure before them is an ordinary error response.
 
-    After them, a failure in its `async with` block leaves the response unfinished, and the server breaks the
+    After them, a failure in the `sending` block leaves the response unfinished, and the server breaks the
     connection. That is the one signal that no client takes for a clean end.
     """
 
     def __init__(
-        self,
-        send: Send,
-        headers: dict[str, str],
-        output: Output,
-        record: RequestRecord,
-        metrics: GatewayMetrics,
-        *,
-        as_events: bool,
+        self, send: Send, headers: dict[str, str], output: Output, meter: Meter, *, as_events: bool, with_words: bool
     ) -> None:
-        assert record.caller and record.model
-        self._send, self._record, self._metrics, self._as_events = send, record, metrics, as_events
-        self._model, self._rate = record.model, output.source_rate
-        self._usage = metrics.usage[record.caller.name, record.model]
+        self._send, self._meter, self._record, self._rate = send, meter, meter.record, output.source_rate
+        self._as_events, self._with_words, self._volume = as_events, as_events and with_words, output.volume
         self._headers = headers | {
             "Content-Type": EVENT_STREAM if as_events else FORMATS[output.format].media_type,
             "X-Sample-Rate": str(output.rate),
@@ -78,34 +68,35 @@ class AudioSender:
         self._unsent = 0.0  # seconds that the encoder has been given and the client has not
         self.under_way = asyncio.Event()  # set once the first slice has been encoded and sent
 
-    async def __aenter__(self) -> None:
-        self._metrics.open_streams.labels(self._model).inc()
+    @asynccontextmanager
+    async def sending(self) -> AsyncIterator[None]:
+        try:
+            with self._meter:
+                yield
+        except Exception as error:
+            if not self._started:
+                raise
+            explained, self._unsent = self._record.explain(error).body(), 0.0
+            if self._as_events:
+                await self._send_bytes(_event(type="error", **explained))
 
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> bool:
-        self._metrics.open_streams.labels(self._model).dec()
-        if error is None:
-            return False
-        has_hung_up = isinstance(error, asyncio.CancelledError)
-        self._metrics.failures.labels(self._model, HUNG_UP_CAUSE if has_hung_up else cause_of(error)).inc()
-        if has_hung_up or not self._started:
-            return False
-        explained, self._unsent = self._record.explain(error).body(), 0.0
-        if self._as_events:
-            await self._send_bytes(_event(type="error", **explained))
-        return True
-
-    async def send_piece(self, encoding: Encoding, piece: np.ndarray) -> None:
+    async def send_piece(self, encoding: Encoding, piece: Piece) -> None:
+        """Its words follow its first slice, so that they delay no audio."""
         first = round((_SLICE_SECONDS if self._started else _FIRST_SLICE_SECONDS) * self._rate)
         encoding_seconds = 0.0
-        for samples in np.split(piece, range(first, len(piece), _SLICE_SECONDS * self._rate)):
+        slices = np.split(piece.samples, range(first, len(piece.samples), _SLICE_SECONDS * self._rate))
+        for index, samples in enumerate(slices):
             begun = time.perf_counter()
-            data, left = await encoding.write(samples)
+            data, left = await encoding.write(samples * self._volume)
             encoding_seconds += time.perf_counter() - begun
             self._unsent += len(samples) / self._rate
             if data and not self._started:
-                self._metrics.first_audio.labels(self._model).observe(self._record.elapsed())
+                self._meter.first_audio(self._record.elapsed())
             await self._send_audio(encoding, data, left)
             self.under_way.set()
+            if self._with_words and not index and (words := await asyncio.to_thread(piece.words)):
+                timed = [{"text": text, "start": round(start, 3), "end": round(end, 3)} for text, start, end in words]
+                await self._send_bytes(_event(type="speech.audio.words", words=timed))
         self._record.span.stage("encode", encoding_seconds)
 
     async def finish(self, encoding: Encoding) -> None:
@@ -130,16 +121,14 @@ class AudioSender:
         return b"".join(_event(type="speech.audio.delta", audio=part.decode()) for part in parts)
 
     async def _send_bytes(self, data: bytes, *, last: bool = False) -> None:
-        record, seconds, self._unsent = self._record, self._unsent, 0.0
+        seconds, self._unsent = self._unsent, 0.0
         if not self._started:
-            self._started, record.first_audio = True, record.elapsed()
-            self._usage["requests"] += 1
-            self._usage["characters"] += record.characters or 0
+            self._started = True
+            self._meter.answered()
+            self._meter.sent(0.0)  # its characters count even if the client never reads
             await self._send({"type": "http.response.start", "status": 200, "headers": Headers(self._headers).raw})
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
-        record.audio_seconds = (record.audio_seconds or 0.0) + seconds
-        self._usage["audio_seconds"] += seconds
-        self._metrics.audio.labels(self._model).inc(seconds)
+        self._meter.sent(seconds)
 
 
 def _event(**fields: Any) -> bytes:

@@ -2,30 +2,31 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import aclosing, closing
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from fastapi import APIRouter, Request, Response
 from starlette.types import Send
 
 from f5serve.audio.encode import FORMATS, check_output
-from f5serve.client.balancer import Balancer
-from f5serve.client.protocol import REQUEST_ID
 from f5serve.core.chunk import Chunk
-from f5serve.core.clip import Clip
-from f5serve.core.futures import when_done
 from f5serve.core.options import Options
-from f5serve.core.tracing import end_span
+from f5serve.gateway.cast import Cast
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.headers import dropped_characters, escaped, ignored_fields
-from f5serve.gateway.lanes import Lane
+from f5serve.gateway.lanes import LONG_TEXT, Lane
+from f5serve.gateway.meter import Meter
 from f5serve.gateway.recorder import RequestRecord
 from f5serve.gateway.services import Owner, Services, Shared
-from f5serve.gateway.speech_request import OPENAI_MAX_CHARACTERS, SCHEMA, SpeechRequest, parse_request
+from f5serve.gateway.speech_request import (
+    OPENAI_MAX_CHARACTERS,
+    SCHEMA,
+    SMALL_BODY_BYTES,
+    SpeechRequest,
+    parse_request,
+    voice_name,
+)
 from f5serve.gateway.speech_response import EVENT_STREAM, AudioSender, UntilHangUp
 from f5serve.gateway.turns import Planner
 from f5serve.gateway.voices.clips import read_upload
@@ -36,28 +37,32 @@ from f5serve.streaming.stream import AudioStream, planned
 
 router = APIRouter(tags=["Speech"])
 
-_SMALL_BODY_BYTES = 8 << 10  # parsed sooner than a thread could be woken
-_MEDIA_TYPES: dict[str, Any] = {name: {} for name in [*(each.media_type for each in FORMATS.values()), EVENT_STREAM]}
+AUDIO_TYPES: dict[str, Any] = {each.media_type: {} for each in FORMATS.values()}
+Parse = Callable[[bytearray], SpeechRequest]
 
 
 @router.post(
     "/v1/audio/speech",
     response_class=Response,
-    responses={200: {"description": "Audio, sent as it is made", "content": _MEDIA_TYPES}},
+    responses={200: {"description": "Audio, sent as it is made", "content": AUDIO_TYPES | {EVENT_STREAM: {}}}},
     openapi_extra={"requestBody": {"required": True, "content": {"application/json": {"schema": SCHEMA}}}},
 )
 async def create_speech(request: Request, owner: Owner, services: Shared) -> Response:
     """Speak text in a stored voice, or in the voice of an inline clip."""
+    return await answer(parse_request, request, owner, services)
+
+
+async def answer(parse: Parse, request: Request, owner: str, services: Services) -> Response:
     body = bytearray()
     async for part in request.stream():  # `request.body` would keep it for as long as the speech lasts
         body += part
-    return UntilHangUp(partial(_speak, body, request, owner, services))
+    return UntilHangUp(partial(_speak, parse, body, request, owner, services))
 
 
-async def _speak(body: bytearray, request: Request, owner: str, services: Services, send: Send) -> None:
+async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, services: Services, send: Send) -> None:
     record: RequestRecord = request.state.record
     run = partial(services.lanes.run, owner)
-    asked = parse_request(body) if len(body) <= _SMALL_BODY_BYTES else await run("clip", parse_request, body)
+    asked = parse(body) if len(body) <= SMALL_BODY_BYTES else await run("clip", parse, body)
     body.clear()
 
     model = services.models.route(asked.model)
@@ -71,9 +76,10 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
         load = partial(services.store.load_for, info, owner)
         plan = await run(_lane(asked), _plan, asked, inline, info, output, load, planner)
         record.span.stage("plan", record.elapsed())
-        headers = {"X-Model": escaped(model.name), "X-Seed": str(plan.seed)}
+        headers = {"X-Model": escaped(model.name), "X-Seed": str(plan.cast.own.options.seed)}
         headers |= ignored_fields(asked.ignored()) | dropped_characters(plan.dropped)
-        sender = AudioSender(send, headers, output, record, services.metrics, as_events=asked.stream_format == "sse")
+        meter, as_events = Meter(record, services.metrics), asked.stream_format == "sse"
+        sender = AudioSender(send, headers, output, meter, as_events=as_events, with_words=bool(asked.timestamps))
 
         async def plan_later(next_chunk: Callable[[], Chunk | None]) -> Chunk | None:
             if not output.streamed:
@@ -81,24 +87,23 @@ async def _speak(body: bytearray, request: Request, owner: str, services: Servic
             await sender.under_way.wait()  # planning would take the GIL from the first audio
             return await services.lanes.run(owner, "later", planner.run, next_chunk)
 
-        synthesize, streaming = partial(_synthesize, model.balancer, plan.clip_of, record), asked.streaming
+        synthesize, streaming = partial(plan.cast.synthesize, model.balancer, record), asked.streaming
         del asked  # it may hold megabytes of base64
-        async with sender:
+        async with sender.sending():
             with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
                 reserve(plan.whole_bytes)
                 stream = AudioStream(next(plan.chunks), synthesize, info.sample_rate, streaming=streaming)
                 with closing(stream), services.encoders.open(output) as encoding:
                     async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
                         async for piece in pieces:
-                            await sender.send_piece(encoding, piece.samples)
+                            await sender.send_piece(encoding, piece)
                             del piece  # megabytes, and the next may be many seconds away
                     await sender.finish(encoding)
 
 
 class _Plan(NamedTuple):
     chunks: Iterator[Chunk]
-    clip_of: Callable[[Chunk], Clip]
-    seed: int | None
+    cast: Cast
     dropped: list[str]  # letters
     whole_bytes: int  # of a reply that is not streamed
 
@@ -112,15 +117,9 @@ def _plan(
     planner: Planner,
 ) -> _Plan:
     """The voices and the chunks, in one trip to a thread. Each voice is read from the store once, and now."""
-    text, given = asked.input, Options(**asked.given()).seeded()
-
-    def speaking(voice: Speaker) -> Speaker:
-        return voice._replace(options=given.over(voice.options).over(info.defaults))
-
-    own, speakers = speaking(inline or load(asked.voice_name())), cache(lambda name: speaking(load(name)))
-
-    def clip_of(chunk: Chunk) -> Clip:
-        return (speakers(chunk.voice) if chunk.voice else own).clip
+    text, given = asked.input, Options(**asked.given())
+    cast = Cast(inline or load(voice_name(asked.voice)), load, given, info)
+    own, speakers = cast.own, cast.speakers
 
     def work() -> _Plan:
         between = planner.between
@@ -128,7 +127,7 @@ def _plan(
         chunks = plan_chunks(
             text, own.pace, own.options, reading, streaming=asked.streaming, between=between, speakers=speakers
         )
-        plan = _Plan(chunks, clip_of, given.seed, reading.normaliser.dropped(text, own.options.language, between), 0)
+        plan = _Plan(chunks, cast, reading.normaliser.dropped(text, own.options.language, between), 0)
         if output.streamed:
             return plan
         whole = list(chunks)  # only its plan tells its length, as numbers grow when spelt out
@@ -147,14 +146,5 @@ def _inline_clip(asked: SpeechRequest, info: ModelInfo, owner: str, services: Se
 
 def _lane(asked: SpeechRequest) -> Lane:
     """Only the start of a stream's text is planned at first. A whole or timed one is all planned."""
-    most = 300 if "duration" in asked.given() else OPENAI_MAX_CHARACTERS if asked.stream is False else 20_000
+    most = 300 if "duration" in asked.given() else OPENAI_MAX_CHARACTERS if asked.stream is False else LONG_TEXT
     return "short" if len(asked.input) <= most else "long"
-
-
-def _synthesize(
-    balancer: Balancer, clip_of: Callable[[Chunk], Clip], record: RequestRecord, chunk: Chunk
-) -> Future[np.ndarray]:
-    span = record.span.call("chunk")
-    audio = balancer.synthesize(clip_of(chunk), replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}))
-    when_done(audio, partial(end_span, span, chunk=chunk.index, characters=len(chunk.text)))
-    return audio

@@ -1,0 +1,136 @@
+"""One context: a reply whose text arrives in messages. `speak` is its whole way, and cancelling it stops every part."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from functools import partial
+
+import anyio
+
+from f5serve.audio.encode import check_output
+from f5serve.core.chunk import Chunk
+from f5serve.core.errors import InputError
+from f5serve.core.options import Options
+from f5serve.gateway.cartesia.messages import DELAY_MS, Message
+from f5serve.gateway.cartesia.sender import ContextSender, SendText
+from f5serve.gateway.cartesia.transcript import Part, Transcript
+from f5serve.gateway.cast import Cast
+from f5serve.gateway.lanes import LONG_TEXT, Lane
+from f5serve.gateway.meter import Meter
+from f5serve.gateway.recorder import RequestRecord
+from f5serve.gateway.services import Services
+from f5serve.gateway.speech_request import voice_name
+from f5serve.gateway.turns import Planner
+from f5serve.streaming.chunker import Chunker
+from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.stream import AudioStream
+from f5serve.text.feed import Signal
+
+AHEAD_SECONDS = 6.0  # no chunk is begun while the listener has more. LiveKit never cancels, and only stops reading
+
+
+class Context:
+    """Its settings are those of its `first` message, which is checked here and must then be added."""
+
+    def __init__(self, id: str, first: Message, record: RequestRecord, services: Services) -> None:
+        assert record.caller
+        self.id, self.record, self.settings = id, record, first.settings()
+        self._first, self._owner, self._services = first, record.caller.owner, services
+        self._model = services.models.route(first.model_id)
+        record.model = self._model.name
+        if not first.audio.is_raw:
+            raise InputError(f"output_format.container must be raw on the socket, not {first.audio.container}")
+        check_output(first.audio.format, first.audio.sample_rate)
+        self._options = Options(**first.given())
+        self._delay_ms: float = DELAY_MS
+        self._stream: AudioStream | None = None
+        self._chunker: Chunker | None = None
+        self._has_text = False
+        self.transcript = Transcript(self._seconds_ahead)
+
+    def add(self, message: Message) -> None:
+        text, transcript = message.transcript or "", self.transcript
+        if changed := self.settings.changed_by(message.settings()):
+            raise InputError(f"{changed} cannot change within a context. Use a new context_id")
+        if transcript.has_ended:
+            if text.strip():
+                raise InputError('Text came after "continue": false had ended the context. Use a new context_id')
+            return
+        if message.max_buffer_delay_ms is not None:
+            self._delay_ms = message.max_buffer_delay_ms
+        transcript.add(text, self._delay_ms / 1000)
+        self.record.characters = transcript.length
+        if not message.continues:
+            transcript.end()
+        elif message.flush:
+            transcript.cut()
+
+    async def speak(self, send: SendText, stopping: asyncio.Event) -> None:
+        info = await self._model.info()
+        output, meter = self._first.output(info.sample_rate), Meter(self.record, self._services.metrics)
+        sender = ContextSender(send, self.id, meter, with_words=self._first.add_timestamps is not False)
+        keeping = asyncio.create_task(sender.keep_alive(output, lambda: self.transcript.heard_at))
+        try:
+            with meter, closing(Planner(self._services.turns[self._owner])) as planner:
+                chunks = self._chunks(info, planner, stopping)
+                if not (first := await anext(chunks, None)):
+                    return
+                synthesize = partial(self._cast.synthesize, self._model.balancer, self.record)
+                self._stream = AudioStream(first, synthesize, info.sample_rate, streaming=True)
+                async with aclosing(self._stream.pieces(chunks)) as pieces:
+                    async for piece in pieces:
+                        if not piece.chunk.index:
+                            meter.answered()
+                            meter.first_audio(time.monotonic() - self._planned_at)  # not the wait for its text
+                        await sender.send_piece(piece, output)
+                        del piece  # megabytes, and the next may be many seconds away
+        finally:
+            keeping.cancel()
+
+    def _seconds_ahead(self) -> float:
+        return self._stream.seconds_ahead() if self._stream else 0.0
+
+    async def _chunks(self, info: ModelInfo, planner: Planner, stopping: asyncio.Event) -> AsyncGenerator[Chunk, None]:
+        """A gateway that is stopping holds none back, since its time is short."""
+        transcript = self.transcript
+        while True:
+            while (spare := self._seconds_ahead() - AHEAD_SECONDS) > 0 and not stopping.is_set():
+                with anyio.move_on_after(max(spare, 0.1)):
+                    await stopping.wait()
+            lane: Lane = "later" if self._stream else "short" if transcript.length <= LONG_TEXT else "long"
+            if not self._stream:
+                self._planned_at = time.monotonic()
+            is_whole, plan = transcript.has_ended, partial(self._next_chunk, transcript.take(), info, planner)
+            if chunk := await self._services.lanes.run(self._owner, lane, planner.run, plan):
+                transcript.note_chunk()
+                yield chunk
+            elif is_whole:
+                return
+            else:
+                await transcript.wait()
+
+    def _next_chunk(self, parts: list[Part], info: ModelInfo, planner: Planner) -> Chunk | None:
+        """On a lane's thread. The voice is loaded in the same trip as the first text is read."""
+        if not self._chunker:
+            load = partial(self._services.store.load_for, info, self._owner)
+            self._cast = Cast(load(voice_name(self._first.voice)), load, self._options, info)
+            _, pace, options = self._cast.own
+            self._chunker = Chunker(
+                pace,
+                options,
+                info,
+                streaming=True,
+                between=planner.between,
+                speakers=self._cast.speakers,
+                by_clause=True,
+            )
+        for part in parts:
+            if isinstance(part, str):
+                self._chunker.feed(part)
+                self._has_text |= not part.isspace()
+            elif part is Signal.CUT:
+                self._chunker.cut()
+            elif self._has_text:  # a turn in which the agent says nothing is no mistake
+                self._chunker.flush()
+        return next(self._chunker.ready(), None)
