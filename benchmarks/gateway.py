@@ -3,8 +3,8 @@
 Run it from the checkout, on a quiet machine with many cores: python -m benchmarks.gateway
 
 A real `f5serve gateway` talks to stand-ins for Triton that run no model, so that only the gateway is measured. It
-exits non-zero if the idle gateway adds more than 10 ms to the median first audio of pcm, or if the first load does
-not hold. A load holds if no stream runs dry, and under 15 ms is added at the 95th percentile.
+exits non-zero if an idle figure is past its limit below, or if the first load of listeners or of sockets does not
+hold. A load holds if no stream runs dry, and under 15 ms is added at the 95th percentile.
 """
 
 import json
@@ -12,10 +12,10 @@ import multiprocessing
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from multiprocessing.connection import Connection
@@ -26,18 +26,23 @@ import numpy as np
 import psutil
 import typer
 
+from benchmarks import sockets
+from benchmarks.sockets import Heard
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.client.grpc import GrpcClient
 from f5serve.gateway.voices.clips import check_clip, read_upload
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
+from tests.support.agent import Agent
 from tests.support.gateway import GatewayProcess, gateway_process
 from tests.support.texts import passage
 from tests.support.tone_triton import ToneTriton
 
 TEXT = passage(300)  # two minutes, in chunks of the greatest length, each of which is encoded in one burst
 IDLE_LIMIT_MS, LOADED_LIMIT_MS = 10, 15
+SOCKET_LIMIT_MS, WORDS_LIMIT_MS, CANCEL_LIMIT_MS = 5, 3, 100
+SOCKET = "socket"  # in place of a format
 LEAD_SECONDS = 1.0  # a stand-in answers a chunk this long before it is due, as a GPU near its capacity would
 UNPACED_STEPS = 1  # a request with so many steps is answered at once
 JOIN_SECONDS = 15
@@ -100,14 +105,53 @@ def added_first_audio(url: str, triton: str, format: str, text: str, seconds: fl
     return np.array(added[5:])
 
 
+def gaps(one: Callable[[], float], other: Callable[[], float], seconds: float) -> np.ndarray:
+    """How many ms longer `other` takes than `one`, by turns and each first as often."""
+    added, end = [], time.perf_counter() + seconds
+    while time.perf_counter() < end or len(added) < 10:
+        took = {}
+        for timed in (one, other) if len(added) % 2 else (other, one):
+            time.sleep(0.05)  # for the last stream's cancellation
+            took[timed] = timed()
+        added.append(1000 * (took[other] - took[one]))
+    return np.array(added[5:])
+
+
+def idle_agent_faults(url: str, seconds: float) -> Iterator[str]:
+    """Time the socket against HTTP, and word times against none, on connections that are already open."""
+
+    def over_http(text: str, **fields: object) -> float:
+        with connect(url) as connection:
+            connection.connect()
+            time.sleep(0.01)
+            started = time.perf_counter()
+            ask(connection, "pcm", text, **fields).read1()
+            return time.perf_counter() - started
+
+    with closing(Agent(url, max_queue=None)) as agent:
+        on_socket, events = partial(sockets.first_audio, agent, TEXT), partial(over_http, TEXT, stream_format="sse")
+        cases = {
+            f"the socket over HTTP at {rate} Hz": (
+                partial(over_http, TEXT, sample_rate=rate),
+                partial(on_socket, output_format={"sample_rate": rate}),
+                SOCKET_LIMIT_MS,
+            )
+            for rate in (8_000, 24_000)
+        }
+        cases["word times on the socket"] = partial(on_socket, add_timestamps=False), on_socket, WORDS_LIMIT_MS
+        cases["word times in events"] = events, partial(events, timestamps=True), WORDS_LIMIT_MS
+        for name, (one, other, limit) in cases.items():
+            print(f"Idle, {name}: adds {spread(added := gaps(one, other, seconds))}", flush=True)
+            if np.median(added) > limit:
+                yield f"More than {limit} ms is added to first audio by {name}"
+    for way, times in sockets.cancellation().items():
+        print(f"Idle, a {way} reaches Triton in {spread(times)}, at most {times.max():.1f} ms", flush=True)
+        if times.max() > CANCEL_LIMIT_MS:
+            yield f"A {way} took more than {CANCEL_LIMIT_MS} ms to reach Triton"
+
+
 def spread(milliseconds: np.ndarray) -> str:
     return "{:.1f} ms (95th percentile {:.1f}, of {})".format(*np.percentile(milliseconds, [50, 95]), len(milliseconds))
-
-
-@dataclass
-class Heard:
-    first_audio: float
-    ran_dry: bool
 
 
 def listen(url: str, format: str, bytes_a_second: float, end: float, start: float) -> list[Heard]:
@@ -144,18 +188,21 @@ def usage(gateway: GatewayProcess) -> tuple[float, float, float]:
 
 def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, seconds: float) -> bool:
     """Listeners join, and then all listen while first audio is timed."""
+    probed = "pcm" if format == SOCKET else format
     with connect(gateway.url) as connection:
-        coded, plain = (len(ask(connection, each, steps=UNPACED_STEPS).read()) for each in (format, "pcm"))
+        coded, plain = (len(ask(connection, each, steps=UNPACED_STEPS).read()) for each in (probed, "pcm"))
     with ProcessPoolExecutor(PROCESSES, SPAWN) as processes:
         list(processes.map(time.sleep, [2] * PROCESSES))  # until they have started
         begun = time.perf_counter() + 2
         full, starts = begun + JOIN_SECONDS, begun + np.linspace(0, JOIN_SECONDS, streams, False)
         # A listener is done once it holds the audio up to its end, so that lies a chunk beyond the timing's.
         group = partial(listen_together, gateway.url, format, 2 * INFO.sample_rate * coded / plain, full + seconds + 20)
+        if format == SOCKET:
+            group = partial(sockets.talk_together, gateway.url, full + seconds)
         groups = processes.map(group, [starts[index::PROCESSES] for index in range(PROCESSES)])
         time.sleep(full - time.perf_counter())
         before = usage(gateway)
-        added = added_first_audio(gateway.url, triton, format, TEXT, seconds)
+        added = added_first_audio(gateway.url, triton, probed, TEXT, seconds)
         after, elapsed = usage(gateway), time.perf_counter() - full
         heard = [each for group in groups for each in group]
     dry, first_audio = sum(each.ran_dry for each in heard), np.array([1000 * each.first_audio for each in heard])
@@ -170,6 +217,7 @@ def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, secon
 
 def main(
     streams: Annotated[str, typer.Option(help="Loads to try, until one does not hold.")] = "400,600,800",
+    agents: Annotated[str, typer.Option("--sockets", help="Loads of speaking sockets, likewise.")] = "400,600",
     format: Annotated[str, typer.Option(help="What the listeners ask for.")] = "mp3",
     seconds: Annotated[float, typer.Option(help="For which each load is timed.")] = 30,
     idle_seconds: Annotated[float, typer.Option(help="For which each idle case is timed. 0 skips them.")] = 10,
@@ -185,11 +233,13 @@ def main(
             print(f"Idle, {idle_format}, {words} words: adds {spread(added)}", flush=True)
             if idle_format == "pcm" and np.median(added) > IDLE_LIMIT_MS:
                 faults.append(f"The idle gateway adds more than {IDLE_LIMIT_MS} ms to the first audio of pcm")
-        for index, count in enumerate(map(int, filter(None, streams.split(",")))):
-            if not holds(gateway, tritons[0], format, count, seconds):
-                if not index:
-                    faults.append(f"{count} listeners did not hold on {psutil.cpu_count()} cores")
-                break
+        faults += idle_agent_faults(gateway.url, idle_seconds) if idle_seconds else []
+        for kind, loads in [(format, streams), (SOCKET, agents)]:
+            for index, count in enumerate(map(int, filter(None, loads.split(",")))):
+                if not holds(gateway, tritons[0], kind, count, seconds):
+                    if not index:
+                        faults.append(f"{count} {kind} listeners did not hold on {psutil.cpu_count()} cores")
+                    break
     if faults:
         raise SystemExit("\n".join(faults))
 

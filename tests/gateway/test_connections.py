@@ -4,14 +4,17 @@ import json
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import HTTPResponse
 
 import pytest
+from websockets.exceptions import ConnectionClosed
 
 from f5serve.gateway import body, connections
+from f5serve.gateway.cartesia import context
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import VOICES, by_hand, connect, metric, post_by_hand, sentences, speak
+from tests.support.agent import Agent
 from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
 
@@ -92,6 +95,31 @@ def test_a_listener_who_never_reads_is_dropped(impatient, monkeypatch, http):
     before = metric(http, "speech_failures_total", cause="hung_up")
     with post_by_hand(http, json.dumps({"input": sentences(2_000), "response_format": "pcm"})):
         wait_for(lambda: metric(http, "speech_failures_total", cause="hung_up") > before, "the stream to be dropped")
+
+
+def test_a_socket_outlasts_an_idle_connection_but_is_dropped_if_it_never_reads(impatient, monkeypatch, http):
+    monkeypatch.setattr(connections, "PAUSE_SECONDS", 0.3)
+    monkeypatch.setattr(context, "AHEAD_SECONDS", 1e6)
+    before = metric(http, "speech_failures_total", cause="hung_up")
+    with closing(Agent(http.base_url, max_queue=1)) as agent:
+        assert until_closed(by_hand(http))
+        assert agent.speak().ending["type"] == "done"
+        agent.send(sentences(2_000), output_format={"encoding": "pcm_f32le"})
+        wait_for(lambda: metric(http, "speech_failures_total", cause="hung_up") > before, "the socket to be dropped")
+
+
+def test_sockets_count_as_connections_and_only_an_idle_one_gives_way(start, triton, cleanup):
+    http = start(triton.address, max_connections=2)
+    for _ in range(3):
+        with closing(Agent(http.base_url)) as agent:
+            assert agent.speak().audio
+    busy, idle = (cleanup.enter_context(closing(Agent(http.base_url))) for _ in range(2))
+    busy.send("Still", more=True)
+    assert busy.speak(id="other").audio and idle.speak().audio
+    assert http.get("/health").is_success
+    with pytest.raises(ConnectionClosed):
+        idle.speak()
+    assert busy.speak(" here.").audio
 
 
 def test_at_the_limit_the_idle_give_way_and_the_served_do_not(start, triton, cleanup):

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from f5serve.core.errors import SynthesisError
 from tests.gateway.helpers import SEVERAL_CHUNKS, SPEECH, VOICES, as_key, connect, pcm, speak, upload
+from tests.support.agent import Agent
 from tests.support.collector import collector
 from tests.support.gateway import gateway_process
 from tests.support.servers import wait_for
@@ -106,6 +107,27 @@ def test_a_fault_shows_in_the_log_and_the_trace(served):
         return sorted(each.name for each in served.traces.spans if each.trace == line["trace_id"] and each.failed)
 
     wait_for(lambda: failed() == [f"POST {SPEECH}", "chunk"], "the failed spans")
+
+
+def test_each_context_has_a_line_and_a_span_and_counts_as_usage_and_no_key_is_logged(served):
+    before = usage(served.http, "bob-secret")
+    with closing(Agent(served.url, "?api_key=bob-secret")) as agent:
+        agent.send("Thanks for calling us today, and ", "turn-1", more=True)
+        audio = agent.until("turn-1", ["chunk"]).audio + agent.speak("goodbye.", "turn-1").audio
+        agent.speak(id="turn-2", voice="nobody")
+    spoken, refused = (line_of(served, SimpleNamespace(headers={"x-request-id": f"turn-{n}"})) for n in (1, 2))
+    usual = {"method": "CONTEXT", "route": "/tts/websocket", "key": "bob"}
+    assert spoken.items() >= (usual | {"status": 200, "characters": 41}).items()
+    assert refused.items() >= (usual | {"status": 404, "cause": "voice_not_found"}).items()
+    assert line_of(served, agent.socket.response)["status"] == 101
+    added = {name: value - before[key, name] for (key, name), value in usage(served.http, "bob-secret").items()}
+    assert added == {
+        "requests_total": 1,
+        "characters_total": 41,
+        "audio_seconds_total": pytest.approx(len(audio) / 16_000, abs=0.01),
+    }
+    wait_for(lambda: any(each.trace == spoken["trace_id"] for each in served.traces.spans), "a span")
+    assert "secret" not in served.log.read_text()
 
 
 def test_usage_is_counted_by_key_and_each_key_sees_only_its_own(served):

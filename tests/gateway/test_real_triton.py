@@ -5,11 +5,13 @@ import base64
 import io
 import struct
 import wave
+from contextlib import closing
 
 import numpy as np
 import openai
 import pytest
 
+from f5serve.gateway.cartesia import context
 from f5serve.gateway.voices.store import OPENAI_NAMES
 from tests.gateway.helpers import (
     JOHN,
@@ -31,6 +33,7 @@ from tests.gateway.helpers import (
     upload,
     wav,
 )
+from tests.support.agent import Agent
 from tests.support.gateway import running_gateway
 from tests.support.servers import wait_for
 
@@ -178,3 +181,17 @@ def test_a_hang_up_after_the_first_of_fifty_chunks_empties_tritons_queue(http, m
     wait_for(lambda: not micro_server.metric("queue_depth"), "an empty queue")
     assert speak(http, steps=1).status_code == 200
     assert micro_server.metric("audio_seconds_total") - spoken < 100  # of about 900
+
+
+def test_a_socket_speaks_tokens_and_a_cancel_reaches_the_model(http, micro_server, monkeypatch):
+    monkeypatch.setattr(context, "AHEAD_SECONDS", 1e6)
+    text, before = "Your total is $12.50, thank you. Goodbye!", micro_server.metric("cancellations_total")
+    with closing(Agent(http.base_url)) as agent:
+        agent.send(sentences(2_000), "long", steps=128)
+        wait_for(lambda: micro_server.metric("queue_depth"), "a chunk")
+        agent.cancel("long")
+        agent.send_tokens(text)
+        reply = agent.speak("")
+    assert [word.strip() for word, *_ in reply.words] == text.split()
+    assert 1 < reply.words[-1][2] <= len(reply.audio) / 16_000 + 0.001
+    wait_for(lambda: micro_server.metric("cancellations_total") > before, "the cancellation")

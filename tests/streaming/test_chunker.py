@@ -401,3 +401,98 @@ def test_nothing_is_given_of_a_text_that_the_model_cannot_say(text):
         assert not list(chunker.ready())
     with pytest.raises(InputError, match="lacks"):
         chunker.flush()
+
+
+def live(pieces, *, cuts=False, **choices):
+    """The texts of the chunks that come after each piece, and last those that come after the flush."""
+    chunker, given = Chunker(*request(**{"language": "en", **choices}), streaming=True, by_clause=True), []
+    for piece in pieces:
+        chunker.feed(piece)
+        if cuts:
+            chunker.cut()
+        given.append([chunk.text for chunk in chunker.ready()])
+    chunker.flush()
+    return [*given, [chunk.text for chunk in chunker.ready()]]
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("Thanks for calling us, h", "Thanks for calling us,"),
+        ("Thanks for calling us, J", "Thanks for calling us,"),
+        ("Here is the plan: w", "Here is the plan:"),
+        ("It costs $12, a", "It costs twelve dollars,"),
+        ("Thanks for calling us,", None),
+        ("Well, t", "Well,"),
+        ("It was on March 3, 2", None),
+        ("We moved to Austin, T", None),
+        ("It costs about $1,2", None),
+        ("We all said hello, w", None),
+        ("See [the first page, a", None),
+    ],
+)
+def test_the_first_chunk_may_end_at_a_clause_that_is_safe_to_read(text, first):
+    early, _ = live([text], normaliser=Normaliser(lexicon={"Hello, world": "hi"}))
+    assert early == [first] * bool(first)
+
+
+def test_only_the_first_chunk_goes_by_clause():
+    given = live(["Thanks for calling us, a", "nd for your kind words, s", "ir. We must go"])
+    assert given == [["Thanks for calling us,"], [], ["and for your kind words, sir."], ["We must go"]]
+    assert live(["今天天气真的很好，我"], language="zh")[0] == ["今天天气真的很好，"]
+
+
+_CLAUSES = [
+    "thanks for calling us", "Your PIN", "is 7093", "on Monday", "March 3", "2024", "$1,250", "Austin", "TX", "5 ft",
+    "3 in", "Dr. Lee", "New York", "Henry", "IV", "and so on", "Mon", "at 5", "pm", "the 1990s", "1", "or 3 kg",
+]  # fmt: skip
+_clauses = st.tuples(st.sampled_from(_CLAUSES), st.sampled_from([", ", ", ", " ", "; ", ": ", " — ", ". "]))
+
+
+@settings(quick, max_examples=150)
+@given(st.lists(_clauses.map("".join), min_size=2, max_size=8).map("".join), st.sampled_from([1, 3, 4]))
+def test_starting_at_a_clause_changes_no_word(text, size):
+    choices = {"normaliser": Normaliser("en", LEXICON)}
+    given = live([text[start : start + size] for start in range(0, len(text), size)], **choices)
+    assert letters("".join(map("".join, given))) == words(plan(text, streaming=True, **choices))
+
+
+@pytest.mark.parametrize(
+    ("pieces", "spoken"),
+    [
+        (["Hi.", "It is $12.", "50 came."], ["Hi.", "It is twelve dollars.", "fifty came."]),
+        (["Wait <break ti", 'me="1s" /> go'], ["Wait", "go"]),
+        (["Wait [pause:", "1s] go"], ["Wait", "go"]),
+        (["See [the pa", "ge](http://a", ".b) now"], ["See", "", "the page now"]),
+        (["<think>Let me see.", "And so.</think>", "Yes."], ["", "", "Yes."]),
+        (["Steps:", "## Next", "- one thing", ", and more"], ["Steps:", "Next", "one thing", "and more"]),
+        (["If a < b", " ", "**we go**"], ["If a < b", "", "we go"]),
+        (["Nut free: ❌", "Sorry"], ["Nut free: no", "Sorry"]),
+    ],
+)
+def test_a_cut_releases_all_but_an_unfinished_tag_or_link(pieces, spoken):
+    assert [" ".join(texts) for texts in live(pieces, cuts=True)] == [*spoken, ""]
+
+
+@pytest.mark.usefixtures("_quick_chinese_numbers")
+def test_a_cut_waits_for_no_sign_of_the_language():
+    assert live(["42.", "共有4人。"], cuts=True, language="auto") == [["forty-two."], ["共有数人。"], []]
+
+
+def test_sentences_that_were_cut_share_a_chunk_if_they_have_arrived():
+    chunker = Chunker(*request(), streaming=True)
+    for sentence in ["It is late now.", "We must go.", "Come along."]:
+        chunker.feed(sentence)
+        chunker.cut()
+    assert [chunk.written for chunk in chunker.ready()] == ["It is late now.", "We must go. Come along."]
+
+
+@pytest.mark.usefixtures("_quick_chinese_numbers")
+@settings(quick, max_examples=150)
+@given(_texts, st.sampled_from([1, 3, 7, 40]), st.sampled_from(["auto", "en", "none"]))
+def test_cuts_anywhere_leave_no_sign_of_markup_and_keep_plain_words(text, size, language):
+    given = live([text[start : start + size] for start in range(0, len(text), size)], cuts=True, language=language)
+    spoken = "".join(map("".join, given))
+    assert not re.search("[\ufdd0-\ufdef]", spoken)
+    if language == "none" and not re.search(r"[\[`\x1b]|\d[.)]", text):
+        assert letters(spoken) == letters(text)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from typing import Any
@@ -33,9 +33,12 @@ class Balancer:
         self._replicas = Replicas(addresses)
         self._closed = False
 
-    def synthesize(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
-        """The samples of one chunk, from the ready replica with the least work from this process."""
-        return spawn(self._synthesize(clip, chunk))
+    def synthesize(self, clip: Clip, chunk: Chunk, is_owed: Callable[[], bool] = lambda: False) -> Future[np.ndarray]:
+        """The samples of one chunk, from the ready replica with the least work from this process.
+
+        Once a first chunk `is_owed`, it is sent as a later one, which a replica that is draining still takes.
+        """
+        return spawn(self._synthesize(clip, chunk, is_owed))
 
     def ready(self) -> bool:
         self._replicas.resolved.wait()
@@ -60,13 +63,15 @@ class Balancer:
     def _unreachable(self) -> UnavailableError:
         return UnavailableError(f"No Triton can be found at {self._replicas}")
 
-    async def _synthesize(self, clip: Clip, chunk: Chunk) -> np.ndarray:
+    async def _synthesize(self, clip: Clip, chunk: Chunk, is_owed: Callable[[], bool]) -> np.ndarray:
         """Try each replica, and go round them again until the chunk's patience ends."""
         work, due = _work(clip, chunk), time.monotonic() + chunk.due_in
         error: F5ServeError = self._unreachable()  # what the caller hears if no replica takes the chunk
         faults, stranded = 0, 0.0
         while True:
             tried: set[Replica] = set()
+            if not chunk.index and is_owed():
+                chunk = replace(chunk, index=1)
             while replica := self._replicas.take(work, tried):
                 tried.add(replica)
                 try:

@@ -30,8 +30,12 @@ class Cast:
         self.own = speaking(own)
         self.speakers: Speakers = cache(lambda name: speaking(load(name)))
 
-    def synthesize(self, balancer: Balancer, record: RequestRecord, chunk: Chunk) -> Future[np.ndarray]:
+    def synthesize(
+        self, balancer: Balancer, record: RequestRecord, chunk: Chunk, is_owed: Callable[[], bool] = lambda: False
+    ) -> Future[np.ndarray]:
         span, voice = record.span.call("chunk"), self.speakers(chunk.voice) if chunk.voice else self.own
-        audio = balancer.synthesize(voice.clip, replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}))
+        audio = balancer.synthesize(
+            voice.clip, replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}), is_owed
+        )
         when_done(audio, partial(end_span, span, chunk=chunk.index, characters=len(chunk.text)))
         return audio

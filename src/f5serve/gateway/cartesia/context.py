@@ -76,7 +76,8 @@ class Context:
                 chunks = self._chunks(info, planner, stopping)
                 if not (first := await anext(chunks, None)):
                     return
-                synthesize = partial(self._cast.synthesize, self._model.balancer, self.record)
+                # Triton may have begun to drain with the gateway, before this context had any text to speak.
+                synthesize = partial(self._cast.synthesize, self._model.balancer, self.record, is_owed=stopping.is_set)
                 self._stream = AudioStream(first, synthesize, info.sample_rate, streaming=True)
                 async with aclosing(self._stream.pieces(chunks)) as pieces:
                     async for piece in pieces:
