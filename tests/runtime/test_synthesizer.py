@@ -127,6 +127,14 @@ def test_threads_share_steps_and_each_gets_the_audio_it_gets_alone(tts, submitte
     assert max(batches) == 3
 
 
+def test_speech_has_its_written_words_timed_from_its_start(tts):
+    speech = tts.speak("It costs $12. [pause:3s] Thank you.", steps=2, seed=1)
+    assert [word.text for word in speech.words] == ["It", "costs", "$12.", "Thank", "you."]
+    silent = np.flatnonzero(speech.samples == 0) / speech.sample_rate
+    assert speech.words[2].end <= np.median(silent) - 1.45 < np.median(silent) + 1.45 <= speech.words[3].start
+    assert speech.words[-1].end <= len(speech.samples) / speech.sample_rate
+
+
 def test_a_bulk_stream_joins_to_the_whole_clip(tts):
     request = {"text": "The first.\n\nThe second.\n\nThe third.", "steps": 1, "seed": 1, "priority": "bulk"}
     pieces = list(tts.stream(**request))
