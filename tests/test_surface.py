@@ -18,7 +18,7 @@ from tritonclient.grpc import model_config_pb2
 from typer.main import get_command
 
 import f5serve
-from f5serve.audio.speech import Speech
+from f5serve.audio.speech import Speech, TimedWord
 from f5serve.cli.main import COMMANDS, load_command
 from f5serve.core.bundled import bundled
 from f5serve.core.options import Options
@@ -50,6 +50,7 @@ def python_lines():
                 yield f"python {owner.__name__}.{name}{inspect.Signature([each for each in bare if each not in later])}"
                 yield from (f"python {owner.__name__}.{name} {each.kind.description} {each}" for each in later)
     yield from (f"python Speech.{field.name}" for field in fields(Speech))
+    yield f"python Speech.words holds ({', '.join(TimedWord._fields)})"
     yield from (
         f"python option {name}={default!r}" for name, default in asdict(Options().over(F5_TTS.defaults)).items()
     )

@@ -26,10 +26,11 @@ class Studio:
         future.set_result(noise.astype(np.float32))
         return future
 
-    def run(self, recordings, description=(), **options):
+    def run(self, recordings, description=(), timestamps=False, **options):
         self.chunks, self.progress = [], []
         described = {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
-        job = Job(self.synthesize, described, 1, Options(**options), ChunkStore(self.folder / "store"))
+        store = ChunkStore(self.folder / "store")
+        job = Job(self.synthesize, described, 1, Options(**options), store, timestamps=timestamps)
         return job.run(recordings, lambda *counts: self.progress.append(counts), self.check)
 
     def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):

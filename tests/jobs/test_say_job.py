@@ -45,16 +45,20 @@ def test_a_book_saved_on_windows_is_the_same_book(tmp_path, local):
 
     wrapped = "\n\n".join(textwrap.fill(paragraph, 30) for paragraph in BOOK.split("\n\n"))
     (tmp_path / "book.txt").write_text(wrapped, "cp1252", newline="\r\n")
-    assert "0 made, 3 reused" in say("--file", "book.txt", "-o", "b.wav", *local).stderr
+    timed = ["--subtitles", "srt", "--timestamps"]
+    assert "0 made, 3 reused" in say("--file", "book.txt", "-o", "b.wav", *timed, *local).stderr
+    assert "\n“Café,”\n\n2\n" in (tmp_path / "b.srt").read_text("utf-8")
     assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
 
 
 def test_a_manifest_runs_through_a_server_and_reports_what_failed(tmp_path, micro_server):
-    result = say("--manifest", "list.txt", "--format", "mp3", "--steps", "2", "--server", micro_server.grpc)
+    timed = ["--subtitles", "vtt", "--timestamps"]
+    result = say("--manifest", "list.txt", "--format", "mp3", "--steps", "2", "--server", micro_server.grpc, *timed)
     assert result.exit_code == 1
     assert "b.mp3 was not written: most of the text is outside" in result.stderr
     assert "1 of 2 files" in result.stderr
     assert soundfile.info(tmp_path / "speech/me.mp3").duration > 0.8
+    assert (tmp_path / "speech/me.vtt").read_text("utf-8").endswith("Hello.\n")
 
 
 def test_a_terminated_job_leaves_only_finished_chunks(tmp_path, micro_server):
@@ -86,6 +90,7 @@ def test_a_streamed_file_keeps_no_chunks(tmp_path, local):
         ("--file book.txt -o a.txt", "must be one of .wav"),
         ("--file book.txt --subtitles a.doc", "must be one of srt, vtt"),
         ("--file book.txt --subtitles srt --stream", "--subtitles has no effect"),
+        ("--file book.txt --timestamps", "--timestamps has no effect without --subtitles"),
         ("--file book.txt --format mp3", "--format has no effect"),
         ("--file book.txt --chunk-store book.txt", "Cannot keep finished chunks"),
         ("--manifest book.txt", "book.txt, line 1"),

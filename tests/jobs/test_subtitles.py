@@ -1,8 +1,11 @@
+import re
+
 import av
 import numpy as np
 import pytest
 import soundfile
 
+from f5serve.audio.speech import TimedWord
 from f5serve.jobs.subtitles import Cue, write_subtitles
 
 PARAGRAPHS = ["Dr. Nguyen paid $12.50 for the tickets in 1984.", "共有47人。", "Then she left."]
@@ -33,4 +36,36 @@ def test_a_player_shows_the_written_words_while_they_are_spoken(studio, format, 
 )
 def test_text_is_never_taken_for_markup(tmp_path, name, expected):
     write_subtitles(tmp_path / name, [Cue(3_661.5, 3_719.9999, "<b> & a --> b")])
+    assert (tmp_path / name).read_text("utf-8") == expected
+
+
+def test_word_times_leave_the_cues_and_the_chunks_as_they_were(studio):
+    text = "\n\n".join(PARAGRAPHS)
+    studio.read(text, "plain.wav", subtitles="vtt")
+    for format in ("vtt", "srt"):
+        assert studio.read(text, subtitles=format, timestamps=True).made == 0
+    plain, timed = ((studio.folder / name).read_text("utf-8") for name in ("plain.vtt", "book.vtt"))
+    assert re.sub("<[0-9:.]+>", "", timed) == plain
+    with av.open(studio.folder / "book.srt") as file:
+        cues = [(bytes(cue).decode(), float(cue.pts * cue.time_base)) for cue in file.demux() if cue.size]
+    assert [word for word, _ in cues] == [*PARAGRAPHS[0].split(), "共", "有", "47", "人。", "Then", "she", "left."]
+    then, she, left = (start for _, start in cues[-3:])
+    assert f"00:00:{then:06.3f} --> " in plain
+    assert timed.endswith(f"\nThen <00:00:{she:06.3f}>she <00:00:{left:06.3f}>left.\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "a.srt",
+            "1\n00:00:01,000 --> 00:00:01,500\n— a\n\n2\n00:00:01,500 --> 00:00:02,000\n<\u2060a> —\n\n"
+            "3\n00:00:02,250 --> 00:00:03,000\na\n",
+        ),
+        ("a.vtt", "WEBVTT\n\n1\n00:00:01.000 --> 00:00:03.000\n— a <00:00:01.500>&lt;a&gt; — <00:00:02.250>a\n"),
+    ],
+)
+def test_a_word_that_takes_no_time_stays_with_its_neighbour(tmp_path, name, expected):
+    words = [("—", 1, 1), ("a", 1, 1.5), ("<a>", 1.5, 2), ("—", 2, 2), ("a", 2.25, 3)]
+    write_subtitles(tmp_path / name, [Cue(1, 3, "— a <a> — a", tuple(TimedWord(*word) for word in words))])
     assert (tmp_path / name).read_text("utf-8") == expected

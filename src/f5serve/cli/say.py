@@ -79,6 +79,9 @@ def say(
     subtitles: Annotated[
         str | None, _job_flag("subtitles", "srt or vtt for a file beside the audio, or that file's name.")
     ] = None,
+    timestamps: Annotated[
+        bool, _job_flag("timestamps", "Put each word's time in the subtitles: a tag in vtt, or a cue in srt.")
+    ] = False,
     chunk_store: Annotated[
         Path | None, _job_flag("chunk_store", "The folder of finished chunks. By default it is in f5serve's cache.")
     ] = None,
@@ -87,6 +90,8 @@ def say(
     if sum(source is not None for source in (text, file, manifest)) != 1:
         raise InputError("Give one thing to say: TEXT, --file or --manifest")
     _refuse_idle_flags(context, server=bool(server), manifest=bool(manifest), file=bool(file))
+    if not subtitles:
+        refuse_flags(context, ["timestamps"], "without --subtitles, which hold the words' times")
     if reference_audio or reference_text is not None:
         refuse_flags(context, ["voice"], "with --reference-audio or --reference-text. Give one voice")
     text = read_text(file, encoding) if file else text or ""
@@ -120,7 +125,7 @@ def say(
     if dry_run:
         print_job(recordings, options, settings, server, lexicon, find_voice)
     else:
-        say_job(recordings, output, options, settings, server, chunk_store, lexicon, find_voice)
+        say_job(recordings, output, options, settings, server, chunk_store, lexicon, find_voice, timestamps=timestamps)
 
 
 def _refuse_idle_flags(context: typer.Context, *, server: bool, manifest: bool, file: bool) -> None:

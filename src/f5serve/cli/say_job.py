@@ -35,11 +35,20 @@ def say_job(
     chunk_store: Path | None,
     lexicon: Mapping[str, str],
     find_voice: FindVoice,
+    *,
+    timestamps: bool,
 ) -> None:
     store = ChunkStore(chunk_store or cache_dir() / "chunks")
     with open_endpoint(settings, server) as model:
         job = Job(
-            model.synthesize, model.describe(), model.replicas, options, store, lexicon=lexicon, find_voice=find_voice
+            model.synthesize,
+            model.describe(),
+            model.replicas,
+            options,
+            store,
+            lexicon=lexicon,
+            find_voice=find_voice,
+            timestamps=timestamps,
         )
         with stoppable() as check, _resumable(store), _progress() as progress:
             began = time.monotonic()

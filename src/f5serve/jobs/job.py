@@ -24,6 +24,7 @@ from f5serve.jobs.store import ChunkStore, chunk_key, unstretched
 from f5serve.jobs.subtitles import Cue, write_subtitles
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.speakers import FindVoice, no_speakers
+from f5serve.streaming.word_times import time_words
 
 _MAX_WAV_SAMPLES = 2**31
 
@@ -57,10 +58,12 @@ class Job:
         *,
         lexicon: Mapping[str, str] | None = None,
         find_voice: FindVoice = no_speakers,
+        timestamps: bool = False,
     ) -> None:
+        """With `timestamps`, subtitles hold the time of each word."""
         if "fingerprint" not in description:
             raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
-        self._synthesize, self._store = synthesize, store
+        self._synthesize, self._store, self._timestamps = synthesize, store, timestamps
         self._planner = JobPlanner(ModelInfo.described(description), options, lexicon or {}, find_voice)
         self._info = self._planner.info
         self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
@@ -135,8 +138,10 @@ class Job:
                     raise outcome
                 else:
                     write(piece := join_piece(outcome, chunk, rate))
+                    words = time_words(piece, chunk, rate, written / rate) if self._timestamps else ()
                     start, written = written + round(chunk.pause * rate), written + len(piece)
-                    cues.append(Cue(start / rate, (written - round(chunk.padding * rate)) / rate, chunk.written))
+                    end = written - round(chunk.padding * rate)
+                    cues.append(Cue(start / rate, end / rate, chunk.written, words))
             if faults:
                 raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
         if recording.subtitles:

@@ -2,10 +2,11 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from f5serve.audio.speech import TimedWord
 from f5serve.core.writing import write_file
 
 SUBTITLE_FORMATS = ("srt", "vtt")
@@ -16,20 +17,51 @@ class Cue(NamedTuple):
     start: float  # seconds
     end: float
     text: str
+    words: tuple[TimedWord, ...] = ()  # those of `text`, if their times are to be written
 
 
 def write_subtitles(path: Path, cues: Iterable[Cue]) -> None:
     """Write the format that the suffix names."""
     web = path.suffix.lower() == ".vtt"
     blocks = ["WEBVTT\n"] if web else []
-    for number, cue in enumerate((cue for cue in cues if cue.text), 1):
+    shown = (part for cue in cues if cue.text for part in ([cue] if web else _by_word(cue)))
+    for number, cue in enumerate(shown, 1):
         times = f"{_clock(cue.start)} --> {_clock(cue.end)}"
         # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for markup.
-        text = html.escape(cue.text, quote=False) if web else _SUBRIP_MARKUP.sub("\\g<0>\u2060", cue.text)
+        text = _with_timestamps(cue) if web else _SUBRIP_MARKUP.sub("\\g<0>\u2060", cue.text.strip())
         blocks.append(f"{number}\n{times if web else times.replace('.', ',')}\n{text}\n")
     write_file(path, "\n".join(blocks))
 
 
+def _by_word(cue: Cue) -> Iterator[Cue]:
+    """Their texts add up to the cue's. A word that takes no time, such as a dash, stays with its neighbour."""
+    starts, lasting, at = [], [], 0
+    for word in cue.words:
+        at = cue.text.index(word.text, at)
+        if _milliseconds(word.start) < _milliseconds(word.end):
+            starts.append(at)
+            lasting.append(word)
+        at += len(word.text)
+    if not lasting:
+        yield cue
+    for word, start, end in zip(lasting, [0, *starts[1:]], [*starts[1:], len(cue.text)], strict=False):
+        yield Cue(word.start, word.end, cue.text[start:end])
+
+
+def _with_timestamps(cue: Cue) -> str:
+    """WebVTT allows a timestamp only after its cue's start, so a word that starts with the cue has none."""
+    parts = []
+    for word in _by_word(cue):
+        if _milliseconds(word.start) > _milliseconds(cue.start):
+            parts.append(f"<{_clock(word.start)}>")
+        parts.append(html.escape(word.text, quote=False))
+    return "".join(parts)
+
+
+def _milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
 def _clock(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
+    minutes, milliseconds = divmod(_milliseconds(seconds), 60_000)
     return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
