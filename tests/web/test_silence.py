@@ -27,15 +27,19 @@ CHECKS = """
         options.signal.onabort = reject;
     });
 """
-# Only a stream's first piece and its end get through, as each piece would start the silence again. It is heard at once.
-ONE_PIECE = """() => {
+# A stream's first audio gets through, and the rest only with its end, as each piece would start the silence again.
+# It is heard at once.
+ONE_PIECE = r"""() => {
     AudioBufferSourceNode.prototype.start = function () { queueMicrotask(this.onended); };
     const read = ReadableStreamDefaultReader.prototype.read;
     ReadableStreamDefaultReader.prototype.read = async function () {
-        let got = await read.call(this);
-        while (this.begun && !got.done) got = await read.call(this);
+        let text = "";
+        for (let got = await read.call(this); !got.done; got = await read.call(this)) {
+            text += new TextDecoder().decode(got.value);
+            if (!this.begun && /speech.audio.delta.*\n/.test(text)) break;
+        }
         this.begun = true;
-        return got;
+        return { value: new TextEncoder().encode(text), done: !text };
     };
 }"""
 

@@ -2,17 +2,12 @@
 
 export const rateOf = (response) => Number(response.headers.get("X-Sample-Rate"));
 
-/** The samples of a response's body as they arrive. The network may cut a sample in two. */
-export async function* readPieces(body) {
-  let carried = [];
-  for await (const value of body) {
-    const bytes = new Uint8Array(carried.length + value.length);
-    bytes.set(carried);
-    bytes.set(value, carried.length);
-    const samples = bytes.length >> 1;
-    carried = bytes.slice(2 * samples);
-    if (samples) yield new Int16Array(bytes.buffer, 0, samples);
-  }
+/** The samples of a `speech.audio.delta` event, which holds whole ones. */
+export function fromBase64(audio) {
+  const text = atob(audio);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Int16Array(bytes.buffer);
 }
 
 export function toWav(pieces, rate) {

@@ -1,22 +1,27 @@
-// The "Speak" card: stream speech, play it as it comes, and keep it for replay and download.
+// The "Speak" card: stream speech, play it and mark its words as it comes, and keep it for replay and download.
 
 import { speakAlert } from "./alerts.js";
 import { call } from "./api.js";
 import { $, write } from "./dom.js";
+import { readEvents } from "./events.js";
 import { chosenModel } from "./models.js";
 import { optionFields } from "./options.js";
-import { rateOf, readPieces, toWav } from "./pcm.js";
+import { fromBase64, rateOf, toWav } from "./pcm.js";
 import { Player } from "./player.js";
 import { recall, remember } from "./storage.js";
 import { about, chosenVoice } from "./voices.js";
 import { PATIENCE } from "./watchdog.js";
 import { Waveform } from "./waveform.js";
+import { Words } from "./words.js";
+
+const BROKEN = "The connection broke before the end, so this speech is incomplete.";
 
 $("options").append(...optionFields(["voice", "sound"]));
 
 const optionInputs = [...$("options").querySelectorAll("input")];
 const player = new Player(show);
 const waveform = new Waveform($("waveform"));
+const words = new Words($("words"));
 let speech = null; // the last one that gave audio, which stays until another does
 let making = null; // the one whose request is in flight
 let outcome = "Idle";
@@ -49,8 +54,10 @@ async function speak() {
     if (error.name === "AbortError") return;
     outcome = "Failed";
     if (!own.pieces.length) throw error;
-    if (error.code === "silent") throw new Error(`${error.message} What arrived is kept, but this speech is incomplete.`);
-    throw new Error("The connection broke before the end, so this speech is incomplete.");
+    if (error.code === "silent" || error.code === "failed") {
+      throw new Error(`${error.message} What arrived is kept, but this speech is incomplete.`);
+    }
+    throw new Error(BROKEN);
   } finally {
     if (making === own) making = null;
     show();
@@ -60,27 +67,46 @@ async function speak() {
 async function receive(own) {
   const started = performance.now();
   const { signal } = own.request;
-  const json = { ...speechRequest(), response_format: "pcm" };
+  const json = { ...speechRequest(), response_format: "pcm", stream_format: "sse", timestamps: true };
   const onSlow = (slow) => {
     own.slow = slow;
     show();
   };
   const response = await call("v1/audio/speech", { method: "POST", json, signal, patience: PATIENCE.speech, onSlow });
-  for await (const piece of readPieces(response.body)) {
-    if (speech !== own) {
-      own.rate = rateOf(response);
-      own.seed = response.headers.get("X-Seed");
-      own.firstAudio = `${Math.round(performance.now() - started)} ms`;
-      speech = own;
-      waveform.clear(own.rate);
-      player.start(own.rate);
+  const unshown = []; // words may come before the first audio, while the last speech is still shown
+  let ended = false;
+  for await (const event of readEvents(response.body)) {
+    if (event.type === "error") throw failure(event.error);
+    if (event.type === "speech.audio.done") ended = true;
+    if (event.type === "speech.audio.words") unshown.push(...event.words);
+    if (event.type === "speech.audio.delta") {
+      if (speech !== own) begin(own, response, json.input, performance.now() - started);
+      const piece = fromBase64(event.audio);
+      own.pieces.push(piece);
+      player.queue(piece);
+      waveform.add(piece);
     }
-    own.pieces.push(piece);
-    player.queue(piece);
-    waveform.add(piece);
+    if (speech === own) words.add(unshown.splice(0));
     show();
   }
   if (!own.pieces.length) throw new Error("The server answered, but sent no audio.");
+  if (!ended) throw new Error(BROKEN);
+}
+
+/** Its first audio has come, so it takes the place of the last speech. */
+function begin(own, response, input, waited) {
+  own.rate = rateOf(response);
+  own.seed = response.headers.get("X-Seed");
+  own.firstAudio = `${Math.round(waited)} ms`;
+  speech = own;
+  waveform.clear(own.rate);
+  words.clear(input);
+  player.start(own.rate);
+}
+
+/** The server's message, as a sentence that another can follow. */
+function failure({ message }) {
+  return Object.assign(new Error(message.replace(/[.\s]*$/, ".")), { code: "failed" });
 }
 
 function stop() {
@@ -121,6 +147,7 @@ function show() {
 function animate() {
   cancelAnimationFrame(animation);
   waveform.draw(player.position);
+  words.mark(player.playing ? player.position : null);
   if (player.playing) animation = requestAnimationFrame(animate);
 }
 
