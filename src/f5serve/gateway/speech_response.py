@@ -94,7 +94,7 @@ class AudioSender:
                 self._meter.first_audio(self._record.elapsed())
             await self._send_audio(encoding, data, left)
             self.under_way.set()
-            if self._with_words and not index and (words := await asyncio.to_thread(piece.words)):
+            if self._with_words and not index and (words := piece.words()):
                 timed = [{"text": text, "start": round(start, 3), "end": round(end, 3)} for text, start, end in words]
                 await self._send_bytes(_event(type="speech.audio.words", words=timed))
         self._record.span.stage("encode", encoding_seconds)

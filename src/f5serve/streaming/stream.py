@@ -36,7 +36,10 @@ class Piece:
     start: float  # seconds of the stream before it
 
     def words(self) -> tuple[TimedWord, ...]:
-        """Timed from the start of the stream. Each call does the work."""
+        """Timed from the start of the stream. Each call does the work.
+
+        Call it on the event loop. It gives up the GIL hundreds of times, so a thread would cost several times as much.
+        """
         return time_words(self.samples, self.chunk, self.rate, self.start)
 
 

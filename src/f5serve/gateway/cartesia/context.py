@@ -28,6 +28,7 @@ from f5serve.streaming.stream import AudioStream
 from f5serve.text.feed import Signal
 
 AHEAD_SECONDS = 6.0  # no chunk is begun while the listener has more. LiveKit never cancels, and only stops reading
+GATHERING = 0.5  # of that, while text is still coming. Sentences then share chunks, each of which pays for the clip
 
 
 class Context:
@@ -92,13 +93,16 @@ class Context:
     def _seconds_ahead(self) -> float:
         return self._stream.seconds_ahead() if self._stream else 0.0
 
+    async def _wait_while_ahead(self, seconds: float, *, unless: asyncio.Event) -> None:
+        while (spare := self._seconds_ahead() - seconds) > 0 and not unless.is_set():
+            with anyio.move_on_after(max(spare, 0.1)):  # a chunk that is late is not being played
+                await unless.wait()
+
     async def _chunks(self, info: ModelInfo, planner: Planner, stopping: asyncio.Event) -> AsyncGenerator[Chunk, None]:
-        """A gateway that is stopping holds none back, since its time is short."""
         transcript = self.transcript
         while True:
-            while (spare := self._seconds_ahead() - AHEAD_SECONDS) > 0 and not stopping.is_set():
-                with anyio.move_on_after(max(spare, 0.1)):
-                    await stopping.wait()
+            await self._wait_while_ahead(GATHERING * AHEAD_SECONDS, unless=transcript.ended)
+            await self._wait_while_ahead(AHEAD_SECONDS, unless=stopping)  # a gateway that is stopping has little time
             lane: Lane = "later" if self._stream else "short" if transcript.length <= LONG_TEXT else "long"
             if not self._stream:
                 self._planned_at = time.monotonic()

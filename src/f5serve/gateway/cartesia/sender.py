@@ -25,7 +25,8 @@ QUIET_SECONDS = 1.0  # Pipecat gives a context up after 3 s with no audio, and t
 FIRST_QUIET_SECONDS = 2.0  # Pipecat times words from the first sample, so that should be speech if it can be
 LONGEST_FIRST_QUIET_SECONDS = 8.0  # text that is still coming keeps Pipecat waiting, but LiveKit only for 10 s
 
-_FIRST_SLICE_SECONDS, _SLICE_SECONDS = 0.25, 1  # of audio in a message, which must stay under 1 MiB for Pipecat
+_FIRST_SLICE_SECONDS = 0.25  # which can be on its way while the rest is encoded
+_SLICE_BYTES = 96_000  # of audio in a message. Pipecat closes the socket at 1 MiB
 _SENTENCE_END = re.compile(r"[.!?…।॥؟۔]\W*\Z")
 _UNSPACED_END = re.compile(rf"[{UNSPACED}]\W*\Z")
 
@@ -55,8 +56,9 @@ class ContextSender:
     async def send_piece(self, piece: Piece, output: Output) -> None:
         """Its words follow its first slice, so that they delay no audio."""
         encoder, length = Encoder(output.format, piece.rate, output.rate), len(piece.samples)
-        first = round((_SLICE_SECONDS if self._speech else _FIRST_SLICE_SECONDS) * piece.rate)
-        slices = np.split(piece.samples, range(first, length, _SLICE_SECONDS * piece.rate))
+        step = _SLICE_BYTES * piece.rate // output.size(1)
+        first = step if self._speech else round(_FIRST_SLICE_SECONDS * piece.rate)
+        slices = np.split(piece.samples, range(first, length, step))
         async with self._sending:
             start = self._speech + self._silence
             for index, samples in enumerate(slices):
@@ -64,7 +66,7 @@ class ContextSender:
                     await self._send_audio(data)
                 self._meter.sent(len(samples) / piece.rate)
                 if self._with_words and not index:
-                    await self._send_words(await asyncio.to_thread(replace(piece, start=start).words))
+                    await self._send_words(replace(piece, start=start).words())
                 await asyncio.sleep(0)  # for the other contexts
             self._speech += round(length * output.rate / piece.rate) / output.rate
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Callable
 
@@ -16,6 +17,8 @@ WORD_SECONDS = 0.25  # for the rest of a word or a number, however short the del
 LEAD_SECONDS = 1.0  # a listener who has more audio than this loses nothing while the text waits
 
 _TAIL = 100  # characters, enough to hold a word
+# A clause or a sentence is settled by a mark or a line end, or by the word after one. Other text need not be read yet.
+_MARK, _AFTER_MARK = re.compile(r"[^\w ]"), re.compile(r"[^\w ] *\w{0,20}\Z")
 
 Part = str | Signal  # text, CUT, or END for the end of the input
 
@@ -26,12 +29,16 @@ class Transcript:
     def __init__(self, seconds_ahead: Callable[[], float], clock: Callable[[], float] = time.monotonic) -> None:
         self._seconds_ahead, self._clock = seconds_ahead, clock
         self._parts: list[Part] = []
-        self._arrived = asyncio.Event()
+        self._arrived, self._is_worth_reading = asyncio.Event(), False
         self._tail = ""  # of the text since the last cut
         self._delay = 0.0
         self._since = self.heard_at = clock()  # when the oldest text that waits came, and when the last message did
         self.length = 0
-        self.has_ended = False
+        self.ended = asyncio.Event()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ended.is_set()
 
     def add(self, text: str, delay: float) -> None:
         """It is spoken within `delay` seconds, or when a word ends after that."""
@@ -56,11 +63,10 @@ class Transcript:
         if self._parts[-1:] == [Signal.CUT]:
             self._parts.pop()
         self._put(Signal.END)
-        self.has_ended = True
+        self.ended.set()
 
     def take(self) -> list[Part]:
-        parts, self._parts = self._parts, []
-        self._arrived.clear()
+        parts, self._parts, self._is_worth_reading = self._parts, [], False
         return parts
 
     def note_chunk(self) -> None:
@@ -68,8 +74,9 @@ class Transcript:
         self._since = self.heard_at
 
     async def wait(self) -> None:
-        """Until there is something to `take`."""
-        while not self._parts:
+        """Until there is something to `take` that may settle a chunk."""
+        while not self._is_worth_reading:
+            self._arrived.clear()
             now, cut_at = self._clock(), self._cut_at()
             if now >= cut_at:
                 self.cut()
@@ -84,6 +91,9 @@ class Transcript:
         if part:
             self._parts.append(part)
             self._arrived.set()
+            self._is_worth_reading |= not isinstance(part, str) or bool(
+                _MARK.search(part) or _AFTER_MARK.search(self._tail)
+            )
         if isinstance(part, str):
             self._tail = (self._tail + part)[-_TAIL:]
 
