@@ -105,10 +105,10 @@ def test_word_times_can_be_turned_off(agent):
     assert reply.audio and not reply.of_type("timestamps")
 
 
-def test_a_message_may_leave_out_all_but_its_text(agent):
+def test_a_message_may_leave_out_all_but_its_text(agent, triton):
     agent.socket.send('{"transcript": "Hello there."}')
     first = json.loads(agent.socket.recv(PATIENCE))
-    assert len(Reply([first]).audio) == 2 * 24_000 // 4
+    assert len(Reply([first]).audio) / 2 / 24_000 == pytest.approx(length(triton.calls[0]), abs=0.001)
     assert agent.until(first["context_id"]).ending["type"] == "done"
 
 

@@ -10,7 +10,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from f5serve.audio.encode import FORMATS, Encoder, encode
+from f5serve.audio.speech import TimedWord
 from f5serve.core.allocator import keep_freed_memory
+from f5serve.streaming.stream import Piece
 
 HEADER = struct.Struct("<I")  # the length of a pickled answer
 PART_BYTES = 256 << 10  # of a whole file at a time, so that nothing on its way copies all of it
@@ -45,6 +47,12 @@ class OpenEncoders:
     def read(self, id: int) -> tuple[bytes, int]:
         part, self._unread[id] = self._unread[id][:PART_BYTES], self._unread[id][PART_BYTES:]
         return bytes(part), len(self._unread[id])
+
+    @staticmethod
+    def render(piece: Piece, output: Output, with_words: bool) -> tuple[bytes, tuple[TimedWord, ...]]:
+        """A piece by itself, since a resampler would hold back its last sound until the next one came."""
+        audio = encode(piece.samples * output.volume, piece.rate, output.format, output.rate)
+        return audio, piece.words() if with_words else ()
 
     def close(self, id: int) -> None:
         self._encoders.pop(id, None)

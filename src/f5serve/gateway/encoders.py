@@ -2,6 +2,7 @@
 
 FFmpeg's codecs are called once for every 20 to 40 ms of audio, and each call gives up the GIL and waits to get it
 back. Threads that do so mostly wait for each other and for the event loop, so those codecs run in child processes.
+So does the timing of a socket's words, for the same reason.
 """
 
 import asyncio
@@ -19,10 +20,12 @@ from typing import Any
 import numpy as np
 
 from f5serve.audio.encode import FORMATS
+from f5serve.audio.speech import TimedWord
 from f5serve.core.errors import F5ServeError
 from f5serve.core.process import Child
 from f5serve.gateway import encoder_worker
 from f5serve.gateway.encoder_worker import HEADER, OpenEncoders, Output
+from f5serve.streaming.stream import Piece
 
 MAX_PROCESSES = 16  # and no more than there are cores
 STREAMS_A_PROCESS = 32  # once each has so many, another is started
@@ -145,6 +148,13 @@ class Encoders:
         finally:
             worker.streams -= 1
             worker.call("close", id)
+
+    async def render(self, piece: Piece, output: Output, *, with_words: bool) -> tuple[bytes, tuple[TimedWord, ...]]:
+        """Its audio and its words. A stream's first piece is short, and cannot wait behind a long one."""
+        if not piece.chunk.index:
+            return OpenEncoders.render(piece, output, with_words)
+        rendered: tuple[bytes, tuple[TimedWord, ...]] = await self._process().call("render", piece, output, with_words)
+        return rendered
 
     def close(self) -> None:
         self._thread.close()

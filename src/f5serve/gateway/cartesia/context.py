@@ -70,8 +70,9 @@ class Context:
     async def speak(self, send: SendText, stopping: asyncio.Event) -> None:
         info = await self._model.info()
         output, meter = self._first.output(info.sample_rate), Meter(self.record, self._services.metrics)
-        sender = ContextSender(send, self.id, meter, with_words=self._first.add_timestamps is not False)
-        keeping = asyncio.create_task(sender.keep_alive(output, lambda: self.transcript.heard_at))
+        with_words = self._first.add_timestamps is not False
+        sender = ContextSender(send, self.id, output, meter, self._services.encoders, with_words=with_words)
+        keeping = asyncio.create_task(sender.keep_alive(lambda: self.transcript.heard_at))
         try:
             with meter, closing(Planner(self._services.turns[self._owner])) as planner:
                 chunks = self._chunks(info, planner, stopping)
@@ -85,7 +86,7 @@ class Context:
                         if not piece.chunk.index:
                             meter.answered()
                             meter.first_audio(time.monotonic() - self._planned_at)  # not the wait for its text
-                        await sender.send_piece(piece, output)
+                        await sender.send_piece(piece)
                         del piece  # megabytes, and the next may be many seconds away
         finally:
             keeping.cancel()

@@ -31,7 +31,7 @@ class Transcript:
         self._parts: list[Part] = []
         self._arrived, self._is_worth_reading = asyncio.Event(), False
         self._tail = ""  # of the text since the last cut
-        self._delay = 0.0
+        self._delay = self._wakes_at = 0.0
         self._since = self.heard_at = clock()  # when the oldest text that waits came, and when the last message did
         self.length = 0
         self.ended = asyncio.Event()
@@ -84,18 +84,20 @@ class Transcript:
                 cause = f'had no message for {IDLE_SECONDS:g} s, which is the limit. End one with "continue": false'
                 raise ApiError(408, f"The context {cause}", "timeout")
             else:
-                with anyio.move_on_after((cut_at if cut_at < math.inf else self.heard_at + IDLE_SECONDS) - now):
+                self._wakes_at = cut_at if cut_at < math.inf else self.heard_at + IDLE_SECONDS
+                with anyio.move_on_after(self._wakes_at - now):
                     await self._arrived.wait()
 
     def _put(self, part: Part) -> None:
         if part:
             self._parts.append(part)
-            self._arrived.set()
             self._is_worth_reading |= not isinstance(part, str) or bool(
                 _MARK.search(part) or _AFTER_MARK.search(self._tail)
             )
         if isinstance(part, str):
             self._tail = (self._tail + part)[-_TAIL:]
+        if self._is_worth_reading or self._cut_at() < self._wakes_at:
+            self._arrived.set()
 
     def _due(self) -> float:
         return max(self._since + self._delay, self._clock() + self._seconds_ahead() - LEAD_SECONDS)
