@@ -6,6 +6,8 @@ usage() {
 Usage:
   ./run.sh demo                  Start Triton with the demo voice, write demo.wav through it, and stop.
   ./run.sh test [PYTEST ARGS]    Run the tests.
+  ./run.sh test-agents [ARGS]    Test the samples in examples/ with Pipecat and LiveKit, which go in .venv-agents.
+                                 AGENTS_PYTHON may name a Python that has them already.
   ./run.sh START STOP [MODEL]    Run upstream's stages. MODEL is F5TTS_v1_Base unless given.
 
 Stages:
@@ -67,6 +69,18 @@ demo() {
         --server "127.0.0.1:$grpc" --seed 1 --output demo.wav
 }
 
+# Pipecat and LiveKit take 700 MB, so they get a venv of their own.
+set_up_agents() {
+    local venv=$root/.venv-agents requirements=$root/tests/agents/requirements.txt
+    if ! cmp -s "$requirements" "$venv/installed.txt"; then
+        echo "==> Installing Pipecat and LiveKit into .venv-agents. This takes a few minutes, once" >&2
+        python3 -m venv --clear "$venv"
+        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$requirements"
+        cp "$requirements" "$venv/installed.txt"
+    fi
+    export AGENTS_PYTHON=$venv/bin/python
+}
+
 run_stage() {
     case $1 in
     0) python3 "$root/scripts/prepare.py" download ;;
@@ -106,6 +120,11 @@ elif [[ ${1:-} == test ]]; then
     set_up dev
     cd "$root"
     exec python3 -m pytest "${@:2}"
+elif [[ ${1:-} == test-agents ]]; then
+    set_up dev
+    [[ -n ${AGENTS_PYTHON:-} ]] || set_up_agents
+    cd "$root"
+    exec python3 -m pytest tests/agents "${@:2}"
 elif [[ $# -le 3 && ${1:-} == [0-8] && ${2:-} == [0-8] && $1 -le $2 ]]; then
     stages "$@"
 elif [[ $* =~ ^(-h|--help|help)$ ]]; then
