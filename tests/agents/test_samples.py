@@ -54,8 +54,8 @@ def test_an_interrupted_reply_keeps_what_was_played_and_the_next_is_whole(call, 
 def test_wrong_word_times_break_the_bound(call, client, gateway, triton, monkeypatch):
     send = sender.ContextSender._send_words
 
-    def send_late(self, words):
-        return send(self, tuple(word._replace(start=3 * word.start, end=3 * word.end) for word in words))
+    def send_late(self, words, start):
+        return send(self, tuple(word._replace(start=3 * word.start, end=3 * word.end) for word in words), 3 * start)
 
     monkeypatch.setattr(sender.ContextSender, "_send_words", send_late)
     result = call(client, gateway, "--interrupt-after=2.2", REPLY)
