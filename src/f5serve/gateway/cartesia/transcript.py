@@ -16,7 +16,7 @@ IDLE_SECONDS = 60.0  # for more text, once all so far has been spoken
 WORD_SECONDS = 0.25  # for the rest of a word or a number, however short the delay
 LEAD_SECONDS = 1.0  # a listener who has more audio than this loses nothing while the text waits
 
-_TAIL = 100  # characters, enough to hold a word
+_TAIL = 40  # characters, enough to hold a word
 # A clause or a sentence is settled by a mark or a line end, or by the word after one. Other text need not be read yet.
 _MARK, _AFTER_MARK = re.compile(r"[^\w ]"), re.compile(r"[^\w ] *\w{0,20}\Z")
 
@@ -91,9 +91,8 @@ class Transcript:
     def _put(self, part: Part) -> None:
         if part:
             self._parts.append(part)
-            self._is_worth_reading |= not isinstance(part, str) or bool(
-                _MARK.search(part) or _AFTER_MARK.search(self._tail)
-            )
+            may_settle = not isinstance(part, str) or _MARK.search(part) or _AFTER_MARK.search(self._tail)
+            self._is_worth_reading |= bool(may_settle)
         if isinstance(part, str):
             self._tail = (self._tail + part)[-_TAIL:]
         if self._is_worth_reading or self._cut_at() < self._wakes_at:
