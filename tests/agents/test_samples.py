@@ -54,8 +54,8 @@ def test_an_interrupted_reply_keeps_what_was_played_and_the_next_is_whole(call, 
 def test_wrong_word_times_break_the_bound(call, client, gateway, triton, monkeypatch):
     send = sender.ContextSender._send_words
 
-    def send_late(self, words, start):
-        return send(self, tuple(word._replace(start=3 * word.start, end=3 * word.end) for word in words), 3 * start)
+    def send_late(self, words):
+        return send(self, [word._replace(start=3 * word.start, end=3 * word.end) for word in words])
 
     monkeypatch.setattr(sender.ContextSender, "_send_words", send_late)
     result = call(client, gateway, "--interrupt-after=2.2", REPLY)
@@ -123,9 +123,9 @@ def test_pipecat_loses_no_audio_when_the_model_stalls(call, gateway, triton):
 
 
 @each_framework
-@pytest.mark.xfail(strict=True, reason="Both clients time words by the clock, which runs on through a stall")
-def test_an_interruption_after_a_stall_keeps_what_was_played(call, client, gateway, triton):
-    triton.before = lambda call: chunk_index(call) == 1 and time.sleep(4)
+@pytest.mark.parametrize("stalled", [0, 1])
+def test_an_interruption_after_a_stall_keeps_what_was_played(call, client, gateway, triton, stalled):
+    triton.before = lambda call: chunk_index(call) == stalled and time.sleep(4)
     result = call(client, gateway, "--interrupt-after=2", REPLY)
     assert words_off(result.history[0], words_played(triton.words_in(result.audio))) <= 1
 

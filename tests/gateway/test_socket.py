@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import closing
 from itertools import pairwise
 
@@ -176,6 +177,27 @@ def test_quirk_4_a_stalled_context_sends_silent_samples(agent, triton, monkeypat
         pieces += agent.until(types=["chunk"]).pieces
     resumed.set()
     assert agent.until().ending["type"] == "done"
+
+
+def test_after_a_stall_words_come_one_by_one_with_their_places_in_the_audio(agent, triton, monkeypatch):
+    text, fast = "Thanks for calling us.", {"max_buffer_delay_ms": 0, "generation_config": {"speed": 4}}
+    monkeypatch.setattr(sender, "STALL_SECONDS", 0)
+    monkeypatch.setattr(sender, "QUIET_SECONDS", 0.9)  # longer than the first piece
+    agent.send(text, more=True, **fast)
+    first = []
+    while first[-1:] != [b"\0\0"]:
+        first += agent.until(types=["chunk"]).pieces
+    reply = agent.speak("We are open.", **fast)
+    assert [each["word_timestamps"]["words"] for each in reply.of_type("timestamps")] == [["We"], ["are"], ["open. "]]
+    assert reply.words[-1][2] == pytest.approx(len(b"".join(first) + reply.audio) / 16_000, abs=0.05)
+
+
+def test_after_a_stall_livekit_gets_its_words_at_once_and_timed_by_the_clock(http, triton):
+    triton.before = lambda call: chunk_index(call) and time.sleep(1.3)
+    with closing(Agent(http.base_url, user_agent_header="LiveKit Agents Cartesia Plugin/1.8.9")) as agent:
+        reply = agent.speak("Hi.\n\nWe are open.", generation_config={"speed": 4})
+    assert len(reply.of_type("timestamps")) == 2
+    assert reply.words[1][1] > 1.2 and reply.words[-1][2] > len(reply.audio) / 16_000 + 0.3
 
 
 def test_quirk_5_every_message_is_under_1_mib(agent, triton, unpaced):

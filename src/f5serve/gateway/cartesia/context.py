@@ -13,7 +13,7 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.gateway.cartesia.messages import DELAY_MS, Message
-from f5serve.gateway.cartesia.sender import ContextSender, SendText
+from f5serve.gateway.cartesia.sender import ContextSender, Peer
 from f5serve.gateway.cartesia.transcript import Part, Transcript
 from f5serve.gateway.cast import Cast
 from f5serve.gateway.lanes import LONG_TEXT, Lane
@@ -67,13 +67,12 @@ class Context:
         elif message.flush:
             transcript.cut()
 
-    async def speak(self, send: SendText, stopping: asyncio.Event) -> None:
+    async def speak(self, peer: Peer, stopping: asyncio.Event) -> None:
         info = await self._model.info()
         output, meter = self._first.output(info.sample_rate), Meter(self.record, self._services.metrics)
         with_words = self._first.add_timestamps is not False
-        sender = ContextSender(send, self.id, output, meter, self._services.encoders, with_words=with_words)
-        keeping = asyncio.create_task(sender.keep_alive(lambda: self.transcript.heard_at))
-        try:
+        sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=with_words)
+        async with sender.sending(lambda: self.transcript.heard_at):
             with meter, closing(Planner(self._services.turns[self._owner])) as planner:
                 chunks = self._chunks(info, planner, stopping)
                 if not (first := await anext(chunks, None)):
@@ -88,8 +87,6 @@ class Context:
                             meter.first_audio(time.monotonic() - self._planned_at)  # not the wait for its text
                         await sender.send_piece(piece)
                         del piece  # megabytes, and the next may be many seconds away
-        finally:
-            keeping.cancel()
 
     def _seconds_ahead(self) -> float:
         return self._stream.seconds_ahead() if self._stream else 0.0

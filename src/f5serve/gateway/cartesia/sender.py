@@ -5,10 +5,11 @@ import base64
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,15 +22,19 @@ from f5serve.gateway.meter import Meter
 from f5serve.streaming.stream import Piece
 from f5serve.text.alphabets import UNSPACED
 
-SendText = Callable[[str], Awaitable[None]]
-
 QUIET_SECONDS = 1.0  # Pipecat gives a context up after 3 s with no audio, and takes all its text for spoken
 FIRST_QUIET_SECONDS = 2.0  # Pipecat times words from the first sample, so that should be speech if it can be
 LONGEST_FIRST_QUIET_SECONDS = 8.0  # text that is still coming keeps Pipecat waiting, but LiveKit only for 10 s
+STALL_SECONDS = 0.2  # in all, which is less than a word
 
 _SLICE_BYTES = 96_000  # of audio in a message. Pipecat closes the socket at 1 MiB
 _SENTENCE_END = re.compile(r"[.!?…।॥؟۔]\W*\Z")
 _UNSPACED_END = re.compile(rf"[{UNSPACED}]\W*\Z")
+
+
+class Peer(NamedTuple):
+    send: Callable[[str], Awaitable[None]]
+    user_agent: str
 
 
 def done_message(context_id: str) -> str:
@@ -46,29 +51,63 @@ def _message(type: str, context_id: str | None, **fields: Any) -> str:
 
 
 class ContextSender:
+    """Pipecat and LiveKit take a word for heard at its time after the first sample, by the clock.
+
+    A stall makes that too early. So after one, each word is held back until it is due to be heard. LiveKit sees a
+    word only with the audio after it, so it gets the words at once, with the stall added to their times.
+    """
+
     def __init__(
-        self, send: SendText, context_id: str, output: Output, meter: Meter, encoders: Encoders, *, with_words: bool
+        self, peer: Peer, context_id: str, output: Output, meter: Meter, encoders: Encoders, *, with_words: bool
     ) -> None:
-        self._send, self._id, self._output, self._meter = send, context_id, output, meter
+        self._send, self._id, self._output, self._meter = peer.send, context_id, output, meter
+        self._is_livekit = peer.user_agent.startswith("LiveKit")
         self._render = partial(encoders.render, output=output, with_words=with_words)
         self._sending = asyncio.Lock()  # silence goes between pieces, never inside one
         self._sample = encode(np.zeros(1, np.float32), output.rate, output.format, output.rate)
-        self._seconds = 0.0  # sent
-        self._sent_at = time.monotonic()
+        self._seconds = self._stalled = 0.0  # of audio sent, and for which a listener has had none since the first
+        self._sent_at = self._played_at = time.monotonic()  # of the last audio: the second is when it will have ended
+        self._held: asyncio.Queue[tuple[float, TimedWord]] = asyncio.Queue()  # each with the time when it is due
+
+    @asynccontextmanager
+    async def sending(self, heard_at: Callable[[], float]) -> AsyncIterator[None]:
+        """It ends once every word has been sent. `heard_at` gives the time of the client's last message."""
+        tasks = asyncio.create_task(self._keep_alive(heard_at)), asyncio.create_task(self._send_held_words())
+        try:
+            yield
+            await self._held.join()
+        finally:
+            for task in tasks:
+                task.cancel()
 
     async def send_piece(self, piece: Piece) -> None:
-        """Its words follow its first message, so that a client which times them from its first audio has that."""
         audio, words = await self._render(replace(piece, start=0.0))
         async with self._sending:
             start = self._seconds
             for at in range(0, len(audio), _SLICE_BYTES):
                 self._meter.sent(await self._send_audio(audio[at : at + _SLICE_BYTES]))
                 if words and not at:
-                    await self._send_words(words, start)
+                    await self._give(words, start)
                 await asyncio.sleep(0)  # for the other contexts
 
-    async def keep_alive(self, heard_at: Callable[[], float]) -> None:
-        """Send a silent sample whenever the context has been quiet too long. `heard_at` is its last message's time."""
+    async def _give(self, words: tuple[TimedWord, ...], start: float) -> None:
+        start += self._stalled if self._is_livekit else 0.0
+        placed = [_placed(word, start, is_last=word is words[-1]) for word in words]
+        if self._is_livekit or self._stalled <= STALL_SECONDS:
+            await self._send_words(placed)
+            return
+        for word in placed:
+            self._held.put_nowait((self._played_at - self._seconds + word.start, word))
+
+    async def _send_held_words(self) -> None:
+        while True:
+            due, word = await self._held.get()
+            await asyncio.sleep(due - time.monotonic())
+            await self._send_words([word])
+            self._held.task_done()
+
+    async def _keep_alive(self, heard_at: Callable[[], float]) -> None:
+        """Send a silent sample whenever the context has been quiet too long."""
         while True:
             await asyncio.sleep(min(QUIET_SECONDS, self._quiet_until(heard_at()) - time.monotonic()))
             async with self._sending:
@@ -85,19 +124,18 @@ class ContextSender:
         # json.dumps would scan the base64 for characters to escape.
         head = _message("chunk", self._id, done=False, status_code=206)[:-1]
         await self._send(f'{head}, "data": "{base64.b64encode(data).decode()}"}}')
-        seconds = len(data) / len(self._sample) / self._output.rate
-        self._sent_at, self._seconds = time.monotonic(), self._seconds + seconds
+        now, seconds = time.monotonic(), len(data) / len(self._sample) / self._output.rate
+        self._stalled += max(0.0, now - self._played_at) if self._seconds else 0.0
+        self._sent_at, self._played_at = now, max(now, self._played_at) + seconds
+        self._seconds += seconds
         return seconds
 
-    async def _send_words(self, words: tuple[TimedWord, ...], start: float) -> None:
-        times = {
-            "words": [_spaced(word.text, is_last=word is words[-1]) for word in words],
-            "start": [round(start + word.start, 3) for word in words],
-            "end": [round(start + word.end, 3) for word in words],
-        }
+    async def _send_words(self, words: list[TimedWord]) -> None:
+        times = dict(zip(("words", "start", "end"), zip(*words, strict=True), strict=True))
         await self._send(_message("timestamps", self._id, done=False, status_code=206, word_timestamps=times))
 
 
-def _spaced(word: str, *, is_last: bool) -> str:
-    """Without a space after a sentence, LiveKit joins it to the next."""
-    return word + " " * bool((is_last or _SENTENCE_END.search(word)) and not _UNSPACED_END.search(word))
+def _placed(word: TimedWord, start: float, *, is_last: bool) -> TimedWord:
+    """In a piece that begins at `start`. Without a space after a sentence, LiveKit joins it to the next."""
+    is_spaced = (is_last or _SENTENCE_END.search(word.text)) and not _UNSPACED_END.search(word.text)
+    return TimedWord(word.text + " " * bool(is_spaced), round(start + word.start, 3), round(start + word.end, 3))

@@ -17,7 +17,7 @@ from f5serve.core.limits import MAX_STREAMED_CHARACTERS
 from f5serve.gateway.body import PLAIN_KB
 from f5serve.gateway.cartesia.context import Context
 from f5serve.gateway.cartesia.messages import Message, Settings, find_context_id, parse_message
-from f5serve.gateway.cartesia.sender import done_message, error_message
+from f5serve.gateway.cartesia.sender import Peer, done_message, error_message
 from f5serve.gateway.connections import SocketState
 from f5serve.gateway.errors import ApiError
 from f5serve.gateway.recorder import RequestRecord
@@ -47,6 +47,7 @@ class Session:
     def __init__(self, socket: WebSocket, services: Services) -> None:
         self._socket, self._services, self._caller = socket, services, socket.state.record.caller
         self._state: SocketState = socket.scope["state"].get("socket") or SocketState()
+        self._peer = Peer(self._send, socket.headers.get("user-agent", ""))
         self._open: dict[str, _Open] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # each outlasts its context by the last message
         self._failed: FIFOCache[str, _Failed] = FIFOCache(2 * MAX_CONTEXTS)
@@ -124,7 +125,7 @@ class Session:
     async def _speak(self, context: Context) -> None:
         """Its place is free before the client can see its end."""
         try:
-            await context.speak(self._send, self._state.stopping)
+            await context.speak(self._peer, self._state.stopping)
             ending = done_message(context.id)
         except Exception as error:
             ending = error_message(context.id, context.record.explain(error))
