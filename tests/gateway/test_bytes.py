@@ -38,6 +38,10 @@ def test_bytes_are_the_speech_apis_with_cartesias_names(http):
     assert asked.headers["x-seed"] == "4"
 
 
+def test_cartesias_other_routes_say_which_are_served(http):
+    assert "/tts/websocket and /tts/bytes are served" in refusal(http.post("/tts/sse"), 404)
+
+
 def test_bytes_name_what_has_no_effect(http):
     audio = {"container": "wav", "encoding": "pcm_f32le", "sample_rate": 44_100, "bit_rate": 1}
     response = post(http, output_format=audio, generation_config={"emotion": "calm"}, duration=1)

@@ -288,8 +288,8 @@ def test_quirk_10_tags_are_honoured_or_stripped(agent, triton, size):
     )
     agent.send_tokens(text, size=size)
     reply = agent.speak("")
-    assert said(triton) == "Your name is Bob. Thank you."
-    assert [word.strip() for word, *_ in reply.words] == said(triton).split()
+    assert said(triton) == "Your name is B, O, B. Thank you."
+    assert [word.strip() for word, *_ in reply.words] == ["Your", "name", "is", "Bob.", "Thank", "you."]
     assert len(pcm(reply.audio)) / 8_000 == pytest.approx(sum(map(length, triton.calls)) + 1, abs=0.01)
 
 

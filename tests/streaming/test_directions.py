@@ -1,5 +1,6 @@
 """Pause tags, longer pauses between sections, and changes of voice."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -155,3 +156,20 @@ def test_any_division_of_a_text_gives_the_same_words_in_the_same_voices_and_the_
         fed += chunker.ready()
     chunker.flush()
     assert outline([*fed, *chunker.ready()]) == outline(plan(text, streaming=True, language="en"))
+
+
+@pytest.mark.parametrize(
+    ("text", "spoken"),
+    [
+        ("It is <spell>Ab12</spell>.", "It is A, B, one, two."),
+        ("Use <spell>5M-10 kg</spell> now", "Use five, M, one, zero, K, G now"),
+        ("Call <spell>(55) 12</spell> or <SPELL>IV</SPELL>, then go.", "Call (five, five) one, two or I, V, then go."),
+        ("<spell><b>3.5</b></spell> <spell></spell>ok", "three point five ok"),
+        ("The <spell> tag", "The <spell> tag"),
+    ],
+)
+def test_spelt_text_is_said_by_the_character_and_stays_as_written(text, spoken):
+    chunks = list(plan_chunks(text, *request(language="en"), streaming=False))
+    assert " ".join(chunk.text for chunk in chunks) == spoken
+    written = re.sub("(?i)</?(spell|b)>", "", text) if "</" in text else text
+    assert " ".join(chunk.written for chunk in chunks) == written

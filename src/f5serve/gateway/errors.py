@@ -82,7 +82,10 @@ def invalid_fields(problems: Sequence[Any]) -> ApiError:
 async def answer_error(request: Request, error: Exception) -> JSONResponse:
     if type(error) is HTTPException and error.status_code in (404, 405):  # the router's, which gives no cause
         asked = f"{request.method} {request.scope['path']:.120}"
-        error.detail = f"There is no route {asked}. A client's base URL must end in /v1, and /docs lists the routes"
+        hint = "A client's base URL must end in /v1"
+        if "/tts/" in request.scope["path"]:
+            hint = "Of Cartesia's API, /tts/websocket and /tts/bytes are served, with no /v1 before them"
+        error.detail = f"There is no route {asked}. {hint}, and /docs lists the routes"
         if error.status_code == 405:  # it would name only the methods of the path's first route
             error.headers = {"Allow": ", ".join(method for method in METHODS if _is_routed(request, method))}
     response: JSONResponse = request.state.record.explain(error).response()

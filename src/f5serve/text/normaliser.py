@@ -21,9 +21,11 @@ from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, un
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.links import Edit, LinkedText
+from f5serve.text.markup.signs import SPELT
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.screening import check_runs, normalize, screen
 from f5serve.text.sentences import Unsettled, sentences
+from f5serve.text.spelt import spelt_out
 from f5serve.text.tags import Tag, VoiceChange
 
 log = logging.getLogger(__name__)
@@ -168,7 +170,10 @@ class Normaliser:
         self, written: str, feed: Feed, language: str, japanese: Callable[[], bool], said: int = 0
     ) -> Iterator[Sentence | Signal]:
         """The sentence comes last, without its first `said` characters."""
-        sentence = LinkedText.of(written).edited(self._respeller.edits(written))
+        sentence = LinkedText.of(written)
+        if is_spelt := SPELT in written:
+            sentence = spelt_out(sentence)
+        sentence = sentence.edited(self._respeller.edits(sentence.text))
         if not feed.ended:
             check_runs(written)
             if language in ("auto", "none") and self._has_two_readings(sentence.text):
@@ -184,14 +189,17 @@ class Normaliser:
                     yield Sentence("", "")
                 edits += step
             sentence = sentence.edited(edits)
-        words = tuple(sentence.words())
-        if not said:
-            yield Sentence(written, sentence.text, words)
-        elif said in (ends := list(accumulate(len(word.written) for word in words))):
+        written, spoken, words = written[said:], sentence.text, tuple(sentence.words())
+        if said:
+            if said not in (ends := list(accumulate(len(word.written) for word in words))):
+                yield from self._spoken(written, feed, language, japanese)  # a word ran across the clause's end
+                return
             words = words[ends.index(said) + 1 :]
-            yield Sentence(written[said:], "".join(word.spoken for word in words), words)
-        else:  # a word runs across the clause's end after all
-            yield from self._spoken(written[said:], feed, language, japanese)
+            spoken = "".join(word.spoken for word in words)
+        if is_spelt:
+            written = written.replace(SPELT, "")
+            words = tuple(word._replace(written=word.written.replace(SPELT, "")) for word in words)
+        yield Sentence(written, spoken, words)
 
     @cached_property
     def _respeller(self) -> Lexicon:

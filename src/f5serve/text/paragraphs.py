@@ -5,7 +5,7 @@ from io import StringIO
 
 from f5serve.text.feed import Signal
 from f5serve.text.marks import has_words, split_settled, strip_marks, unwrapped
-from f5serve.text.markup.signs import BREAK, GAP, SECTION
+from f5serve.text.markup.signs import BREAK, GAP, SECTION, SPELT
 from f5serve.text.tags import Tag
 
 
@@ -16,7 +16,7 @@ def paragraphs(text: str) -> Iterator[str]:
         if isinstance(part, str):
             words.append(part)
         elif part is Signal.END:
-            yield "".join(words)
+            yield "".join(words).replace(SPELT, "")
             words.clear()
 
 

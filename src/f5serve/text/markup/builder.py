@@ -11,11 +11,13 @@ from f5serve.text.markup.formulas import MATHML
 from f5serve.text.markup.lists import Numbering
 from f5serve.text.markup.nesting import END_IS_OPTIONAL, Nesting
 from f5serve.text.markup.signs import BREAK, CELL, DROPPED, GAP, TICKED, restored
+from f5serve.text.spelt import marked
 from f5serve.text.tags import Tag
 
 REACH = 500  # characters, within which an end tag must show that a bare tag is more than a mention
 _HIDDEN_REACH = 2_000
 _MOST_OPEN = 50
+_REWRITTEN = {"sup", "spell", *MATHML}
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Builder:
         starts_line = not draft.now.recent.rpartition("\n")[2].strip()
         is_sure = self._is_page or bool(attributes) or elements.needs_no_end(name, starts_line=starts_line)
         is_sure |= name in END_IS_OPTIONAL and bool(self._nesting)
-        is_hidden, is_rewritten = self._is_hidden(name, attributes), name == "sup" or name in MATHML
+        is_hidden, is_rewritten = self._is_hidden(name, attributes), name in _REWRITTEN
         is_nested = any(each.name == name and each.is_hidden for each in self._still_open())
         numbering = Numbering(attributes) if name == "ol" else None
         is_awaited = is_nested or bool(numbering and numbering.needs_end)
@@ -145,13 +147,15 @@ class Builder:
         if element.is_hidden:
             self._take_back(element)
             return True
-        if (name != "sup" and name not in MATHML) or (words := draft.words_from(element.tag + 1)) is None:
+        if name not in _REWRITTEN or (words := draft.words_from(element.tag + 1)) is None:
             draft.now.recent = draft.now.recent.replace(str(draft.parts[element.tag]), "")
             draft.parts[element.tag] = BREAK if name in elements.BLOCKS and not draft.now.in_row else ""
             return False
         self._take_back(element)
         before = restored(draft.now.recent)
-        if name == "sup":
+        if name == "spell":
+            draft.write(marked(words))
+        elif name == "sup":
             draft.write(formulas.superscript(words, before, is_link=self._last_start == "a"))
             draft.now.raised = words if words.isdigit() and not before[-1:].strip() else ""
         else:
