@@ -35,6 +35,7 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path, encoding, newline)
         "Zoë\tZoey",
         "Åsa = Oh sa",
         "»Ärger« = x",
+        "Raport i sistemit të postës",
     ],
 )
 def test_a_windows_1252_file_of_one_short_line_is_read(tmp_path, line, end):

@@ -88,7 +88,8 @@ def _detect(path: str | Path, data: bytes, given: str | None) -> str:
     western = next((guess["confidence"] for guess in guesses if guess["encoding"] == "cp1252"), 0)
     if score >= 0.16:
         return name if score > western + (0.03 if name == "mac-roman" else 0.08) else "cp1252"
-    many_accents = len(data.translate(None, _NO_EVIDENCE)) >= 30
-    if name != "cp1252" and (not western or score > (western + 0.04 if many_accents else 6 * western + 0.02)):
+    accents = len(data.translate(None, _NO_EVIDENCE))
+    is_doubtful = not western or score > (western + 0.04 if accents >= 30 else 6 * western + 0.02)
+    if name != "cp1252" and accents and is_doubtful:
         raise InputError(f"The encoding of {path} is unclear, and may be {name}. {_ADVICE}")
     return "cp1252"
