@@ -37,17 +37,17 @@ class Context:
     def __init__(self, id: str, first: Message, record: RequestRecord, services: Services) -> None:
         assert record.caller
         self.id, self.record, self.settings = id, record, first.settings()
-        self._first, self._owner, self._services = first, record.caller.owner, services
+        self._owner, self._services = record.caller.owner, services
         self._model = services.models.route(first.model_id)
         record.model = self._model.name
         if not first.audio.is_raw:
             raise InputError(f"output_format.container must be raw on the socket, not {first.audio.container}")
         check_output(first.audio.format, first.audio.sample_rate)
-        self._options = Options(**first.given())
-        self._delay_ms: float = DELAY_MS
+        self._options, self._output = Options(**first.given()), first.output()
+        self._with_words, self._delay_ms = first.add_timestamps is not False, float(DELAY_MS)
         self._stream: AudioStream | None = None
         self._chunker: Chunker | None = None
-        self._has_text = False
+        self._has_text, self._planned_at = False, 0.0  # the second is when its first chunk was
         self.transcript = Transcript(self._seconds_ahead)
 
     def add(self, message: Message) -> None:
@@ -67,11 +67,10 @@ class Context:
         elif message.flush:
             transcript.cut()
 
-    async def speak(self, peer: Peer, stopping: asyncio.Event) -> None:
-        info = await self._model.info()
-        output, meter = self._first.output(info.sample_rate), Meter(self.record, self._services.metrics)
-        with_words = self._first.add_timestamps is not False
-        sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=with_words)
+    async def speak(self, peer: Peer) -> None:
+        info, stopping = await self._model.info(), peer.stopping
+        output, meter = self._output(info.sample_rate), Meter(self.record, self._services.metrics)
+        sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=self._with_words)
         async with sender.sending(lambda: self.transcript.heard_at):
             with meter, closing(Planner(self._services.turns[self._owner])) as planner:
                 chunks = self._chunks(info, planner, stopping)
@@ -100,7 +99,7 @@ class Context:
         transcript = self.transcript
         while True:
             await self._wait_while_ahead(GATHERING * AHEAD_SECONDS, unless=transcript.ended)
-            await self._wait_while_ahead(AHEAD_SECONDS, unless=stopping)  # a gateway that is stopping has little time
+            await self._wait_while_ahead(AHEAD_SECONDS, unless=stopping)
             lane: Lane = "later" if self._stream else "short" if transcript.length <= LONG_TEXT else "long"
             if not self._stream:
                 self._planned_at = time.monotonic()
@@ -117,7 +116,7 @@ class Context:
         """On a lane's thread. The voice is loaded in the same trip as the first text is read."""
         if not self._chunker:
             load = partial(self._services.store.load_for, info, self._owner)
-            self._cast = Cast(load(voice_name(self._first.voice)), load, self._options, info)
+            self._cast = Cast(load(voice_name(self.settings.voice)), load, self._options, info)
             _, pace, options = self._cast.own
             self._chunker = Chunker(
                 pace,

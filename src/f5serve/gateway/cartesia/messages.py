@@ -1,6 +1,7 @@
 """What a client sends, on the socket or to /tts/bytes."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
@@ -87,9 +88,10 @@ class Utterance(_Fields):
             values["speed"] = self.generation.speed
         return {name: value for name, value in values.items() if value is not None}
 
-    def output(self, source_rate: int, *, streamed: bool = True) -> Output:
-        format, volume = self.audio.format, self.generation.volume or 1.0
-        return Output(format, source_rate, output_rate(format, source_rate, self.audio.sample_rate), streamed, volume)
+    def output(self, *, streamed: bool = True) -> Callable[[int], Output]:
+        """From the model's rate. It holds nothing of the message, whose other fields may be large."""
+        format, rate, volume = self.audio.format, self.audio.sample_rate, self.generation.volume or 1.0
+        return lambda source: Output(format, source, output_rate(format, source, rate), streamed, volume)
 
 
 class Message(Utterance):
@@ -114,7 +116,7 @@ class _BytesRequest(SpeechRequest):
         return self.utterance.given()
 
     def output(self, source_rate: int, headers: Any) -> Output:
-        return self.utterance.output(source_rate, streamed=self.streaming)
+        return self.utterance.output(streamed=self.streaming)(source_rate)
 
     def ignored(self) -> list[str]:
         said, audio = self.utterance, self.utterance.audio

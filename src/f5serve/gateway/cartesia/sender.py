@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import anyio
 import numpy as np
 
 from f5serve.audio.encode import encode
@@ -35,6 +36,7 @@ _UNSPACED_END = re.compile(rf"[{UNSPACED}]\W*\Z")
 class Peer(NamedTuple):
     send: Callable[[str], Awaitable[None]]
     user_agent: str
+    stopping: asyncio.Event  # the gateway is, and so has no time to hold anything back
 
 
 def done_message(context_id: str) -> str:
@@ -61,7 +63,7 @@ class ContextSender:
         self, peer: Peer, context_id: str, output: Output, meter: Meter, encoders: Encoders, *, with_words: bool
     ) -> None:
         self._send, self._id, self._output, self._meter = peer.send, context_id, output, meter
-        self._is_livekit = peer.user_agent.startswith("LiveKit")
+        self._is_livekit, self._stopping = peer.user_agent.startswith("LiveKit"), peer.stopping
         self._render = partial(encoders.render, output=output, with_words=with_words)
         self._sending = asyncio.Lock()  # silence goes between pieces, never inside one
         self._sample = encode(np.zeros(1, np.float32), output.rate, output.format, output.rate)
@@ -102,7 +104,8 @@ class ContextSender:
     async def _send_held_words(self) -> None:
         while True:
             due, word = await self._held.get()
-            await asyncio.sleep(due - time.monotonic())
+            with anyio.move_on_after(due - time.monotonic()):
+                await self._stopping.wait()
             await self._send_words([word])
             self._held.task_done()
 

@@ -47,7 +47,7 @@ class Session:
     def __init__(self, socket: WebSocket, services: Services) -> None:
         self._socket, self._services, self._caller = socket, services, socket.state.record.caller
         self._state: SocketState = socket.scope["state"].get("socket") or SocketState()
-        self._peer = Peer(self._send, socket.headers.get("user-agent", ""))
+        self._peer = Peer(self._send, socket.headers.get("user-agent", ""), self._state.stopping)
         self._open: dict[str, _Open] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # each outlasts its context by the last message
         self._failed: FIFOCache[str, _Failed] = FIFOCache(2 * MAX_CONTEXTS)
@@ -111,9 +111,8 @@ class Session:
         if self._state.stopping.is_set():
             raise ApiError(503, "The gateway is stopping. Connect again", "unavailable")
         if len(self._open) >= MAX_CONTEXTS:
-            raise ApiError(
-                429, f"The socket has reached its limit of {MAX_CONTEXTS} open contexts", "concurrency_limit"
-            )
+            cause = f"The socket has reached its limit of {MAX_CONTEXTS} open contexts"
+            raise ApiError(429, cause, "concurrency_limit")
         context = Context(id, first, self._record(id), self._services)
         free_place = self._services.places.take(self._caller.owner)
         self._open[id] = _Open(context, task := asyncio.create_task(self._speak(context)), free_place)
@@ -125,7 +124,7 @@ class Session:
     async def _speak(self, context: Context) -> None:
         """Its place is free before the client can see its end."""
         try:
-            await context.speak(self._peer, self._state.stopping)
+            await context.speak(self._peer)
             ending = done_message(context.id)
         except Exception as error:
             ending = error_message(context.id, context.record.explain(error))

@@ -56,8 +56,9 @@ class Transcript:
         self._put(text)
 
     def cut(self) -> None:
-        self._put(Signal.CUT)
-        self._tail = ""
+        if self._tail:
+            self._put(Signal.CUT)
+            self._tail = ""
 
     def end(self) -> None:
         if self._parts[-1:] == [Signal.CUT]:
