@@ -467,6 +467,8 @@ def test_starting_at_a_clause_changes_no_word(text, size):
         (["<think>Let me see.", "And so.</think>", "Yes."], ["", "", "Yes."]),
         (["Steps:", "## Next", "- one thing", ", and more"], ["Steps:", "Next", "one thing", "and more"]),
         (["If a < b", " ", "**we go**"], ["If a < b", "", "we go"]),
+        (["Press [ to go on. ", "If x<y we stop."], ["Press [ to go on.", "If x<y we stop."]),
+        (["Go [pause:1.", '5s] to <a href="http://a.', 'b">it</a>'], ["Go", "to", "it"]),
         (["Nut free: ❌", "Sorry"], ["Nut free: no", "Sorry"]),
     ],
 )

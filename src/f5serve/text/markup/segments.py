@@ -16,7 +16,10 @@ _CUTS = {
     3_300: re.compile("."),
 }
 _OPEN = re.compile(r"(?:\[[^\[\]]*|<[^<>]*|\]\([^()]*)\Z")
-_UNFINISHED_TAG = re.compile(r"\s*(?:!?\[[^\[\]]*(?:\]\([^()]*)?|<(?:(?:[A-Za-z/!]| break)[^<>]*)?)?\Z")  # or link
+_WORDS = r"(?:[^\[\]<>.!?。！？]|\.(?=\w)|(?<=\d)\.)*"  # with no end of a sentence, which shows a bracket to be stray
+_UNFINISHED_TAG = re.compile(  # or link
+    rf"\s*(?:!?\[(?:{_WORDS}|[^\[\]]*\]\([^()]*)|<(?:(?:[A-Za-z/!]| break){_WORDS}|[A-Za-z][\w:-]* [\w-]+=[^<>]*)?)?\Z"
+)
 _BEHIND = 300  # characters, within which an opening bracket counts
 
 
