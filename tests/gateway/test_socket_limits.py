@@ -12,7 +12,7 @@ from f5serve.gateway.cartesia import session, transcript
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import SPEECH, as_key, connect, refusal, sentences, upload
 from tests.support.agent import TELEPHONE, Agent, message
-from tests.support.gateway import running_gateway
+from tests.support.gateway import gateway_process, running_gateway
 from tests.support.scripted_triton import PATIENCE
 from tests.support.servers import start_server, wait_for
 from tests.support.tone_triton import ToneTriton
@@ -162,18 +162,28 @@ def test_a_message_of_no_context_gets_an_error_of_none(http, join, sent):
         (message("b", more=True, voice="ljspeech"), "voice cannot change"),
         (message("b", more=True, output_format={"sample_rate": 16_000}), "output_format cannot change"),
         (message(["b"], more=True), "transcript"),
+        (message("b", more=True, max_buffer_delay_ms=6_000), "5000"),
+        (message("b", more=True, voice={"mode": "embedding"}), "voice must be"),
+        (message("b", more=True, voice="nobody"), "nobody"),
         (message("[pause:11s] b ", more=True, flush=True), "limit is 10 s"),
     ],
     ids=lambda value: value[:12],
 )
 def test_the_rest_of_a_failed_context_is_not_spoken_and_its_end_is_answered(http, triton, join, bad, cause):
     agent = join(http.base_url)
-    agent.send("", more=True)
+    if "cannot change" in cause:
+        agent.send("", more=True)
     agent.socket.send(bad)
     error = agent.until().ending
     agent.send_tokens("The rest of the reply. And more of it.")
     assert cause in error["error"] and agent.speak("").messages == [error] and not triton.calls
     assert agent.speak().audio
+
+
+def test_a_later_message_may_state_the_defaults(http, join):
+    agent = join(http.base_url)
+    agent.send("Still", more=True, voice=None, model_id=None)
+    assert agent.speak(" here.", model_id="f5-tts").ending["type"] == "done"
 
 
 def test_text_after_the_end_fails_a_context_but_a_second_end_does_not(http, triton, join):
@@ -205,11 +215,22 @@ def test_a_frame_past_1_mb_closes_the_socket(http, join):
 def test_an_idle_context_speaks_its_text_and_fails_and_then_the_idle_socket_closes(http, join, monkeypatch):
     agent = join(http.base_url)
     monkeypatch.setattr(transcript, "IDLE_SECONDS", 0.1)
-    agent.send("Still", more=True, max_buffer_delay_ms=200)
+    agent.send("Still [here", more=True, max_buffer_delay_ms=200)
     reply = agent.until()
-    assert reply.words and reply.ending["status_code"] == 408
+    assert len(reply.words) == 2 and reply.ending["status_code"] == 408
     monkeypatch.setattr(session, "IDLE_SECONDS", 0.1)
     assert closed(join(http.base_url)) == (1000, "The socket was idle for 0.1 s, which is the limit")
+
+
+@pytest.mark.slow
+def test_a_context_that_outlasts_the_grace_is_told_so(triton, tmp_path, join):
+    with gateway_process(triton.address, tmp_path, "--grace=1") as gateway:
+        agent = join(gateway.url)
+        agent.send("Still", more=True, max_buffer_delay_ms=0)
+        agent.until(types=["chunk"])
+        gateway.process.send_signal(signal.SIGTERM)
+        assert agent.until().ending["status_code"] == 503 and closed(agent)[0] == 1012
+        assert gateway.process.wait(PATIENCE) == 0 and "Traceback" not in gateway.log.read_text()
 
 
 @pytest.mark.slow

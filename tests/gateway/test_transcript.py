@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from f5serve.gateway.cartesia.transcript import IDLE_SECONDS, Transcript
-from f5serve.gateway.errors import ApiError
 from f5serve.text.feed import Signal
 
 
 def taken(timeline, delay, *, ahead=0.0):
-    """`timeline` has texts, and the seconds that pass between them. In the result, | is a cut."""
+    """`timeline` has texts, and the seconds that pass between them. In the result, | is a cut and $ the end."""
 
     async def run():
         clock, parts = SimpleNamespace(now=100.0), []
@@ -25,7 +24,7 @@ def taken(timeline, delay, *, ahead=0.0):
                 await asyncio.sleep(0)
                 waiting.result() if waiting.done() else waiting.cancel()
             parts += transcript.take()
-        return "".join("|" if part is Signal.CUT else part for part in parts)
+        return "".join({Signal.CUT: "|", Signal.END: "$"}.get(part, part) for part in parts)
 
     return asyncio.run(run())
 
@@ -55,7 +54,6 @@ def test_nothing_is_cut_short_while_the_listener_has_audio_to_play():
     assert taken(["Let me ", 2], 0.1, ahead=0.9) == "Let me |"
 
 
-def test_a_context_that_has_no_more_text_for_too_long_fails():
+def test_a_context_that_has_no_more_text_for_too_long_is_ended():
     assert taken(["Hi", 1, IDLE_SECONDS - 2], 0.5) == "Hi|"
-    with pytest.raises(ApiError, match="no message for 60 s"):
-        taken(["Hi", 1, IDLE_SECONDS], 0.5)
+    assert taken(["Hi", 1, IDLE_SECONDS], 0.5) == "Hi|$"

@@ -16,6 +16,7 @@ from f5serve.gateway.cartesia.messages import DELAY_MS, Message
 from f5serve.gateway.cartesia.sender import ContextSender, Peer
 from f5serve.gateway.cartesia.transcript import Part, Transcript
 from f5serve.gateway.cast import Cast
+from f5serve.gateway.config import DEFAULT_MODEL
 from f5serve.gateway.lanes import LONG_TEXT, Lane
 from f5serve.gateway.meter import Meter
 from f5serve.gateway.recorder import RequestRecord
@@ -36,7 +37,10 @@ class Context:
 
     def __init__(self, id: str, first: Message, record: RequestRecord, services: Services) -> None:
         assert record.caller
-        self.id, self.record, self.settings = id, record, first.settings()
+        self.id, self.record = id, record
+        self._settings = first.settings()._replace(
+            model_id=first.model_id or DEFAULT_MODEL, voice=voice_name(first.voice)
+        )
         self._owner, self._services = record.caller.owner, services
         self._model = services.models.route(first.model_id)
         record.model = self._model.name
@@ -52,8 +56,10 @@ class Context:
 
     def add(self, message: Message) -> None:
         text, transcript = message.transcript or "", self.transcript
-        if changed := self.settings.changed_by(message.settings()):
+        if changed := self._settings.changed_by(message.settings()):
             raise InputError(f"{changed} cannot change within a context. Use a new context_id")
+        if transcript.timeout:
+            raise transcript.timeout
         if transcript.has_ended:
             if text.strip():
                 raise InputError('Text came after "continue": false had ended the context. Use a new context_id')
@@ -68,6 +74,11 @@ class Context:
             transcript.cut()
 
     async def speak(self, peer: Peer) -> None:
+        await self._speak_text(peer)
+        if self.transcript.timeout:
+            raise self.transcript.timeout
+
+    async def _speak_text(self, peer: Peer) -> None:
         info, stopping = await self._model.info(), peer.stopping
         output, meter = self._output(info.sample_rate), Meter(self.record, self._services.metrics)
         sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=self._with_words)
@@ -103,7 +114,8 @@ class Context:
             lane: Lane = "later" if self._stream else "short" if transcript.length <= LONG_TEXT else "long"
             if not self._stream:
                 self._planned_at = time.monotonic()
-            is_whole, plan = transcript.has_ended, partial(self._next_chunk, transcript.take(), info, planner)
+            is_whole = transcript.has_ended or transcript.timeout
+            plan = partial(self._next_chunk, transcript.take(), info, planner)
             if chunk := await self._services.lanes.run(self._owner, lane, planner.run, plan):
                 transcript.note_chunk()
                 yield chunk
@@ -116,7 +128,7 @@ class Context:
         """On a lane's thread. The voice is loaded in the same trip as the first text is read."""
         if not self._chunker:
             load = partial(self._services.store.load_for, info, self._owner)
-            self._cast = Cast(load(voice_name(self.settings.voice)), load, self._options, info)
+            self._cast = Cast(load(voice_name(self._settings.voice)), load, self._options, info)
             _, pace, options = self._cast.own
             self._chunker = Chunker(
                 pace,

@@ -18,6 +18,7 @@ DELAY_MS, MAX_DELAY_MS = 3_000, 5_000  # Cartesia's own
 _RAW = {"pcm_s16le": "pcm", "pcm_f32le": "f32le", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 _OPTIONS = {name: field for name, field in OPTION_FIELDS.items() if name != "duration"}  # Cartesia's is a limit
 _ID = re.compile(rf'"context_id"\s*:\s*"([^"\\]{{0,{MAX_ID_CHARACTERS}}})"')
+_CONTINUES = re.compile(r'"continue"\s*:\s*true')
 
 Typed = Annotated[str | None, Field(max_length=MAX_TYPED_CHARACTERS)]
 
@@ -160,7 +161,7 @@ def parse_message(data: bytes) -> Message:
     return parse_json(_MESSAGE, bytearray(data))
 
 
-def find_context_id(data: bytes) -> str | None:
-    """In a message that cannot be parsed."""
-    found = _ID.search(data.decode(errors="replace"))
-    return found[1] if found else None
+def glance_at(data: bytes) -> tuple[str | None, bool]:
+    """The context of a message that cannot be parsed, and whether it is to continue."""
+    found = _ID.search(text := data.decode(errors="replace"))
+    return found[1] if found else None, bool(_CONTINUES.search(text))

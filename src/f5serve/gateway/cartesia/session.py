@@ -16,7 +16,7 @@ from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_STREAMED_CHARACTERS
 from f5serve.gateway.body import PLAIN_KB
 from f5serve.gateway.cartesia.context import Context
-from f5serve.gateway.cartesia.messages import Message, Settings, find_context_id, parse_message
+from f5serve.gateway.cartesia.messages import Message, glance_at, parse_message
 from f5serve.gateway.cartesia.sender import Peer, done_message, error_message
 from f5serve.gateway.connections import SocketState
 from f5serve.gateway.errors import ApiError
@@ -27,20 +27,14 @@ from f5serve.gateway.speech_request import SMALL_BODY_BYTES
 MAX_CONTEXTS = 32  # open on one socket
 IDLE_SECONDS = 600.0  # with no context. LiveKit uses a socket again after up to 300 s, without checking it
 
-_NORMAL, _RESTARTING = 1000, 1012  # close codes
+_PARTING_SECONDS = 0.5
+_NORMAL, _RESTARTING = 1000, (1012, "The gateway is stopping")  # close codes
 
 
 class _Open(NamedTuple):
     context: Context
     task: asyncio.Task[None]
     free_place: Callable[[], None]
-
-
-class _Failed(NamedTuple):
-    """A context whose text is still coming. That is dropped, or a reply would be spoken without its start."""
-
-    settings: Settings
-    answer: str
 
 
 class Session:
@@ -50,7 +44,8 @@ class Session:
         self._peer = Peer(self._send, socket.headers.get("user-agent", ""), self._state.stopping)
         self._open: dict[str, _Open] = {}
         self._tasks: set[asyncio.Task[None]] = set()  # each outlasts its context by the last message
-        self._failed: FIFOCache[str, _Failed] = FIFOCache(2 * MAX_CONTEXTS)
+        # The error of each whose text is still coming. That is dropped, or a reply would be spoken without its start.
+        self._failed: FIFOCache[str, str] = FIFOCache(2 * MAX_CONTEXTS)
         self._active_at = time.monotonic()
 
     async def run(self) -> None:
@@ -59,11 +54,23 @@ class Session:
         try:
             ended, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
+        except asyncio.CancelledError:
+            if not self._state.stopping.is_set():
+                raise
+            with anyio.move_on_after(_PARTING_SECONDS):
+                await self._part()
         finally:
             for id in list(self._open):
                 self._stop(id, ClientDisconnect())
             for task in (*parts, *self._tasks):
                 task.cancel()
+
+    async def _part(self) -> None:
+        """The gateway's time to stop has run out."""
+        error = ApiError(503, "The gateway stopped before the context had finished", "unavailable")
+        for answer in [error_message(id, self._stop(id, error)) for id in list(self._open)]:
+            await self._send(answer)
+        await self._close_socket(*_RESTARTING)
 
     async def _read(self) -> None:
         while (frame := await self._socket.receive())["type"] == "websocket.receive":
@@ -73,7 +80,8 @@ class Session:
                 message = await self._parse(data)
                 await self._take(message)
             except Exception as error:
-                await self._refuse(message, message.context_id if message else find_context_id(data), error)
+                id, continues = (message.context_id, bool(message.continues)) if message else glance_at(data)
+                await self._refuse(id, continues, error)
 
     async def _parse(self, data: bytes) -> Message:
         if len(data) > PLAIN_KB << 10:
@@ -92,11 +100,11 @@ class Session:
         if message.cancel:
             if id in self._open:
                 self._stop(id, ClientDisconnect())
-        elif failed and not failed.settings.changed_by(message.settings()):
+        elif failed:
             if message.continues:
                 self._failed[id] = failed
             else:
-                await self._send(failed.answer)  # so that nobody waits for `done`
+                await self._send(failed)  # so that nobody waits for `done`
         else:
             self._check_room(len(message.transcript or ""))
             (self._open[id].context if id in self._open else self._begin(id, message)).add(message)
@@ -129,23 +137,20 @@ class Session:
         except Exception as error:
             ending = error_message(context.id, context.record.explain(error))
             if not context.transcript.has_ended:
-                self._failed[context.id] = _Failed(context.settings, ending)
+                self._failed[context.id] = ending
         self._close(context.id)
         await self._send(ending)
 
-    async def _refuse(self, message: Message | None, id: str | None, error: Exception) -> None:
-        settings, goes_on = None, bool(message and message.continues)
+    async def _refuse(self, id: str | None, continues: bool, error: Exception) -> None:
         if id is not None and id in self._open:
-            context = self._open[id].context
-            settings, goes_on = context.settings, goes_on or not (message or context.transcript.has_ended)
             answer = error_message(id, self._stop(id, error))
         else:
             answer = error_message(id, (record := self._record(id)).explain(error))
             self._note(record)
-            with suppress(InputError):
-                settings = message.settings() if message else None
-        if goes_on and settings and id is not None:
-            self._failed[id] = _Failed(settings, answer)
+        if id is not None and continues:
+            self._failed[id] = answer
+        elif id is not None:
+            self._failed.pop(id, None)
         await self._send(answer)
 
     def _stop(self, id: str, error: Exception) -> ApiError:
@@ -179,8 +184,11 @@ class Session:
                 with anyio.move_on_after(self._active_at + IDLE_SECONDS - time.monotonic()):
                     await stopping.wait()
         idle = _NORMAL, f"The socket was idle for {IDLE_SECONDS:g} s, which is the limit"
+        await self._close_socket(*(_RESTARTING if stopping.is_set() else idle))
+
+    async def _close_socket(self, code: int, reason: str) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):
-            await self._socket.close(*((_RESTARTING, "The gateway is stopping") if stopping.is_set() else idle))
+            await self._socket.close(code, reason)
 
     async def _send(self, text: str) -> None:
         with suppress(WebSocketDisconnect, RuntimeError):  # it has closed, and `_read` is about to learn that

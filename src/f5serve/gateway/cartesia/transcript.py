@@ -12,7 +12,7 @@ from f5serve.gateway.errors import ApiError
 from f5serve.text.clauses import last_word_end
 from f5serve.text.feed import Signal
 
-IDLE_SECONDS = 60.0  # for more text, once all so far has been spoken
+IDLE_SECONDS = 60.0  # for more text, once nothing more can be spoken without it
 WORD_SECONDS = 0.25  # for the rest of a word or a number, however short the delay
 LEAD_SECONDS = 1.0  # a listener who has more audio than this loses nothing while the text waits
 
@@ -35,6 +35,7 @@ class Transcript:
         self._since = self.heard_at = clock()  # when the oldest text that waits came, and when the last message did
         self.length = 0
         self.ended = asyncio.Event()
+        self.timeout: ApiError | None = None  # for the context to raise, once it has spoken all that came
 
     @property
     def has_ended(self) -> bool:
@@ -83,7 +84,8 @@ class Transcript:
                 self.cut()
             elif now >= self.heard_at + IDLE_SECONDS and cut_at == math.inf:
                 cause = f'had no message for {IDLE_SECONDS:g} s, which is the limit. End one with "continue": false'
-                raise ApiError(408, f"The context {cause}", "timeout")
+                self.timeout = ApiError(408, f"The context {cause}", "timeout")
+                self._put(Signal.END)
             else:
                 self._wakes_at = cut_at if cut_at < math.inf else self.heard_at + IDLE_SECONDS
                 with anyio.move_on_after(self._wakes_at - now):
