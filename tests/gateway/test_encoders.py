@@ -48,7 +48,7 @@ def test_streams_that_share_processes_get_the_bytes_of_an_encoder_of_their_own(m
             return results, len(workers() - before)
 
     results, processes = asyncio.run(together())
-    for (name, source_rate, rate, streamed), result in zip(outputs, results, strict=True):
+    for (name, source_rate, rate, streamed, _), result in zip(outputs, results, strict=True):
         own = Encoder(name, source_rate, rate, streamed=streamed)
         assert result == b"".join(own.write(each, last=index == len(NOISE)) for index, each in enumerate(NOISE, 1))
     assert processes == min(2, len(psutil.Process().cpu_affinity()))
