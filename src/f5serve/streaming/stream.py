@@ -38,7 +38,7 @@ class Piece:
     def words(self) -> tuple[TimedWord, ...]:
         """Timed from the start of the stream. Each call does the work.
 
-        Call it on the event loop. It gives up the GIL hundreds of times, so a thread would cost several times as much.
+        It gives up the GIL hundreds of times, so call it directly or in another process, not on a thread of a busy one.
         """
         return time_words(self.samples, self.chunk, self.rate, self.start)
 
