@@ -11,6 +11,7 @@ import numpy as np
 import openai
 import pytest
 
+from f5serve.client.grpc import GrpcClient
 from f5serve.gateway.cartesia import context
 from f5serve.gateway.voices.store import OPENAI_NAMES
 from tests.gateway.helpers import (
@@ -58,6 +59,19 @@ def http(micro_server, tmp_path_factory):
 @pytest.fixture(scope="module")
 def speech(http):
     return sdk(http).audio.speech
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The future of each chunk that the gateway sends. Triton's `queue_depth` lags, and may show one that is done."""
+    futures, synthesize = [], GrpcClient.synthesize
+
+    def watched(*arguments):
+        futures.append(future := synthesize(*arguments))
+        return future
+
+    monkeypatch.setattr(GrpcClient, "synthesize", watched)
+    return futures
 
 
 def asking(text="Thanks for calling. How can I help you this morning?", format="pcm", extra=(), **fields):
@@ -170,28 +184,31 @@ def test_text_outside_the_models_vocabulary_is_refused(http):
     assert "ภ" in refusal(speak(http, "ภาษาไทย ภาษาไทย"), 400)
 
 
-def test_a_hang_up_after_the_first_of_fifty_chunks_empties_tritons_queue(http, micro_server):
+def test_a_hang_up_after_the_first_of_fifty_chunks_empties_tritons_queue(http, micro_server, sent):
     wait_for(lambda: not micro_server.metric("queue_depth"), "an idle server")
     cancelled, spoken = (micro_server.metric(name) for name in ("cancellations_total", "audio_seconds_total"))
     with streaming(http, sentences(150), steps=48) as response:
         pieces = response.iter_bytes()
         next(pieces)
-        wait_for(lambda: micro_server.metric("queue_depth"), "the next chunks")
+        wait_for(lambda: len(sent) >= 3, "the next two chunks")
+    wait_for(lambda: all(chunk.done() for chunk in sent), "the hang-up")
+    assert sent[-1].cancelled()
     wait_for(lambda: micro_server.metric("cancellations_total") > cancelled, "the cancellation")
     wait_for(lambda: not micro_server.metric("queue_depth"), "an empty queue")
     assert speak(http, steps=1).status_code == 200
     assert micro_server.metric("audio_seconds_total") - spoken < 100  # of about 900
 
 
-def test_a_socket_speaks_tokens_and_a_cancel_reaches_the_model(http, micro_server, monkeypatch):
+def test_a_socket_speaks_tokens_and_a_cancel_reaches_the_model(http, micro_server, sent, monkeypatch):
     monkeypatch.setattr(context, "AHEAD_SECONDS", 1e6)
     text, before = "Your total is $12.50, thank you. Goodbye!", micro_server.metric("cancellations_total")
     with closing(Agent(http.base_url)) as agent:
         agent.send(sentences(2_000), "long", steps=128)
-        wait_for(lambda: micro_server.metric("queue_depth"), "a chunk")
+        wait_for(lambda: sent, "a chunk")
         agent.cancel("long")
         agent.send_tokens(text)
         reply = agent.speak("")
     assert [word.strip() for word, *_ in reply.words] == text.split()
     assert 1 < reply.words[-1][2] <= len(reply.audio) / 16_000 + 0.001
+    assert sent[0].cancelled()
     wait_for(lambda: micro_server.metric("cancellations_total") > before, "the cancellation")
