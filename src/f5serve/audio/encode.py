@@ -82,10 +82,13 @@ class Encoder:
     Unless it is `streamed`, all its bytes come from the last call, since the header must state their length.
     """
 
-    def __init__(self, format: str, source_rate: int, rate: int | None = None, *, streamed: bool = True) -> None:
+    def __init__(
+        self, format: str, source_rate: int, rate: int | None = None, *, streamed: bool = True, volume: float = 1.0
+    ) -> None:
         self.rate = output_rate(format, source_rate, rate)
         self._format = format
         self._streamed = streamed
+        self._volume = volume
         self._sink = _Pipe() if streamed else io.BytesIO()
         self._resample = resampler(source_rate, self.rate)
         self._muxer = _Muxer(self._sink, FORMATS[format], self.rate) if FORMATS[format].muxer else None
@@ -94,7 +97,7 @@ class Encoder:
 
     def write(self, samples: np.ndarray, *, last: bool = False) -> bytes:
         """The bytes that are ready once `samples` are added. Codecs hold some back until the `last` call."""
-        samples = np.clip(self._resample(samples, last), -1, 1)
+        samples = np.clip(self._resample(samples, last) * self._volume, -1, 1)
         if self._muxer:
             self._muxer.write(_pcm(samples), last)
         else:

@@ -25,7 +25,10 @@ class Output(NamedTuple):
     source_rate: int  # the model's
     rate: int
     streamed: bool
-    volume: float = 1.0  # by which its sender scales the samples
+    volume: float = 1.0
+
+    def encoder(self) -> Encoder:
+        return Encoder(self.format, self.source_rate, self.rate, streamed=self.streamed, volume=self.volume)
 
     def size(self, seconds: float) -> int:
         return round(seconds * FORMATS[self.format].bytes_a_second(self.rate))
@@ -37,7 +40,7 @@ class OpenEncoders:
         self._unread: dict[int, memoryview] = {}
 
     def open(self, id: int, output: Output) -> None:
-        self._encoders[id] = Encoder(output.format, output.source_rate, output.rate, streamed=output.streamed)
+        self._encoders[id] = output.encoder()
 
     def write(self, id: int, samples: np.ndarray, last: bool) -> tuple[bytes, int]:
         """The first part of the bytes that are ready, and how many are left for `read`."""
@@ -51,8 +54,7 @@ class OpenEncoders:
     @staticmethod
     def render(piece: Piece, output: Output, with_words: bool) -> tuple[bytes, tuple[TimedWord, ...]]:
         """A piece by itself, since a resampler would hold back its last sound until the next one came."""
-        audio = encode(piece.samples * output.volume, piece.rate, output.format, output.rate)
-        return audio, piece.words() if with_words else ()
+        return output.encoder().write(piece.samples, last=True), piece.words() if with_words else ()
 
     def close(self, id: int) -> None:
         self._encoders.pop(id, None)

@@ -57,7 +57,7 @@ class AudioSender:
         self, send: Send, headers: dict[str, str], output: Output, meter: Meter, *, as_events: bool, with_words: bool
     ) -> None:
         self._send, self._meter, self._record, self._rate = send, meter, meter.record, output.source_rate
-        self._as_events, self._with_words, self._volume = as_events, as_events and with_words, output.volume
+        self._as_events, self._with_words = as_events, as_events and with_words
         self._headers = headers | {
             "Content-Type": EVENT_STREAM if as_events else FORMATS[output.format].media_type,
             "X-Sample-Rate": str(output.rate),
@@ -87,7 +87,7 @@ class AudioSender:
         slices = np.split(piece.samples, range(first, len(piece.samples), _SLICE_SECONDS * self._rate))
         for index, samples in enumerate(slices):
             begun = time.perf_counter()
-            data, left = await encoding.write(samples * self._volume)
+            data, left = await encoding.write(samples)
             encoding_seconds += time.perf_counter() - begun
             self._unsent += len(samples) / self._rate
             if data and not self._started:
