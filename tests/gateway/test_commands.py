@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -25,6 +26,7 @@ from tests.gateway.helpers import (
     WORDS,
     connect,
     has_ended,
+    refusal,
     speak,
     streaming,
     upload,
@@ -95,13 +97,21 @@ def test_a_gateway_that_is_open_by_mistake_says_so(monkeypatch, caplog, keys, va
 
 
 @pytest.mark.slow
-def test_a_stream_that_outlasts_the_grace_is_broken_off(start, triton, cleanup):
-    http = start(triton.address, grace=0.1)
-    triton.before = lambda call: chunk_index(call) and call.ended.wait()
-    with connect(http.base_url) as listener, streaming(listener, SEVERAL_CHUNKS) as response:
-        cleanup.close()
+def test_past_the_grace_a_stream_is_broken_off_and_an_unanswered_request_is_told_why(triton, tmp_path):
+    triton.before = lambda call: (chunk_index(call) or call.text == "Held.") and call.ended.wait()
+    with (
+        gateway_process(triton.address, tmp_path, "--grace=0.1") as gateway,
+        connect(gateway.url) as http,
+        streaming(http, SEVERAL_CHUNKS) as response,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        unanswered = pool.submit(speak, http, "Held.")
+        wait_for(lambda: any(call.text == "Held." for call in triton.calls), "the second request")
+        gateway.process.send_signal(signal.SIGTERM)
         with pytest.raises(httpx2.RemoteProtocolError):
             response.read()
+        assert "stopped before the request had finished" in refusal(unanswered.result(), 503)
+        assert gateway.process.wait(60) == 0 and "Traceback" not in gateway.log.read_text()
 
 
 def test_a_wrong_setting_stops_the_gateway_with_its_cause(f5serve, http, triton, tmp_path):

@@ -12,7 +12,7 @@ from f5serve.gateway.cartesia import session, transcript
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import SPEECH, as_key, connect, refusal, sentences, upload
 from tests.support.agent import TELEPHONE, Agent, message
-from tests.support.gateway import gateway_process, running_gateway
+from tests.support.gateway import running_gateway
 from tests.support.scripted_triton import PATIENCE
 from tests.support.servers import start_server, wait_for
 from tests.support.tone_triton import ToneTriton
@@ -223,14 +223,14 @@ def test_an_idle_context_speaks_its_text_and_fails_and_then_the_idle_socket_clos
 
 
 @pytest.mark.slow
-def test_a_context_that_outlasts_the_grace_is_told_so(triton, tmp_path, join):
-    with gateway_process(triton.address, tmp_path, "--grace=1") as gateway:
-        agent = join(gateway.url)
-        agent.send("Still", more=True, max_buffer_delay_ms=0)
-        agent.until(types=["chunk"])
-        gateway.process.send_signal(signal.SIGTERM)
-        assert agent.until().ending["status_code"] == 503 and closed(agent)[0] == 1012
-        assert gateway.process.wait(PATIENCE) == 0 and "Traceback" not in gateway.log.read_text()
+def test_a_context_that_outlasts_the_grace_is_told_so(micro_model, join):
+    with start_server(micro_model, "--grace=0.5", gateway=True) as server:
+        agent = join(server.gateway)
+        agent.send("Still", more=True, max_buffer_delay_ms=0, steps=1)
+        agent.until(types=["timestamps"])
+        server.process.send_signal(signal.SIGTERM)
+        assert "stopped before" in agent.until().ending["error"] and closed(agent)[0] == 1012
+        assert server.process.wait(PATIENCE) == 0 and "Traceback" not in server.log()
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What is noted of each request: its line in the log, its span and its count. None holds text, audio or a voice."""
 
+import asyncio
 import logging
 import re
 import time
@@ -116,6 +117,12 @@ class Recorder:
             if status != HUNG_UP:
                 raise
             await record.explain(error).response()(scope, receive, send_and_note)
+        except asyncio.CancelledError:  # the grace has run out. uvicorn breaks off an unfinished response
+            cut_short = record.explain(
+                ApiError(503, "The gateway stopped before the request had finished", "unavailable")
+            )
+            if status == HUNG_UP:
+                await cut_short.response()(scope, receive, send_and_note)
         finally:
             method, route = scope.get("method", "GET"), getattr(scope.get("route"), "path_format", "other")
             self._records.close(record, method if method in METHODS else "OTHER", route, status)

@@ -1,5 +1,6 @@
 """Listen, serve, and on SIGTERM finish what has been accepted."""
 
+import asyncio
 import gc
 import ipaddress
 import logging
@@ -53,11 +54,25 @@ def warn_if_open(config: Config, address: str) -> None:
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, grace: float) -> None:
+        super().__init__(config)
+        self._grace = grace
+
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         """asyncio accepts a whole backlog before any of it can be counted, so only the kernel gets the long one."""
         await super().startup(sockets)
         for listener in sockets or []:
             listener.listen(_BACKLOG)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn's own limit is only a last resort, since it gives the requests that it cancels no time to end."""
+        deadline = asyncio.get_running_loop().call_later(self._grace, self._cut_short)
+        await super().shutdown(sockets)
+        deadline.cancel()
+
+    def _cut_short(self) -> None:
+        for request in self.server_state.tasks:
+            request.cancel()
 
 
 def create_server(config: Config, *, warm: bool = False) -> uvicorn.Server:
@@ -76,8 +91,9 @@ def create_server(config: Config, *, warm: bool = False) -> uvicorn.Server:
             ws_max_size=MAX_FRAME_BYTES,
             ws_per_message_deflate=False,  # it would take far longer than all else that is done to the audio
             ws_ping_timeout=None,  # LiveKit answers no ping between turns
-            timeout_graceful_shutdown=math.ceil(config.grace),
-        )
+            timeout_graceful_shutdown=math.ceil(config.grace) + 1,
+        ),
+        config.grace,
     )
 
 

@@ -21,6 +21,8 @@ from f5serve.launcher.waiting import ChildFailed, exit_status, race, together, u
 
 log = logging.getLogger(__name__)
 
+_PARTING_SECONDS = 3  # after the grace, for the gateway to answer the requests that it cuts short
+
 
 @dataclass(frozen=True)
 class GatewayChild:
@@ -106,13 +108,18 @@ class _Launcher:
         if alive := {server: watcher for server, watcher in watchers.items() if not watcher.done()}:
             log.info("Stopping. Accepted requests have %g s to finish; a second signal stops at once", self._grace)
             drain = self._drain(alive, failing_over=len(alive) < len(watchers))
-            if await race(drain, asyncio.sleep(self._grace), self._signals.get()):
+            if await race(drain, self._wait_out_grace(), self._signals.get()):
                 log.warning("Stopping without waiting for the remaining requests")
         for watcher in watchers.values():
             watcher.cancel()
         endings = await asyncio.gather(*watchers.values(), return_exceptions=True)
         if fault := fault or next((each for each in endings if isinstance(each, SetupError)), None):
             raise fault
+
+    async def _wait_out_grace(self) -> None:
+        await asyncio.sleep(self._grace)
+        if self._gateway_process:
+            await race(exit_status(self._gateway_process), asyncio.sleep(_PARTING_SECONDS))
 
     async def _drain(self, alive: Mapping[TritonServer, asyncio.Future[None]], *, failing_over: bool) -> None:
         """The gateway's streams have chunks still to send, so every Triton outlasts it."""
