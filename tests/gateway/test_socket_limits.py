@@ -229,7 +229,8 @@ def test_a_context_that_outlasts_the_grace_is_told_so(micro_model, join):
         agent.send("Still", more=True, max_buffer_delay_ms=0, steps=1)
         agent.until(types=["timestamps"])
         server.process.send_signal(signal.SIGTERM)
-        assert "stopped before" in agent.until().ending["error"] and closed(agent)[0] == 1012
+        ending = agent.until().ending
+        assert ending["status_code"] == 503 and "stopped before" in ending["error"] and closed(agent)[0] == 1012
         assert server.process.wait(PATIENCE) == 0 and "Traceback" not in server.log()
 
 
