@@ -101,7 +101,7 @@ class RequestHandler(ModelProcess):
         span = self._account_for(request, parameters, reply)
         tensors = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         text, clip, options = protocol.read_request(tensors, self._reference_rate)
-        options = options.over(self.info.defaults).seeded()
+        options = self.info.options_for(options).seeded()
         chunk = protocol.read_chunk(text, options, parameters) if self._kind(parameters) == "chunk" else None
         self._limiter.admit(chunk or Chunk(text, options, stream=uuid.uuid4().hex), reply.closing)
         self._inputs.hold(protocol.request_bytes(tensors), reply.closing)

@@ -1,10 +1,13 @@
 """The unit of work that passes from the chunker to a model, in this process or over the wire."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from f5serve.core.options import Options
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Word(NamedTuple):
@@ -36,6 +39,9 @@ class Chunk:
     due_in: float = 0.0  # seconds from now until its audio is needed
     first: bool = False  # it begins a live stream, so a listener is waiting for it in silence
     trace: Mapping[str, str] = field(default_factory=dict, compare=False)  # the carrier of the span that waits for it
+    # Asks a model that can to stream the chunk. It is called in order, from any thread, with each part but the last,
+    # and must return at once. The chunk's result still holds all its samples.
+    on_part: "Callable[[np.ndarray], None] | None" = field(default=None, compare=False, repr=False)
 
     @property
     def total_seconds(self) -> float:

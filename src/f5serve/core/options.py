@@ -38,6 +38,7 @@ class Options:
     language: str | None = declared(
         None, "How numbers are read: en, zh, auto (either, by script) or none. A language's name works too.", VOICE
     )
+    instructions: str | None = declared(None, "How to speak, in words, for a model that follows them.", VOICE, SOUND)
     priority: str = declared("live", "Bulk work yields to live work.", among=("live", "bulk"))
 
     def __post_init__(self) -> None:

@@ -47,6 +47,12 @@ class Settings:
         512, "Requests accepted and not yet finished, beyond which new ones are refused.", within=(1, 100_000)
     )
     voice_cache_mb: int = declared(256, "Memory for prepared reference clips.", within=(0, 1_000_000))
+    block_cache_mb: int | None = declared(
+        None,
+        "Memory for the finished blocks of a model that streams inside a sentence. By default 6144, or less on a "
+        "small GPU or a CPU.",
+        within=(0, 1_000_000),
+    )
     defaults: Options = field(default_factory=Options)  # for requests that leave them out, over the model's own
 
     def __post_init__(self) -> None:

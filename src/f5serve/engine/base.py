@@ -1,13 +1,19 @@
 """The one call that every engine answers."""
 
+import math
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from f5serve.core.settings import Settings
+from f5serve.nn.device import DTYPES, resolve_device, resolve_precision
+from f5serve.nn.dit import DiTSpec
 from f5serve.nn.layout import Layout
 
 CPU_FRAME_BUDGET = 4_096  # a CPU gains nothing from larger steps, and every new chunk would wait for them
+GPU_BLOCK_CACHE_MB, CPU_BLOCK_CACHE_MB = 6_144, 2_048
+_GPU_SHARE = 4  # by default, the block cache takes at most one part in this many
 
 
 class Engine(Protocol):
@@ -26,3 +32,14 @@ class Engine(Protocol):
         Returns float32 [frames, channels], which the next call may overwrite.
         """
         ...
+
+
+def cache_slots(spec: DiTSpec, settings: Settings) -> int:
+    """How many fit the block cache's memory."""
+    if not spec.block:
+        return 0
+    device, megabytes = resolve_device(settings), settings.block_cache_mb
+    if megabytes is None and device.type == "cuda":
+        megabytes = min(GPU_BLOCK_CACHE_MB, torch.cuda.get_device_properties(device).total_memory // _GPU_SHARE >> 20)
+    slot_bytes = math.prod(spec.slot_shape) * DTYPES[resolve_precision(settings)].itemsize
+    return (CPU_BLOCK_CACHE_MB if megabytes is None else megabytes) * 2**20 // slot_bytes

@@ -17,7 +17,9 @@ def plain_dit(network: Network) -> DiT:
 class EagerEngine:
     name = "torch"
 
-    def __init__(self, network: Network, device: torch.device, precision: str, frame_budget: int) -> None:
+    def __init__(
+        self, network: Network, device: torch.device, precision: str, frame_budget: int, slots: int = 0
+    ) -> None:
         self.device, self.precision, self.frame_budget = device, precision, frame_budget
         self._dit = plain_dit(network).to(device, DTYPES[precision])
 

@@ -17,7 +17,7 @@ import torch
 from f5serve.core.errors import SetupError
 from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
-from f5serve.engine.base import Engine
+from f5serve.engine.base import Engine, cache_slots
 from f5serve.engine.build import Candidate, Result
 from f5serve.engine.cache import result_for
 from f5serve.engine.eager import EagerEngine
@@ -131,7 +131,7 @@ def engine_candidates(settings: Settings) -> list[Candidate]:
 
 def select_vocoder(family: Family, *, allow_plan: bool, afresh: bool = False) -> Selection:
     """`allow_plan` says whether the caller can run a TensorRT plan, which goes with a named TensorRT engine."""
-    if family.settings.engine == "torch" or not allow_plan:
+    if family.settings.engine == "torch" or not (allow_plan and family.vocoder.exportable):
         vocoders = [VOCODERS["torch"]]
     else:
         vocoders = list(VOCODERS.values()) if family.settings.engine == "auto" else [VOCODERS["tensorrt"]]
@@ -236,14 +236,15 @@ def open_torch_engine(
 ) -> Engine:
     """On these kernels or not at all, since any others have not been checked."""
     device, precision = resolve_device(settings), resolve_precision(settings)
+    slots = cache_slots(network.spec, settings)
     if kernels == "plain":
-        return EagerEngine(network, device, precision, settings.frame_budget)
+        return EagerEngine(network, device, precision, settings.frame_budget, slots)
     from f5serve.engine.cuda.engine import FusedEngine
 
     kernel_set = resolve_name(FUSED_KERNELS[kernels])
     if not kernel_set.fits(network.spec):
         raise SetupError(f"the {kernels} kernels need {kernel_set.needs}")
-    return FusedEngine(network, kernel_set, device, precision, settings.frame_budget)
+    return FusedEngine(network, kernel_set, device, precision, settings.frame_budget, slots)
 
 
 def open_torch_vocoder(vocoder: Vocoder, settings: Settings, folder: Path | None) -> Vocode:

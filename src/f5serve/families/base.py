@@ -1,6 +1,7 @@
 """What a model family supplies. Everything after a `FlowTask` is the same for all of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,7 +14,9 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
+from f5serve.nn.decoder import LanguageModel
 from f5serve.nn.dit import Network
+from f5serve.nn.sampling import TokenTask
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace
 from f5serve.vocoders.base import Vocoder
@@ -44,6 +47,7 @@ class FlowTask:
     weights: tuple[float, ...]  # of each guidance branch's velocity
     seed: int
     conditions: Any  # for the family's own `Conditioning`
+    fixed_noise: Tensor | None = field(default=None, repr=False)  # [at least frames, channels], in place of the seed's
 
     def __post_init__(self) -> None:
         if not len(self.prompt) <= self.frames <= limits.MAX_FRAMES:
@@ -58,8 +62,24 @@ class FlowTask:
 
     def noise(self, *, pinned: bool) -> Tensor:
         """Drawn on the CPU, so that a seed gives the same speech on every device."""
+        if self.fixed_noise is not None:
+            return torch.empty(self.frames, self.prompt.shape[1], pin_memory=pinned).copy_(
+                self.fixed_noise[: self.frames]
+            )
         generator = torch.Generator().manual_seed(self.seed)
         return torch.randn(self.frames, self.prompt.shape[1], generator=generator, pin_memory=pinned)
+
+
+@dataclass(frozen=True)
+class TokenPlan:
+    """A chunk whose flow task is made from the speech tokens that a language model has yet to write."""
+
+    task: TokenTask  # reaching its `most`, or stopping at its `least`, is a failure, unless the two are equal
+    keep: Callable[[Sequence[int]], list[int]]  # the outputs that reach the flow. It never goes back on a choice
+    # From the kept tokens. A stream lowers the task's `frames`, and the tokens beyond them are then only looked ahead to.
+    flow_task: Callable[[Sequence[int]], FlowTask]
+    frames_per_token: int
+    lookahead: int  # tokens after its own that a frame's conditions depend on
 
 
 def guidance_weights(strength: float) -> tuple[float, ...]:
@@ -125,6 +145,14 @@ class Family(ABC):
     def load_network(self) -> Network:
         """For an engine. The family keeps no copy, since the weights are large."""
 
+    @property
+    def has_language_model(self) -> bool:
+        return False
+
+    def load_language_model(self) -> LanguageModel:
+        """If it has one. Likewise, the family keeps no copy."""
+        raise NotImplementedError
+
     @abstractmethod
     def load_conditioning(self, device: torch.device, precision: str, *, reference: bool = False) -> Conditioning:
         """The `reference` is the plain model, with no CUDA graphs and no padding, for the parity check."""
@@ -133,8 +161,8 @@ class Family(ABC):
     def prepare_voice(self, clip: Clip) -> Voice: ...
 
     @abstractmethod
-    def flow_task(self, voice: Voice, chunk: Chunk) -> FlowTask | Future[FlowTask]:
-        """A future if other work, such as a language model's, must come first. It is cancelled with its chunk.
+    def flow_task(self, voice: Voice, chunk: Chunk) -> FlowTask | Future[FlowTask] | TokenPlan:
+        """A plan if its language model must run first. A future, which is cancelled with its chunk, for other work.
 
         The chunk's options hold every default and a seed, and its `seconds` may be unknown.
         """

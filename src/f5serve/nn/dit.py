@@ -30,10 +30,19 @@ class DiTSpec:
     rotated: int  # how many heads get the rotary embedding
     qk_norm: bool = False
     long_skip: bool = False
+    block: int = 0  # frames, if it can stream: its convolutions then read only earlier frames
 
     @property
     def attention_dim(self) -> int:
         return self.heads * self.head_dim
+
+    @property
+    def slot_shape(self) -> tuple[int, int, int, int]:
+        """What later frames read of a finished block at one step of one branch.
+
+        That is each layer's keys and values, and then the inputs of the two position convolutions.
+        """
+        return self.depth + 1, self.block, 2, max(self.dim, self.attention_dim)
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Pipeline:
 
         Cancelling the future drops the chunk at whatever stage it has reached.
         """
-        chunk = replace(chunk, options=chunk.options.over(self.info.defaults).seeded())
+        chunk = replace(chunk, options=self.info.options_for(chunk.options).seeded())
         due = time.monotonic() + chunk.due_in
 
         def solve(task: FlowTask) -> Future[Tensor]:
@@ -115,7 +115,7 @@ class Pipeline:
         self, text: str, voice: Voice, options: Options, *, streaming: bool, lexicon: object = None
     ) -> Generator[Piece, None, None]:
         """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
-        options, info = options.over(self.info.defaults).seeded(), self.info.for_request(lexicon, text)
+        options, info = self.info.options_for(options).seeded(), self.info.for_request(lexicon, text)
         chunks = plan_chunks(text, voice.pace, options, info, streaming=streaming)
         info.normaliser.warn_of_dropped(text, options.language)
 

@@ -7,6 +7,7 @@ from typing import Any
 from f5serve import demo
 from f5serve.audio.reference import prepare_reference
 from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.limits import MAX_FRAMES
 from f5serve.core.options import DEPLOYMENT, Options
@@ -31,15 +32,26 @@ class ModelInfo:
     lost_frames: int = 0  # by which the vocoder's audio is shorter than its mel
     normaliser: Normaliser = field(default_factory=Normaliser)
     natural_speeds: tuple[float, float] = (0.25, 4.0)  # at which it speaks well. A stretch does the rest
+    streams_in_chunk: bool = False  # it can send a chunk's audio in parts, as they are made
+    needs_transcript: bool = True  # of a reference clip
+    ignored_options: tuple[str, ...] = ()
+    refused_options: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "natural_speeds", tuple(self.natural_speeds))  # JSON makes it a list
+        for name in ("natural_speeds", "ignored_options", "refused_options"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))  # JSON makes it a list
         if untagged := self.defaults.given().keys() - declarations(Options, DEPLOYMENT):
             raise ValueError(f"{self.family} can have no default for {', '.join(sorted(untagged))}: tag it DEPLOYMENT")
 
     @property
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop_length
+
+    def options_for(self, given: Options) -> Options:
+        """What the model is asked for: `given` over its defaults, without those that it ignores."""
+        if refused := [name for name in given.given() if name in self.refused_options]:
+            raise InputError(f"{' and '.join(refused)} cannot be used with a {self.family} model")
+        return replace(given, **dict.fromkeys(self.ignored_options)).over(self.defaults)
 
     def model_speed(self, speed: float) -> float:
         """What the model is asked for, where the listener is to hear `speed`."""
@@ -95,4 +107,5 @@ F5_TTS = ModelInfo(
     Options(steps=16, cfg_strength=2.0, sway=-1.0, speed=1.0),
     lost_frames=1,
     natural_speeds=(1.0, 1.0),
+    ignored_options=("instructions",),
 )

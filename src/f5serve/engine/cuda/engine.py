@@ -21,7 +21,13 @@ class FusedEngine:
     name = "torch"
 
     def __init__(
-        self, network: Network, kernel_set: type[PortableKernels], device: torch.device, precision: str, budget: int
+        self,
+        network: Network,
+        kernel_set: type[PortableKernels],
+        device: torch.device,
+        precision: str,
+        budget: int,
+        slots: int = 0,
     ) -> None:
         self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, kernel_set.name
         dit = plain_dit(network)
