@@ -52,6 +52,7 @@ DEFAULT_REFERENCE_RATE = 24_000  # of a clip that comes without `sample_rate`, a
 WAVEFORM, OUTPUT_RATE = "waveform", "output_sample_rate"
 # Upstream's HTTP client reads the first. The first release's model repositories lack the last.
 OUTPUTS = {WAVEFORM: "FP32", "seed": "INT64", "steps": "INT32", OUTPUT_RATE: "INT32"}
+MORE = "more"  # INT32, an output of MODEL only if it streams inside a chunk: 1 while parts of the chunk remain
 DTYPES = {"FP32": np.float32, "INT32": np.int32, "INT64": np.int64, "BYTES": np.object_}
 
 Tensors = dict[str, np.ndarray]

@@ -56,9 +56,11 @@ class AudioStream:
         rate: int,
         *,
         streaming: bool,
+        in_parts: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._synthesize, self._rate, self._streaming, self._clock = synthesize, rate, streaming, clock
+        self._in_parts = in_parts and streaming
         self._id = uuid.uuid4().hex
         self._in_flight: deque[tuple[Chunk, Future[np.ndarray]]] = deque()
         self._heard_until = 0.0  # when the listener will have played every piece so far
