@@ -123,3 +123,19 @@ def test_the_key_changes_with_any_sample_the_rate_or_the_transcript():
     clips = [(SAMPLES, RATE, "a"), (nudged, RATE, "a"), (SAMPLES, 16_000, "a"), (SAMPLES, RATE, "b")]
     assert len({reference_key(Clip(*clip)) for clip in clips}) == 4
     assert reference_key(Clip(SAMPLES.copy(), np.int32(RATE), "a")) == reference_key(Clip(SAMPLES, RATE, "a"))
+
+
+@pytest.mark.parametrize("transcript", ["", " \r\n", "\ufeff", "..."], ids=ascii)
+def test_a_model_that_needs_no_transcript_gets_the_same_speech_without_one(transcript):
+    speech, _ = prepare_reference(Clip(SAMPLES, RATE, transcript), RATE, needs_transcript=False)
+    assert speech.transcript == ""
+    np.testing.assert_array_equal(speech.samples, prepared().samples)
+
+
+@pytest.mark.parametrize(
+    ("repeats", "transcript", "cause"),
+    [(8, "", "the limit is 30 s"), (1, "Hi.", "does not match"), (1, None, "string")],
+)
+def test_a_model_that_needs_no_transcript_keeps_the_other_checks(repeats, transcript, cause):
+    with pytest.raises(InputError, match=cause):
+        prepare_reference(Clip(np.tile(SAMPLES, repeats), RATE, transcript), RATE, needs_transcript=False)

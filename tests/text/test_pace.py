@@ -127,3 +127,11 @@ def test_chunks_fill_the_models_window_and_never_pass_it(clip, unit):
     chunks = plan_job_chunks(text, pace, Options(seed=0).over(F5_TTS.defaults), F5_TTS)
     assert "".join(chunk.text for chunk in chunks).replace(" ", "") == text.replace(" ", "")
     assert 0.5 < max(chunk.seconds for chunk in chunks) / (F5_TTS.window_seconds - pace.seconds) <= 1
+
+
+@pytest.mark.parametrize("language", SAID)
+@pytest.mark.parametrize("frames", [100, 2_000])
+def test_without_a_transcript_the_pace_is_ordinary_in_any_script_however_long_the_clip(language, frames):
+    pace, (text, seconds) = pace_of(frames, ""), SAID[language]
+    assert 0.9 < pace.seconds_for(text, Options()) / seconds < 1.5  # eSpeak is brisk
+    assert pace.size_for(pace.seconds_for(text, Options())) == pytest.approx(pace.size(text), rel=0.01)

@@ -19,14 +19,19 @@ _MAX_PEAK = 8.0  # float files overshoot 1 a little; PCM integers sent as floats
 _LETTERS_A_SECOND = (1.5, 35.0)  # ordinary speech has about 12
 
 
-def prepare_reference(clip: Clip, rate: int) -> tuple[Clip, float]:
+def prepare_reference(clip: Clip, rate: int, *, needs_transcript: bool = True) -> tuple[Clip, float]:
     """The clip checked, at `rate`, trimmed and raised to TARGET_RMS if quieter, and the gain that undoes the raising.
 
     A long clip is refused and never cut: its transcript would hold words that the model does not hear, and would speak.
+    Unless a transcript is needed, one without words becomes the empty string.
     """
     transcript = _clean_transcript(clip.transcript)
+    if needs_transcript and not transcript:
+        raise InputError("The reference transcript is empty: give the words that the clip says. This model needs them")
     speech = find_speech(clip.samples, clip.rate, rate)
-    _check_match(len(speech) / rate, transcript)
+    _check_length(len(speech) / rate)
+    if transcript:
+        _check_match(len(speech) / rate, transcript)
     speech = np.pad(speech, (0, round(_CLOSING_SECONDS * rate)))
     gain = min(1.0, float(np.sqrt(np.mean(np.square(speech)))) / TARGET_RMS)
     return Clip(speech / gain, rate, transcript), gain
@@ -72,7 +77,7 @@ def _clean_transcript(transcript: str) -> str:
     if any(unicodedata.category(character) == "Cs" for character in transcript):
         raise InputError("The reference transcript is not valid UTF-8")
     if not any(character.isalnum() for character in transcript):
-        raise InputError("The reference transcript is empty: give the words that the clip says")
+        return ""
     transcript = " ".join(transcript.replace("\ufeff", "").split())
     screen(transcript, "The reference transcript")
     return transcript
@@ -98,12 +103,15 @@ def _check_samples(samples: np.ndarray, rate: int) -> None:
         raise InputError(f"The reference audio reaches {peak:g}, and samples must be scaled to lie from -1 to 1")
 
 
-def _check_match(seconds: float, transcript: str) -> None:
+def _check_length(seconds: float) -> None:
     if seconds > limits.MAX_REFERENCE_SECONDS:
         raise InputError(
             f"The reference audio is too long: it has {seconds:.1f} s of speech, and the limit is "
             f"{limits.MAX_REFERENCE_SECONDS:g} s. Cut the clip and its transcript at the same word; 5 to 12 s is best"
         )
+
+
+def _check_match(seconds: float, transcript: str) -> None:
     # A Chinese, Japanese or Korean character is a syllable, which takes as long as three letters.
     characters = unicodedata.normalize("NFC", transcript).replace(" ", "")
     letters = sum(3 if unicodedata.east_asian_width(character) == "W" else 1 for character in characters)

@@ -95,7 +95,8 @@ class ModelInfo:
 
     def pace(self, clip: Clip) -> Pace:
         """Check a clip as the model will, and measure it. This takes milliseconds, so keep the result."""
-        return Pace.of(prepare_reference(clip, self.sample_rate)[0], self.hop_length)
+        speech, _ = prepare_reference(clip, self.sample_rate, needs_transcript=self.needs_transcript)
+        return Pace.of(speech, self.hop_length)
 
 
 _PLAIN = [each.name for each in fields(ModelInfo) if each.name not in ("defaults", "normaliser")]

@@ -14,6 +14,7 @@ from f5serve.text.weights import weigh
 # much time is said twice. So below SHORT_SECONDS, time falls as a square root, and never under SHORTEST_SECONDS.
 SHORT_SECONDS = 2.2
 SHORTEST_SECONDS = 0.7
+ORDINARY_BYTES_A_SECOND = 15.0  # of English, or about 155 words a minute: the pace of a clip without a transcript
 
 _LEAST_CORRECTION = 0.1  # the scripts' weights are no more exact than this
 _ACCENTED = 1.1  # bytes a character, above which a phrase after a Vietnamese clip is Vietnamese too
@@ -29,7 +30,7 @@ class Pace:
     """How fast a reference speaks. Every time is a whole number of the model's frames, since its audio is too."""
 
     seconds: float  # of the reference
-    transcript: str
+    transcript: str  # if it is empty, the pace is an ordinary one, and sizes are in bytes of English
     frame_rate: float
 
     @classmethod
@@ -43,6 +44,8 @@ class Pace:
         if text.isascii() and self._is_latin:
             return len(text)
         plain, weights = size(text), weigh(text)
+        if not self.transcript:
+            return sum(weights.values()) or plain
         if not weights or not self._weights or self._shares_script(text, set(weights)):
             return plain
         weighed = sum(weights.values()) * size(self.transcript) / sum(self._weights.values())
@@ -78,7 +81,7 @@ class Pace:
 
     @cached_property
     def _is_latin(self) -> bool:
-        return set(self._weights) == {"latin"}
+        return not self.transcript or set(self._weights) == {"latin"}
 
     @cached_property
     def _weights(self) -> dict[str, float]:
@@ -86,4 +89,6 @@ class Pace:
 
     @property
     def _frames_per_byte(self) -> float:
+        if not self.transcript:
+            return self.frame_rate / ORDINARY_BYTES_A_SECOND
         return round(self.seconds * self.frame_rate) / size(join_prompt(self.transcript, ""))
