@@ -23,6 +23,8 @@ class Engine(Protocol):
     precision: str
     device: torch.device
     frame_budget: int  # the most frames in one call
+    block: int  # frames in a block of a streamed sequence; 0 if the network cannot stream
+    cache_slots: int  # in its cache of finished blocks
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
         """One evaluation of the DiT over the sequences of `layout`, without waiting for the GPU.

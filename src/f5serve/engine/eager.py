@@ -22,9 +22,11 @@ class EagerEngine:
     ) -> None:
         self.device, self.precision, self.frame_budget = device, precision, frame_budget
         self._dit = plain_dit(network).to(device, DTYPES[precision])
+        self.block, self.cache_slots = network.spec.block, slots
+        self._cache = torch.empty(slots, *network.spec.slot_shape, dtype=DTYPES[precision], device=device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
-        return self._dit.velocity(x, condition, time, layout)
+        return self._dit.velocity(x, condition, time, layout, self._cache)
 
 
 class RoundedEngine(EagerEngine):

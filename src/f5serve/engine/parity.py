@@ -6,12 +6,15 @@ It asks three things of an engine, and docs/parity.md has the evidence for each 
   they are wherever rounding changes which key wins a sharp attention head.
 - Is it the same model? Its median frame may be off by little more than its precision's rounding explains.
 - Does it keep sequences apart? Not even its worst frame may move when only the neighbours change.
+
+A network that streams is also checked under its block mask, and in hops that read the engine's cache.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -25,7 +28,7 @@ from f5serve.engine.eager import EagerEngine, RoundedEngine
 from f5serve.families.base import Conditioning, Family
 from f5serve.nn.device import true_float32
 from f5serve.nn.dit import Network
-from f5serve.nn.layout import Layout
+from f5serve.nn.layout import Layout, Streamed
 from f5serve.nn.mel import MelSpec, log_mel
 from f5serve.vocoders.base import Vocode, Vocoder
 
@@ -96,6 +99,7 @@ class Probe:
     frames: int
     time: float
     branch: int = 0  # of guidance: 0 has the prompt and the text, and 1 has neither
+    streamed: bool = False
 
     def state(self, spec: MelSpec) -> Tensor:
         noise = torch.randn(self.frames, spec.channels, generator=torch.Generator().manual_seed(self.frames))
@@ -121,6 +125,8 @@ LONG = Probe(2_049, time=0.0)
 LONGEST = Probe(limits.MAX_FRAMES, time=0.6)
 SHORT = (SHORTEST, Probe(129, time=0.5, branch=1), Probe(77, time=0.7))
 MIXED = (ODD, SHORT[0], USUAL, *SHORT[1:])
+HOPS = Probe(333, time=0.4, streamed=True)
+WITH_STREAMS = (HOPS, SHORT[1], replace(USUAL, streamed=True), replace(SHORT[2], streamed=True), ODD)
 
 
 def check_engine(engine: Engine, family: Family, network: Network, *, is_reference: bool = False) -> CheckReport:
@@ -130,7 +136,11 @@ def check_engine(engine: Engine, family: Family, network: Network, *, is_referen
         check = _EngineCheck(engine, family, network, mel)
         batches = [("batched", (*MIXED, LONGEST))] if is_reference else _batches(engine.frame_budget)
         rows = [row for case, batch in batches for row in check.against_reference(case, batch)]
-        return CheckReport.judging(rows + check.with_other_neighbours(SHORT if is_reference else MIXED))
+        rows += check.with_other_neighbours(SHORT if is_reference else MIXED)
+        if network.spec.block:
+            rows += check.against_reference("streamed", WITH_STREAMS) + check.in_hops(HOPS)
+            rows += [] if is_reference else check.with_other_neighbours(WITH_STREAMS)
+        return CheckReport.judging(rows)
 
 
 def check_vocoder(vocode: Vocode, vocoder: Vocoder, device: torch.device) -> CheckReport:
@@ -146,6 +156,12 @@ def check_vocoder(vocode: Vocode, vocoder: Vocoder, device: torch.device) -> Che
             return CheckReport(tuple(rows), f"it made {found.numel():,} samples from {frames:,} frames, not {length:,}")
         error = worst_frame(found.view(-1, spec.hop_length), expected.view(-1, spec.hop_length))
         rows.append(CheckRow("alone", frames, error, VOCODER_BOUND))
+        if vocoder.lookahead and frames == VOCODER_LENGTHS[1]:
+            start, end = frames // 3, frames // 2
+            part = torch.tensor(vocode(mel[:, : end + vocoder.lookahead].contiguous().numpy(), start))
+            part, whole = (each.view(-1, spec.hop_length) for each in (part, expected))
+            error = worst_frame(part[: end - start], whole[start:end])
+            rows.append(CheckRow("part of a stream", end - start, error, VOCODER_BOUND))
     return CheckReport.judging(rows)
 
 
@@ -186,8 +202,25 @@ class _EngineCheck:
 
     def against_reference(self, case: str, batch: Sequence[Probe]) -> list[CheckRow]:
         """For each length in the batch and each measure, the row of its worst sequence."""
+        return self._compare(case, batch, self._run(batch))
+
+    def in_hops(self, probe: Probe) -> list[CheckRow]:
+        """Three hops, each of which reads the blocks that those before it stored. A small cache is spared it."""
+        engine, (x, condition) = self._engine, self._inputs(probe, self._conditioning)
+        if (blocks := min(probe.frames // engine.block, engine.cache_slots)) < 2:
+            return []
+        slots = tuple(range(engine.cache_slots - 1, engine.cache_slots - 1 - blocks, -1))
+        found = []
+        for start, end in pairwise([0, engine.block, blocks * engine.block, probe.frames]):
+            if start < end:
+                layout = Layout((end - start,), (Streamed(start, slots[: end // engine.block]),))
+                velocity = engine.velocity(x[start:end], condition[start:end], torch.tensor([probe.time]), layout)
+                found.append(velocity.to("cpu", copy=True))
+        return self._compare("from the cache", [probe], [torch.cat(found)])
+
+    def _compare(self, case: str, batch: Sequence[Probe], velocities: Sequence[Tensor]) -> list[CheckRow]:
         rows = []
-        for probe, found in zip(batch, self._run(batch), strict=True):
+        for probe, found in zip(batch, velocities, strict=True):
             errors = frame_errors(found, self._expected(probe))
             stretch = float(errors.square().unfold(0, STRETCH_FRAMES, 1).mean(dim=1).max().sqrt())
             rows.append(CheckRow(case, probe.frames, stretch, STRETCH_BOUND, STRETCH))
@@ -209,7 +242,7 @@ class _EngineCheck:
         rows = []
         for first in (0, 1):
             kept = range(first, len(batch), 2)
-            others = [Probe(probe.frames, 0.95 if probe.time < 0.5 else 0.0, 1 - probe.branch) for probe in batch]
+            others = [replace(each, time=0.95 if each.time < 0.5 else 0.0, branch=1 - each.branch) for each in batch]
             after = self._run([batch[index] if index in kept else others[index] for index in range(len(batch))])
             for index in kept:
                 error = worst_frame(after[index], before[index])
@@ -233,11 +266,14 @@ class _EngineCheck:
         self, batch: Sequence[Probe], engine: Engine | None = None, conditioning: Conditioning | None = None
     ) -> list[Tensor]:
         """Each probe's velocity, on the CPU."""
-        engine, conditioning, conditions = engine or self._engine, conditioning or self._conditioning, []
-        for probe in batch:
-            task = self._family.probe_task(speech_mel(probe.frames // 3, self._mel), probe.frames)
-            conditions.append(conditioning.encode(conditioning.prepare(task), task).chunk(2)[probe.branch])
-        x = torch.cat([probe.state(self._mel) for probe in batch]).to(engine.device)
-        layout = Layout(tuple(probe.frames for probe in batch))
-        velocity = engine.velocity(x, torch.cat(conditions), torch.tensor([probe.time for probe in batch]), layout)
+        inputs = [self._inputs(probe, conditioning or self._conditioning) for probe in batch]
+        x, condition = (torch.cat(each) for each in zip(*inputs, strict=True))
+        streamed = tuple(Streamed() if probe.streamed else None for probe in batch)
+        layout = Layout(tuple(probe.frames for probe in batch), streamed if any(streamed) else ())
+        velocity = (engine or self._engine).velocity(x, condition, torch.tensor([each.time for each in batch]), layout)
         return list(velocity.to("cpu", copy=True).split(list(layout.lengths)))
+
+    def _inputs(self, probe: Probe, conditioning: Conditioning) -> tuple[Tensor, Tensor]:
+        task = self._family.probe_task(speech_mel(probe.frames // 3, self._mel), probe.frames)
+        condition = conditioning.encode(conditioning.prepare(task), task).chunk(2)[probe.branch]
+        return probe.state(self._mel).to(self._engine.device), condition

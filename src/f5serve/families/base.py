@@ -76,7 +76,7 @@ class TokenPlan:
 
     task: TokenTask  # reaching its `most`, or stopping at its `least`, is a failure, unless the two are equal
     keep: Callable[[Sequence[int]], list[int]]  # the outputs that reach the flow. It never goes back on a choice
-    # From the kept tokens. A stream lowers the task's `frames`, and the tokens beyond them are then only looked ahead to.
+    # From the kept tokens. A stream lowers the task's `frames`, and only looks ahead to the tokens beyond them.
     flow_task: Callable[[Sequence[int]], FlowTask]
     frames_per_token: int
     lookahead: int  # tokens after its own that a frame's conditions depend on

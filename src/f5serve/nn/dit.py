@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from f5serve.nn.blockwise import Blockwise
 from f5serve.nn.layout import GAP, Indices, Layout
 
 EPS = 1e-6
@@ -35,6 +36,11 @@ class DiTSpec:
     @property
     def attention_dim(self) -> int:
         return self.heads * self.head_dim
+
+    @property
+    def reach(self) -> int:
+        """How many frames back a position convolution reads."""
+        return 2 * GAP if self.block else GAP
 
     @property
     def slot_shape(self) -> tuple[int, int, int, int]:
@@ -89,15 +95,17 @@ def attend_in_turn(lengths: Sequence[int], query: Tensor, key: Tensor, value: Te
 
 
 class PositionConvolutions(nn.Module):
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, causal: bool = False) -> None:
         super().__init__()
-        self.first = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=GAP, groups=POSITION_GROUPS)
-        self.second = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=GAP, groups=POSITION_GROUPS)
+        self.causal, padding = causal, 0 if causal else GAP
+        self.first = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=padding, groups=POSITION_GROUPS)
+        self.second = nn.Conv1d(dim, dim, 2 * GAP + 1, padding=padding, groups=POSITION_GROUPS)
 
     def forward(self, x: Tensor, indices: Indices) -> Tensor:
         spaced = x[indices.spaced_frame].T[None]
         for convolution in (self.first, self.second):
-            spaced = F.mish(convolution(torch.where(indices.spaced_filled, spaced, 0)))
+            spaced = torch.where(indices.spaced_filled, spaced, 0)
+            spaced = F.mish(convolution(F.pad(spaced, (2 * GAP, 0)) if self.causal else spaced))
         return spaced[0].T[indices.spaced_row]
 
 
@@ -131,13 +139,21 @@ class DiT(nn.Module):
         self.time_out = nn.Linear(spec.dim, spec.dim)
         # The noisy mel's columns of the input projection. The rest, and the bias, belong to the family's conditioning.
         self.input = nn.Linear(spec.channels, spec.dim, bias=False)
-        self.position = PositionConvolutions(spec.dim)
+        self.position = PositionConvolutions(spec.dim, causal=bool(spec.block))
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         self.long_skip = nn.Linear(2 * spec.dim, spec.dim, bias=False) if spec.long_skip else None
         self.final_modulation = nn.Linear(spec.dim, 2 * spec.dim)
         self.output = nn.Linear(spec.dim, spec.channels)
 
-    def forward(self, x: Tensor, condition: Tensor, time: Tensor, indices: Indices, attend: Attend) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        condition: Tensor,
+        time: Tensor,
+        indices: Indices,
+        attend: Attend,
+        convolve: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
         """x [frames, channels], condition [frames, dim] and time [sequences] to a float32 velocity like x."""
         dtype = self.input.weight.dtype
         time = embed_time(time, self.time_in, self.time_out)
@@ -145,7 +161,7 @@ class DiT(nn.Module):
         cos, sin = angles.cos(), angles.sin()
 
         x = self.input(x.to(dtype)) + condition.to(dtype)
-        x = first = x + self.position(x, indices)
+        x = first = x + (convolve(x) if convolve else self.position(x, indices))
         for block in self.blocks:
             x = block(x, time, indices.sequence, cos, sin, attend)
         if self.long_skip is not None:
@@ -153,7 +169,13 @@ class DiT(nn.Module):
         scale, shift = self.final_modulation(time)[indices.sequence].chunk(2, dim=-1)
         return self.output(modulate(x, scale, shift)).float()
 
-    def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
+    def velocity(
+        self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout, cache: Tensor | None = None
+    ) -> Tensor:
         """The engines' interface, in plain PyTorch."""
-        time = time.to(x.device, non_blocking=True)
-        return self(x, condition, time, layout.indices(x.device), partial(attend_in_turn, layout.lengths))
+        time, indices = time.to(x.device, non_blocking=True), layout.indices(x.device, self.spec.reach)
+        if not any(layout.streamed):
+            return self(x, condition, time, indices, partial(attend_in_turn, layout.lengths))
+        blockwise = Blockwise(layout, self.spec.block, cache)
+        convolve = partial(blockwise.convolve, (self.position.first, self.position.second))
+        return self(x, condition, time, indices, blockwise.attend, convolve)

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-GAP = 15  # how far a position convolution reaches
+GAP = 15  # how far a position convolution reaches each way. A causal one reaches back twice as far
 
 
 class Indices(NamedTuple):
-    """A layout as tensors. The spaced order is the packed one with `GAP` empty rows between sequences."""
+    """A layout as tensors. The spaced order is the packed one with a gap of empty rows between sequences."""
 
     sequence: Tensor  # [frames] the sequence that each frame belongs to
     position: Tensor  # [frames] its position there
@@ -22,11 +22,19 @@ class Indices(NamedTuple):
     spaced_filled: Tensor  # [spaced rows] false in a gap
 
 
+class Streamed(NamedTuple):
+    """A sequence whose frames see only their own block and earlier ones. It may be the end of a longer sentence."""
+
+    start: int = 0  # frames before it, whose blocks are read from the engine's cache
+    slots: tuple[int, ...] = ()  # of the sentence's blocks: the cached ones, then any of its own that are to be stored
+
+
 @dataclass(frozen=True)
 class Layout:
     """Built on the host, so that no engine has to read a length back from the GPU."""
 
     lengths: tuple[int, ...]
+    streamed: tuple[Streamed | None, ...] = ()  # for each sequence, or empty if none is
 
     @cached_property
     def frames(self) -> int:
@@ -42,11 +50,12 @@ class Layout:
 
     @cached_property
     def position(self) -> np.ndarray:
-        return np.arange(self.frames) - np.repeat(self.starts, self.lengths)
+        cached = [each.start if each else 0 for each in self.streamed] or 0
+        return np.arange(self.frames) - np.repeat(np.subtract(self.starts, cached), self.lengths)
 
-    def indices(self, device: torch.device | str = "cpu") -> Indices:
+    def indices(self, device: torch.device | str = "cpu", gap: int = GAP) -> Indices:
         frames = np.arange(self.frames)
-        rows = frames + GAP * self.sequence
+        rows = frames + gap * self.sequence
         spaced = np.full(rows[-1] + 1, -1)
         spaced[rows] = frames
         arrays = (self.sequence, self.position, rows, spaced.clip(min=0), spaced >= 0)

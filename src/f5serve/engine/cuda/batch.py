@@ -1,8 +1,12 @@
-"""The layout of the current step, where kernels can read it. Only its contents change between steps."""
+"""The layout of the current step, where kernels can read it. Only its contents change between steps.
+
+Attention and the convolutions take whole sequences from here. Streamed ones have no tiles and a length of 0, since
+`blockwise` does that work for them.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from math import ceil
 
 import numpy as np
@@ -28,7 +32,8 @@ class Batch:
         self.rows = self._records[self._first_row :]  # the frame's modulation slot, position and sequence's length
 
     def upload(self, layout: Layout, slots: Sequence[int]) -> None:
-        tiles, size = self._tiles_of(layout), self._first_row + layout.frames
+        whole = tuple(0 if streamed else n for n, streamed in zip_longest(layout.lengths, layout.streamed))
+        tiles, size = self._tiles_of(layout.starts, whole), self._first_row + layout.frames
         staging = torch.empty(size, FIELDS, dtype=torch.int32, pin_memory=self._records.is_cuda)
         records = staging.numpy()
         records[0, :2] = layout.frames, len(tiles)
@@ -36,17 +41,18 @@ class Batch:
         rows = records[self._first_row :]
         rows[:, 0] = np.repeat(slots, layout.lengths)
         rows[:, 1] = layout.position
-        rows[:, 2] = np.repeat(layout.lengths, layout.lengths)
+        rows[:, 2] = np.repeat(whole, layout.lengths)
         self._records[:size].copy_(staging, non_blocking=True)
 
-    def _make_tiles(self, layout: Layout) -> np.ndarray:
+    def _make_tiles(self, starts: tuple[int, ...], lengths: tuple[int, ...]) -> np.ndarray:
         """Slowest first, so that the last to be handed out are the quickest."""
+        whole = {start: length for start, length in zip(starts, lengths, strict=True) if length}
         tiles = [
             (start, length, SLAB * first, slabs)
-            for start, length, sizes in zip(layout.starts, layout.lengths, self._cut(layout.lengths), strict=True)
+            for (start, length), sizes in zip(whole.items(), self._cut(tuple(whole.values())), strict=True)
             for first, slabs in zip(accumulate(sizes, initial=0), sizes, strict=False)
         ]
-        return np.array(sorted(tiles, key=lambda tile: -tile[1] * (tile[3] + 3)), np.int32)
+        return np.array(sorted(tiles, key=lambda tile: -tile[1] * (tile[3] + 3)), np.int32).reshape(-1, FIELDS)
 
 
 def cut_to_fill(lengths: Sequence[int], most_slabs: int, wave: float) -> list[list[int]]:

@@ -30,9 +30,10 @@ class FusedEngine:
         slots: int = 0,
     ) -> None:
         self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, kernel_set.name
+        self.block, self.cache_slots = network.spec.block, slots
         dit = plain_dit(network)
         with torch.cuda.device(device):
-            self._network = FusedNetwork(dit, kernel_set(network.spec, budget, device), precision)
+            self._network = FusedNetwork(dit, kernel_set(network.spec, budget, device), precision, slots)
             self._graphs = Graphs(self._network.run, frame_buckets(budget), device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:

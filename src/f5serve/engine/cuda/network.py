@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from f5serve.engine.cuda.blockwise import BlockwiseKernels
 from f5serve.engine.cuda.layers import (
     FP8,
     Epilogue,
@@ -37,10 +38,11 @@ class FusedBlock:
 class FusedNetwork:
     """In FP8, the blocks' four GEMMs take FP8 inputs and weights. All else stays in float16."""
 
-    def __init__(self, dit: DiT, kernels: PortableKernels, precision: str) -> None:
+    def __init__(self, dit: DiT, kernels: PortableKernels, precision: str, cache_slots: int = 0) -> None:
         half, fp8 = DTYPES[precision], precision == "fp8"
         spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.rope.device
         self.kernels, self._spec = kernels, spec
+        self._blockwise = BlockwiseKernels(spec, capacity, cache_slots, device, half) if spec.block else None
         self._modulation = Modulation(dit, device, half)
         samples = self._modulation.at(torch.linspace(0, 1, GAIN_TIMES, device=device)).split(6 * spec.dim, dim=1)
         self._blocks = [
@@ -68,6 +70,8 @@ class FusedNetwork:
     def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
         """Put the arguments of `Engine.velocity` where `run` reads them."""
         self.kernels.batch.upload(layout, [self._modulation.slot(value) for value in time.tolist()])
+        if self._blockwise:
+            self._blockwise.upload(layout)
         self._x[: layout.frames, : x.shape[1]] = x
         self._hidden[: layout.frames] = condition
 
@@ -89,8 +93,10 @@ class FusedNetwork:
         *modulations, final_scale, final_shift = self._modulation.table.split(dim, dim=1)
 
         kernels.linear(self._x[:rows], self._input, hidden, Epilogue.ADD)
-        kernels.convolution(hidden, self._position[0], spare, Epilogue.STORE)
-        kernels.convolution(spare, self._position[1], hidden, Epilogue.ADD)
+        for index, (x, out, epilogue) in enumerate([(hidden, spare, Epilogue.STORE), (spare, hidden, Epilogue.ADD)]):
+            kernels.convolution(x, self._position[index], out, epilogue)
+            if self._blockwise:
+                self._blockwise.convolution(index, x, self._position[index], out, epilogue)
         if self._long_skip:
             joined[:, dim:] = hidden
         for index, block in enumerate(self._blocks):
@@ -98,6 +104,8 @@ class FusedNetwork:
             kernels.norm(hidden, normed, scale, shift, block.gains.qkv)
             kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
             kernels.attention(qkv, attn_out, block.gains.out)
+            if self._blockwise:
+                self._blockwise.attention(index, qkv, attn_out, block.gains.out)
             kernels.linear(attn_out, block.out, hidden, Epilogue.GATE, gate)
             kernels.norm(hidden, normed, ff_scale, ff_shift, block.gains.ff_in)
             kernels.linear(normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)

@@ -16,13 +16,18 @@ from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 TILE_ROWS = 128  # queries in an attention tile
 
 
+def blocks_fit(spec: DiTSpec) -> bool:
+    return not spec.block or spec.reach <= spec.block <= TILE_ROWS
+
+
 class PortableKernels:
     name = "portable"
-    needs = "heads of 32, 64 or 128 channels, and widths that are multiples of 64"
+    needs = "heads of 32, 64 or 128 channels, widths that are multiples of 64, and blocks of 30 to 128 frames"
 
     @staticmethod
     def fits(spec: DiTSpec) -> bool:
-        return spec.head_dim in (32, 64, 128) and all(n % 64 == 0 for n in (spec.dim, spec.ff_dim, spec.attention_dim))
+        widths_fit = all(n % 64 == 0 for n in (spec.dim, spec.ff_dim, spec.attention_dim))
+        return widths_fit and spec.head_dim in (32, 64, 128) and blocks_fit(spec)
 
     def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
         self.spec = spec
@@ -86,6 +91,7 @@ class PortableKernels:
             DIM=self.spec.dim,
             WIDTH=self.spec.dim // POSITION_GROUPS,
             PADDED=layer.weight.shape[-1],
+            REACH=self.spec.reach,
             EPILOGUE=epilogue.value,
             BM=128,
             num_warps=4,

@@ -12,7 +12,7 @@ from f5serve.nn import dit, layout
 
 FIELDS = tl.constexpr(batch.FIELDS)
 EPS = tl.constexpr(dit.EPS)
-REACH = tl.constexpr(layout.GAP)
+TAPS = tl.constexpr(2 * layout.GAP + 1)
 ADD = tl.constexpr(layers.Epilogue.ADD.value)
 GATE = tl.constexpr(layers.Epilogue.GATE.value)
 GELU = tl.constexpr(layers.Epilogue.GELU.value)
@@ -147,6 +147,13 @@ def attention(
 
 
 @triton.jit
+def mish(x: tl.tensor) -> tl.tensor:
+    grown = tl.exp(tl.minimum(x, 20.0))
+    grown *= grown + 2
+    return x * (grown / (grown + 2))  # tanh(softplus(x)), with one exponential
+
+
+@triton.jit
 def convolution(
     x: tl.tensor,
     weight: tl.tensor,
@@ -157,6 +164,7 @@ def convolution(
     DIM: tl.constexpr,
     WIDTH: tl.constexpr,
     PADDED: tl.constexpr,
+    REACH: tl.constexpr,
     EPILOGUE: tl.constexpr,
     BM: tl.constexpr,
 ) -> None:
@@ -169,20 +177,15 @@ def convolution(
         channel = tl.arange(0, PADDED)
         column = tl.program_id(0) * WIDTH + channel
         source = x + (row - REACH)[:, None] * DIM + column[None, :]
-        taps = (
-            weight + tl.program_id(0) * (2 * REACH + 1) * PADDED * PADDED + channel[None, :] * PADDED + channel[:, None]
-        )
+        taps = weight + tl.program_id(0) * TAPS * PADDED * PADDED + channel[None, :] * PADDED + channel[:, None]
         y = tl.zeros((BM, PADDED), tl.float32)
-        for tap in range(2 * REACH + 1):
+        for tap in range(TAPS):
             other = position + (tap - REACH)
             readable = ((other >= 0) & (other < length))[:, None] & (channel < WIDTH)[None, :]
             y = tl.dot(tl.load(source + tap * DIM, readable, 0.0), tl.load(taps + tap * PADDED * PADDED), y)
-        y += tl.load(bias + column, channel < WIDTH, 0.0)[None, :]
-        grown = tl.exp(tl.minimum(y, 20.0))
-        grown *= grown + 2
-        y *= grown / (grown + 2)  # tanh(softplus(y)), with one exponential
+        y = mish(y + tl.load(bias + column, channel < WIDTH, 0.0)[None, :])
         target = out + row[:, None] * DIM + column[None, :]
-        inside = (row < frames)[:, None] & (channel < WIDTH)[None, :]
+        inside = (length > 0)[:, None] & (channel < WIDTH)[None, :]
         if EPILOGUE == ADD:
             y += tl.load(target, inside).to(tl.float32)
         tl.store(target, y.to(out.dtype.element_ty), inside)

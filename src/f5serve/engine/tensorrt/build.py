@@ -9,11 +9,12 @@ import torch
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
-from f5serve.engine.tensorrt.export import DIT_INPUTS, export_dit
+from f5serve.engine.tensorrt.export import dit_inputs, export_dit
 from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, Range, axis_ranges, unfused_sequences
 from f5serve.nn.device import DTYPES, resolve_precision
-from f5serve.nn.dit import Network
+from f5serve.nn.dit import DiTSpec, Network
+from f5serve.nn.layout import GAP
 
 PLAN_FILE = "dit.plan"
 PRECISIONS = ("fp32", "fp16")
@@ -30,17 +31,19 @@ def build(network: Network, settings: Settings, folder: Path) -> None:
         graph = Path(scratch) / "dit.onnx"
         export_dit(network, DTYPES[precision], graph)
         with torch.cuda.device(device):
-            compile_plan(graph, dit_profile(network.spec.heads, settings.frame_budget), folder / PLAN_FILE)
+            compile_plan(
+                graph, dit_profile(network.spec.heads, settings.frame_budget, network.spec), folder / PLAN_FILE
+            )
 
 
 def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
-    return PlanEngine("tensorrt", folder / PLAN_FILE, settings)
+    return PlanEngine("tensorrt", folder / PLAN_FILE, settings, network.spec)
 
 
-def dit_profile(heads: int, frame_budget: int) -> dict[str, list[Range]]:
+def dit_profile(heads: int, frame_budget: int, spec: DiTSpec | None = None) -> dict[str, list[Range]]:
     """Whether attention is fused is the builder's choice, so the profile has to fit either way."""
-    ranges = axis_ranges(unfused_sequences(heads), frame_budget)
-    return {name: [ranges[axis] for axis in AXES[name]] for name in DIT_INPUTS}
+    ranges = axis_ranges(unfused_sequences(heads), frame_budget, spec.reach if spec else GAP)
+    return {name: [ranges[axis] for axis in AXES[name]] for name in dit_inputs(spec)}
 
 
 def compile_plan(graph: Path, profile: Mapping[str, Sequence[Range]], path: Path) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from f5serve.core.extras import needs_extra
 from f5serve.engine.eager import plain_dit
 from f5serve.engine.tensorrt.signature import AXES, OUTPUT, SHARED_INPUTS, layout_inputs
-from f5serve.nn.dit import DiT, Network
+from f5serve.nn.dit import DiT, DiTSpec, Network
 from f5serve.nn.layout import Indices, Layout
 from f5serve.vocoders.base import Vocoder
 
@@ -23,8 +23,12 @@ DIT_INPUTS = (*SHARED_INPUTS, "padded_row", "padded_frame", "padded_filled")
 VOCODER_INPUT, VOCODER_OUTPUT = "mel", "waveform"
 
 
+def dit_inputs(spec: DiTSpec | None) -> tuple[str, ...]:
+    return (*DIT_INPUTS[:-1], "padded_visible") if spec and spec.block else DIT_INPUTS
+
+
 class PaddedDiT(nn.Module):
-    """The DiT on `DIT_INPUTS`. Its frames stay end to end everywhere but in attention."""
+    """The DiT on `dit_inputs`. Its frames stay end to end everywhere but in attention."""
 
     def __init__(self, dit: DiT) -> None:
         super().__init__()
@@ -42,13 +46,17 @@ class PaddedDiT(nn.Module):
         spaced_filled: Tensor,
         padded_row: Tensor,
         padded_frame: Tensor,
-        padded_filled: Tensor,
+        padded_keys: Tensor,
     ) -> Tensor:
         """Each input is named, since PyTorch 2.9 cannot export `*args` that share an axis."""
         # Indexing exports as GatherND, which takes only int64.
         indices = Indices(sequence.long(), position, spaced_row.long(), spaced_frame.long(), spaced_filled)
         padded_row, padded_frame = padded_row.long(), padded_frame.long()
-        mask = torch.where(padded_filled, 0.0, MASKED)[:, None, None]
+        if self.dit.spec.block:
+            places = torch.arange(padded_keys.shape[1], dtype=torch.int32, device=x.device)
+            mask = torch.where(places < padded_keys[:, :, None], 0.0, MASKED)[:, None]
+        else:
+            mask = torch.where(padded_keys, 0.0, MASKED)[:, None, None]
 
         def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             # Written out as the pattern that TensorRT fuses: scaled queries, GEMM, mask, softmax, GEMM.
@@ -63,14 +71,14 @@ class PaddedDiT(nn.Module):
 
 def export_dit(network: Network, dtype: torch.dtype, path: Path) -> None:
     spec, layout = network.spec, Layout((5, 7, 11))
-    example = layout_inputs(layout) | {
+    example = layout_inputs(layout, spec.block, spec.reach) | {
         "x": torch.zeros(layout.frames, spec.channels),
         "condition": torch.zeros(layout.frames, spec.dim, dtype=dtype),
         "time": torch.zeros(len(layout.lengths)),
     }
     module = PaddedDiT(plain_dit(network).to(dtype))
-    inputs = {name: example[name] for name in DIT_INPUTS}
-    axes = tuple(dict(enumerate(AXES[name])) for name in DIT_INPUTS)
+    inputs = {name: example[name] for name in dit_inputs(spec)}
+    axes = tuple(dict(enumerate(AXES[name])) for name in inputs)
     _export(module, inputs, axes, OUTPUT, path)
 
 

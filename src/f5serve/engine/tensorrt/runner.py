@@ -12,7 +12,8 @@ from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.signature import OUTPUT, axis_ranges, layout_inputs
 from f5serve.nn.device import resolve_precision
-from f5serve.nn.layout import Layout
+from f5serve.nn.dit import DiTSpec
+from f5serve.nn.layout import GAP, Layout
 
 
 class LoadedPlan:
@@ -86,7 +87,10 @@ class LoadedPlan:
 
 
 class PlanEngine:
-    def __init__(self, name: str, path: Path, settings: Settings) -> None:
+    cache_slots = 0  # so each hop of a stream solves its sentence from the start
+
+    def __init__(self, name: str, path: Path, settings: Settings, spec: DiTSpec | None = None) -> None:
+        self.block, self._gap = (spec.block, spec.reach) if spec else (0, GAP)
         self.name, self.frame_budget = name, settings.frame_budget
         self.device, self.precision = library.gpu_for(settings), resolve_precision(settings)
         self._plan = LoadedPlan(path, OUTPUT, self.device)
@@ -99,8 +103,8 @@ class PlanEngine:
         """A step with more sequences than the plan takes is several runs."""
         for first in range(0, len(layout.lengths), self._sequences):
             sequences = slice(first, first + self._sequences)
-            part = Layout(layout.lengths[sequences])
+            part = Layout(layout.lengths[sequences], layout.streamed[sequences])
             frames = slice(layout.starts[first], layout.starts[first] + part.frames)
             inputs = {"x": x[frames], "condition": condition[frames], "time": time[sequences]}
-            self._result[frames] = self._plan.run(inputs | layout_inputs(part))
+            self._result[frames] = self._plan.run(inputs | layout_inputs(part, self.block, self._gap))
         return self._result[: layout.frames]

@@ -26,6 +26,7 @@ AXES = {
     "padded_row": ("frames",),
     "padded_frame": ("sequences", "longest"),
     "padded_filled": ("sequences", "longest"),
+    "padded_visible": ("sequences", "longest"),  # in place of the last, if the network streams: a query's count of keys
     # `trtllm` has an attention plugin, which reads only the size of `longest`.
     "lengths": ("sequences",),
     "longest": ("longest",),
@@ -43,7 +44,7 @@ class Range(NamedTuple):
     most: int
 
 
-def axis_ranges(sequences: int, frame_budget: int) -> dict[str, Range]:
+def axis_ranges(sequences: int, frame_budget: int, gap: int = GAP) -> dict[str, Range]:
     """For a plan that takes `sequences` in one run. A size is never too small for it."""
     frames = min(frame_budget, sequences * limits.MAX_FRAMES)
     usual = min(sequences, USUAL_SEQUENCES)
@@ -52,7 +53,7 @@ def axis_ranges(sequences: int, frame_budget: int) -> dict[str, Range]:
         "sequences": Range(1, usual, sequences),
         "longest": Range(1, USUAL_LENGTH, limits.MAX_FRAMES),
         "frames": Range(1, usual_frames, frames),
-        "spaced": Range(1, usual_frames + GAP * (usual - 1), frames + GAP * (sequences - 1)),
+        "spaced": Range(1, usual_frames + gap * (usual - 1), frames + gap * (sequences - 1)),
     }
 
 
@@ -65,7 +66,7 @@ def unfused_sequences(heads: int) -> int:
     return max(1, min(fit, limits.MAX_SEQUENCES))
 
 
-def layout_inputs(layout: Layout) -> dict[str, Tensor]:
+def layout_inputs(layout: Layout, block: int = 0, gap: int = GAP) -> dict[str, Tensor]:
     """Every input that follows from the lengths, on the CPU, as int32 or bool."""
     lengths, places = np.array(layout.lengths), np.arange(max(layout.lengths))
     filled = places < lengths[:, None]
@@ -77,5 +78,9 @@ def layout_inputs(layout: Layout) -> dict[str, Tensor]:
         "lengths": lengths,
         "longest": places,
     }
-    tensors = layout.indices()._asdict() | {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if block:
+        masked = np.array([bool(each) for each in layout.streamed] or [False])[:, None]
+        ends = np.where(masked, (places // block + 1) * block, len(places))
+        arrays["padded_visible"] = np.minimum(ends, lengths[:, None])
+    tensors = layout.indices(gap=gap)._asdict() | {name: torch.from_numpy(array) for name, array in arrays.items()}
     return {name: tensor if tensor.dtype == torch.bool else tensor.int() for name, tensor in tensors.items()}

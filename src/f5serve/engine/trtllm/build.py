@@ -47,6 +47,8 @@ def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
 
 def build(network: Network, settings: Settings, folder: Path) -> None:
     """Write the `trtllm` engine, its config.json and the builder's log into `folder`."""
+    if network.spec.block:
+        raise SetupError("its attention plugin has no block mask, which this model streams by. Use tensorrt or torch")
     versions()
     device, precision = library.gpu_for(settings), resolve_precision(settings)
     dtype = str(DTYPES[precision]).removeprefix("torch.")

@@ -3,12 +3,12 @@
 // One warpgroup streams the taps' weights, and GROUPS of them take 64 frames each. A warpgroup loads its frames once,
 // with those within reach and zeros beyond the sequence's ends. Each tap is then a GEMM that starts a row later.
 //
-// Given: DIM, REACH, GROUPS, STAGES, WINDOW_ROWS, ADDS (to what the output holds), and
+// Given: DIM, TAPS, REACH (frames back), GROUPS, STAGES, WINDOW_ROWS, ADDS (to what the output holds), and
 // mma(sums, a, b, accumulate) for 16 input channels.
 
-constexpr int TAPS = 2 * REACH + 1, PARTS = DIM / 64, TAP_BYTES = 64 * ROW_BYTES;
+constexpr int PARTS = DIM / 64, TAP_BYTES = 64 * ROW_BYTES;
 constexpr int WINDOW_BYTES = WINDOW_ROWS * ROW_BYTES, LOADS = WINDOW_BYTES / 16 / WARPGROUP;
-static_assert(64 + 2 * REACH <= WINDOW_ROWS);
+static_assert(63 + TAPS <= WINDOW_ROWS);
 
 DEVICE float mish(float x) {
   float grown = exp2_fast(fminf(x, 20) * 1.4426950409f);

@@ -12,7 +12,7 @@ from f5serve.engine.cuda.hopper import sources
 from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
 from f5serve.engine.cuda.hopper.tiling import choose_tiling
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
-from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.engine.cuda.portable import PortableKernels, blocks_fit
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec
 
 
@@ -24,12 +24,12 @@ def _load(source: sources.KernelSource, device: torch.device) -> Kernel:
 
 class HopperKernels(PortableKernels):
     name = "hopper"
-    needs = "heads of 64 channels without qk_norm, and a width that is a multiple of 256"
+    needs = "heads of 64 channels without qk_norm, a width that is a multiple of 256, and blocks of 30 to 128 frames"
 
     @staticmethod
     def fits(spec: DiTSpec) -> bool:
         sizes_fit = spec.dim % 256 == 0 and spec.ff_dim % 128 == 0 and spec.attention_dim % 128 == 0
-        return sizes_fit and spec.head_dim == sources.HEAD_DIM and not spec.qk_norm
+        return sizes_fit and spec.head_dim == sources.HEAD_DIM and not spec.qk_norm and blocks_fit(spec)
 
     @cached_property
     def _multiprocessors(self) -> int:
@@ -76,6 +76,6 @@ class HopperKernels(PortableKernels):
             super().convolution(x, layer, out, epilogue)
             return
         taps = tensor_map(layer.weight.flatten(0, 2), sources.GROUP_WIDTH)
-        _load(sources.convolution(self.spec.dim, epilogue == Epilogue.ADD, x.dtype), x.device).launch(
+        _load(sources.convolution(self.spec.dim, epilogue == Epilogue.ADD, x.dtype, self.spec.reach), x.device).launch(
             self._multiprocessors, x, taps, layer.bias, out, self.batch.counts, self.batch.tiles
         )

@@ -84,13 +84,14 @@ def attention(heads: int, out: torch.dtype) -> KernelSource:
 
 
 @cache
-def convolution(dim: int, adds: bool, dtype: torch.dtype) -> KernelSource:
+def convolution(dim: int, adds: bool, dtype: torch.dtype, reach: int = GAP) -> KernelSource:
     text = _text(
         "convolution.cu",
         dtype,
         _mma("mma", GROUP_WIDTH),
         DIM=dim,
-        REACH=GAP,
+        TAPS=2 * GAP + 1,
+        REACH=reach,
         GROUPS=TILE_SLABS,
         STAGES=TAP_STAGES,
         WINDOW_ROWS=WINDOW_ROWS,
