@@ -20,6 +20,8 @@ from f5serve.core.settings import Settings
 from f5serve.engine.base import Engine, cache_slots
 from f5serve.engine.build import Candidate, Result
 from f5serve.engine.cache import result_for
+from f5serve.engine.decoder.base import DecoderEngine
+from f5serve.engine.decoder.eager import EagerDecoder
 from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import CheckReport
 from f5serve.engine.tensorrt.build import PRECISIONS as TENSORRT_PRECISIONS
@@ -123,6 +125,10 @@ def open_engine(family: Family) -> Engine:
     chosen = select_engine(family).chosen
     log.info("The %s runs the model", chosen.candidate)
     return chosen.candidate.load(family.load_network(), settings, chosen.folder)
+
+
+def open_decoder(family: Family) -> DecoderEngine:
+    return EagerDecoder(family.load_language_model(), resolve_device(family.settings))
 
 
 def engine_candidates(settings: Settings) -> list[Candidate]:

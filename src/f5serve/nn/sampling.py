@@ -1,5 +1,6 @@
 """How a speech token is chosen from the language model's logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Sampling:
-    """Repetition-aware sampling: draw from the nucleus, and draw again from everything if that token is a recent one.
+    """Repetition-aware sampling: draw from the nucleus, and if that token is a recent one, from all the others.
 
     Each draw takes the first token at which the running sum of probabilities passes a uniform number times their
     total: likeliest first in the nucleus, and in the order of their ids in the second draw.
@@ -31,3 +32,22 @@ class TokenTask:
     def draws(self) -> Tensor:
         """[most, 2] uniform numbers, for each output's two draws. From the CPU, so that no neighbour affects them."""
         return torch.rand(self.most, 2, generator=torch.Generator().manual_seed(self.seed))
+
+
+def choose(logits: Tensor, outputs: Sequence[int], least: int, draws: Sequence[float], rule: Sampling) -> int:
+    """The output that follows `outputs`, from finite logits on the CPU. Of equal logits, the lower id is the likelier."""
+    logits = logits.to(torch.float64, copy=True)
+    if len(outputs) < least:
+        logits[rule.stops.start : rule.stops.stop] = -torch.inf
+    ranked, ids = logits.sort(descending=True, stable=True)
+    likeliest = ranked.softmax(dim=0)[: rule.top_k]
+    token = int(ids[_draw(likeliest[likeliest.cumsum(dim=0) - likeliest < rule.top_p], draws[0])])
+    if not rule.window or outputs[-rule.window :].count(token) < rule.repeats:
+        return token
+    logits[token] = -torch.inf
+    return _draw(logits.softmax(dim=0), draws[1]) if logits.isfinite().any() else token
+
+
+def _draw(probabilities: Tensor, uniform: float) -> int:
+    running = probabilities.cumsum(dim=0)
+    return int((running <= uniform * running[-1]).sum())

@@ -1,0 +1,1 @@
+"""The engines of the speech-token language model, and their parity check."""
