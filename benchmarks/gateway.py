@@ -20,7 +20,7 @@ from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import psutil
@@ -154,14 +154,14 @@ def spread(milliseconds: np.ndarray) -> str:
     return "{:.1f} ms (95th percentile {:.1f}, of {})".format(*np.percentile(milliseconds, [50, 95]), len(milliseconds))
 
 
-def listen(url: str, format: str, bytes_a_second: float, end: float, start: float) -> list[Heard]:
+def listen(url: str, format: str, bytes_a_second: float, end: float, start: float, **fields: Any) -> list[Heard]:
     """Play one stream after another in real time, each from its first byte, and hang up at the end."""
     heard = []
     while start < end:
         time.sleep(max(0.0, start - time.perf_counter()))
         with connect(url) as connection:
             asked = time.perf_counter()
-            response, first, dry = ask(connection, format), None, False
+            response, first, dry = ask(connection, format, **fields), None, False
             while start < end and (data := response.read1()):
                 now = time.perf_counter()
                 if first is None:
@@ -172,9 +172,11 @@ def listen(url: str, format: str, bytes_a_second: float, end: float, start: floa
     return heard
 
 
-def listen_together(url: str, format: str, bytes_a_second: float, end: float, starts: np.ndarray) -> list[Heard]:
+def listen_together(
+    url: str, format: str, bytes_a_second: float, end: float, starts: np.ndarray, **fields: Any
+) -> list[Heard]:
     with ThreadPoolExecutor(len(starts) + 1) as threads:
-        listeners = threads.map(partial(listen, url, format, bytes_a_second, end), starts)
+        listeners = threads.map(partial(listen, url, format, bytes_a_second, end, **fields), starts)
         return [each for heard in listeners for each in heard]
 
 

@@ -77,7 +77,7 @@ def test_the_workloads_are_those_that_the_docs_describe(micro_model):
 def test_another_family_is_timed_at_its_own_rate_and_steps_and_without_upstream():
     hum = Hum(Settings("hum", device="cpu"))
     [standard] = with_steps(hum, [task_of(hum)])
-    assert (standard.prompt.shape, len(standard.times) - 1) == ((500, 80), hum.info.defaults.steps)
+    assert (standard.prompt.shape, len(standard.times) - 1) == ((267, 80), hum.info.defaults.steps)
     timer = EngineBench(hum, hum.load_network(), EngineRuns(repeats=1, requests=1))
     assert timer.ours("torch", lambda: open_engine(hum)).mel_error < 1e-6
     with pytest.raises(SetupError, match="only F5-TTS"):

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from f5serve import demo
 from f5serve.audio.decode import decode
-from f5serve.bench.standard import NEW_FRAMES, PROMPT_FRAMES
+from f5serve.bench.standard import NEW_SECONDS, PROMPT_SECONDS
 from f5serve.bench.upstream import load_upstream
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
@@ -28,7 +28,7 @@ from f5serve.core.options import Options
 from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import speech_mel
-from f5serve.families.base import Family, FlowTask, Voice
+from f5serve.families.base import Family, FlowTask, TokenPlan, Voice
 from f5serve.nn.device import resolve_device, true_float32
 from f5serve.nn.dit import DiTSpec, Network
 from f5serve.runtime.sampler import Sampler
@@ -68,27 +68,30 @@ class Figures:
     by_steps: dict[int, Speed] = field(default_factory=dict)
 
 
-def task_of(family: Family, prompt_frames: int = PROMPT_FRAMES, new_frames: int = NEW_FRAMES) -> FlowTask:
+def task_of(family: Family, prompt_seconds: float = PROMPT_SECONDS, new_seconds: float = NEW_SECONDS) -> FlowTask:
     """One step of the standard request, unless other lengths are given."""
+    prompt_frames, new_frames = (round(each * family.info.frame_rate) for each in (prompt_seconds, new_seconds))
     return replace(family.probe_task(speech_mel(prompt_frames, family.vocoder.mel), prompt_frames + new_frames), seed=0)
 
 
 def mixed_tasks(family: Family, count: int) -> list[FlowTask]:
     draw = random.Random(0)
-
-    def frames(seconds: tuple[float, float]) -> int:
-        return round(draw.uniform(*seconds) * family.info.frame_rate)
-
-    return [task_of(family, frames(MIXED_PROMPT_SECONDS), frames(MIXED_NEW_SECONDS)) for _ in range(count)]
+    return [
+        task_of(family, draw.uniform(*MIXED_PROMPT_SECONDS), draw.uniform(*MIXED_NEW_SECONDS)) for _ in range(count)
+    ]
 
 
 def with_steps(family: Family, tasks: Sequence[FlowTask], steps: int | None = None) -> list[FlowTask]:
     """The tasks with the time grid and the guidance that the family gives a request."""
     audio, transcript = demo.clip()
     chunk = Chunk(transcript, Options(steps=steps, seed=0).over(family.info.defaults))
-    # `prepare_voice` would refuse this clip for a model that knows no English.
-    voice = Voice(tasks[0].prompt, transcript, 1.0, family.info.pace(Clip(*decode(audio), transcript)))
+    clip = Clip(*decode(audio), transcript)
+    if family.has_language_model:
+        voice = family.prepare_voice(clip)
+    else:  # `prepare_voice` would refuse this clip for a model that knows no English
+        voice = Voice(tasks[0].prompt, transcript, 1.0, family.info.pace(clip))
     made = family.flow_task(voice, chunk)
+    made = made.flow_task([0]) if isinstance(made, TokenPlan) else made
     real = made.result() if isinstance(made, Future) else made
     return [replace(task, times=real.times, weights=real.weights) for task in tasks]
 
@@ -103,7 +106,7 @@ def operations(spec: DiTSpec, task: FlowTask) -> int:
 class EngineBench:
     def __init__(self, family: Family, network: Network, runs: EngineRuns) -> None:
         self._family, self._spec, self._runs = family, network.spec, runs
-        self._device, self._seconds = resolve_device(family.settings), NEW_FRAMES / family.info.frame_rate
+        self._device, self._seconds = resolve_device(family.settings), NEW_SECONDS
         self._task, *self._mixed = with_steps(family, [task_of(family), *mixed_tasks(family, runs.requests)])
         reference = self._sampler(EagerEngine(network, self._device, "fp32", family.settings.frame_budget))
         with true_float32():

@@ -19,6 +19,7 @@ from f5serve.families.base import Family
 from f5serve.nn.device import true_float32
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import F5_TTS
 
 SENTENCES = {
     "en": (
@@ -36,11 +37,16 @@ MAX_ERROR_RATE = 0.5  # above this, speech counts as gibberish
 MAX_EXTRA_RATE = 0.25  # by which the engine may be worse than the reference; a few sentences give noisy rates
 OPTIONS = Options(seed=1)
 REFERENCE = "float32 reference"
-SUSPECTS = """\
+F5_SUSPECTS = """\
   variant     v0 and v1 both load: try the other --variant, or --config with the training YAML
   vocabulary  --vocab must be the file that it was trained with, in the same order
   tokenizer   try --tokenizer char, or legacy-pinyin for a model from before December 2024
   weights     after a short fine-tune, try --weights raw
+"""
+FILE_SUSPECTS = """\
+  files       all of the folder's files must be trained ones, and belong to one model
+"""
+SUSPECTS = """\
   transcript  --reference-text must be exactly what the clip says
   language    the clip, --text and --language must be in a language that the model and Whisper know
   numbers     models read digits badly: have --language en, zh or auto spell them out, or write them in words
@@ -52,7 +58,7 @@ class Listener:
 
     def __init__(self, clip: Clip, text: str | None, language: str | None, asr_model: str, folder: Path) -> None:
         self._clip, self._folder = clip, folder
-        prepare_reference(clip, clip.rate)
+        prepare_reference(clip, clip.rate, needs_transcript=False)  # `check_model` knows whether one is needed
         self._language = language_of(clip.transcript if text is None else text, language)
         if text is None and self._language not in SENTENCES:
             which = "the clip's language" if self._language == "none" else self._language
@@ -91,7 +97,7 @@ class Listener:
         options = OPTIONS.over(defaults)
         values = ", ".join(f"{name} {getattr(options, name):g}" for name in defaults.given())
         show(f"Speaking with {values} and language {settings.language or 'none'}")
-        engine_rate = None
+        engine_rate, suspects = None, (F5_SUSPECTS if family.info.family == F5_TTS.family else FILE_SUSPECTS) + SUSPECTS
         try:
             label, samples = self._speak(settings, options)
         except SetupError as error:
@@ -103,15 +109,20 @@ class Listener:
             if label == REFERENCE:
                 show("The chosen engine is the reference itself, so it spoke once.")
                 speaks = self._score(label, samples, sample_rate, show) <= MAX_ERROR_RATE
-                show(_conclusion(speaks, speaks))
+                show(_conclusion(speaks, speaks, suspects))
                 return speaks
             engine_rate = self._score(label, samples, sample_rate, show)
-        label, samples = self._speak(replace(settings, engine="torch", precision="fp32"), options)
-        reference_rate = self._score(label, samples, sample_rate, show)
+        try:
+            label, samples = self._speak(replace(settings, engine="torch", precision="fp32"), options)
+        except SynthesisError as error:  # a language model may never stop
+            show(f"The reference made no speech: {error}")
+            reference_rate = 1.0
+        else:
+            reference_rate = self._score(label, samples, sample_rate, show)
         reference_speaks = reference_rate <= MAX_ERROR_RATE
         limit = min(MAX_ERROR_RATE, reference_rate + MAX_EXTRA_RATE)
         engine_speaks = None if engine_rate is None else engine_rate <= limit
-        show(_conclusion(engine_speaks, reference_speaks))
+        show(_conclusion(engine_speaks, reference_speaks, suspects))
         return bool(engine_speaks) and reference_speaks
 
     def _speak(self, settings: Settings, options: Options) -> tuple[str, np.ndarray]:
@@ -138,11 +149,11 @@ class Listener:
         return rate
 
 
-def _conclusion(engine_speaks: bool | None, reference_speaks: bool) -> str:
+def _conclusion(engine_speaks: bool | None, reference_speaks: bool, suspects: str) -> str:
     """`engine_speaks` is None if there was no engine to listen to."""
     if not reference_speaks:
         lead = "only the engine speaks, so the model is unreliable" if engine_speaks else "the reference is gibberish"
-        return f"FAILED: {lead}. The model's settings are at fault. Check these:\n{SUSPECTS}"
+        return f"FAILED: {lead}. The model's settings are at fault. Check these:\n{suspects}"
     if engine_speaks:
         return "The model speaks."
     fault = "no engine is ready to serve it" if engine_speaks is None else "the engine is far worse"

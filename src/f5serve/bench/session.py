@@ -52,7 +52,7 @@ class Session:
         versions = {**deployment.get("versions", {}), "tritonserver": self.client.triton_version()}
         info = ModelInfo.described(deployment)
         self.workload = workload = load_workload(source, otherwise, info)
-        options = options.over(info.defaults)  # so that the report holds what was used
+        options = info.options_for(options)  # so that the report holds what was used
         if options.seed is None and not source.target_text:  # so that two runs of a test set differ by the server alone
             options = replace(options, seed=0)
         options = replace(options, duration=options.duration or workload.duration).seeded()

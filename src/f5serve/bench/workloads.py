@@ -6,7 +6,7 @@ from typing import Any
 
 from f5serve import demo
 from f5serve.bench.settings import Source
-from f5serve.bench.standard import NEW_FRAMES, standard_utterance
+from f5serve.bench.standard import NEW_SECONDS, standard_utterance
 from f5serve.client.manifest import Utterance, file_stem, read_manifest
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
@@ -34,7 +34,8 @@ def load_workload(source: Source, otherwise: str | None = None, info: ModelInfo 
     names_data_set = (source.huggingface_dataset, source.split_name) != (Source.huggingface_dataset, Source.split_name)
     bundled = source.workload or (None if names_data_set else otherwise)
     if bundled == "standard":
-        return Workload(bundled, [standard_utterance(info)], NEW_FRAMES / info.frame_rate)
+        duration = None if "duration" in info.refused_options else NEW_SECONDS  # a language model chooses its own
+        return Workload(bundled, [standard_utterance(info)], duration)
     if bundled:
         texts = enumerate(passages(bundled)[: source.limit], start=1)
         return Workload(bundled, [Utterance(f"{number:02}", transcript, audio, text) for number, text in texts])

@@ -29,7 +29,7 @@ def bench_engine(
     requests: Annotated[int | None, typer.Option(min=1, help="To saturate with. 128 on a GPU, 2 on a CPU.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Also write JSON here.")] = None,
 ) -> None:
-    """Time the sampler alone: 500 prompt frames, 600 new ones, and the model's own steps and guidance."""
+    """Time the sampler alone: a prompt of 5.3 s, 6.4 s of new speech, and the model's own steps and guidance."""
     for steps in also_steps or ():
         replace(OPTIONS["steps"], name="--also-steps").check(steps)
     if output and not output.parent.is_dir():

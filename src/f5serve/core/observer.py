@@ -7,8 +7,11 @@ class Observer:
     def stepped(self, frames: int, chunks: int) -> None:
         """One flow step was started over `chunks` chunks, with `frames` frames in all their sequences."""
 
+    def decoded(self) -> None:
+        """One step of the language model was started."""
+
     def staged(self, stage: str, seconds: float) -> None:
-        """A chunk or request spent `seconds` in a stage: voice, text, queue, sampler or vocoder."""
+        """A chunk or request spent `seconds` in a stage: voice, text, tokens, queue, sampler or vocoder."""
 
     def voice_looked_up(self, hit: bool) -> None:
         """The voice cache was asked for a reference."""

@@ -1,4 +1,4 @@
-"""A chunk's way through one loaded model: admission, flow task, flow steps, vocoder."""
+"""A chunk's way through one loaded model: admission, speech tokens, flow task, flow steps, vocoder."""
 
 import asyncio
 import math
@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,19 +21,23 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import NonFiniteError
 from f5serve.core.event_loop import iterate
-from f5serve.core.futures import link, resolved, then
+from f5serve.core.futures import link, resolved, then, when_done
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.core.priority_pool import CLOSE_SECONDS, PriorityPool
 from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span
-from f5serve.engine.registry import open_engine
-from f5serve.families.base import Family, FlowTask, Voice
+from f5serve.engine.registry import open_decoder, open_engine
+from f5serve.families.base import Family, FlowTask, TokenPlan, Voice
 from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
 from f5serve.nn.mel import log_mel
+from f5serve.nn.sampling import TokenTask
 from f5serve.runtime.admission import Admission
+from f5serve.runtime.block_cache import Sentence
+from f5serve.runtime.generator import Generator as TokenGenerator
 from f5serve.runtime.sampler import Sampler
+from f5serve.runtime.utterance import Hops, speech_tokens
 from f5serve.runtime.worker import UNTRACED, Worker
 from f5serve.streaming.chunker import plan_chunks, warm_up
 from f5serve.streaming.stream import AudioStream, Piece, planned
@@ -43,6 +47,16 @@ from f5serve.vocoders.base import Vocode
 _VOCODER_THREADS = 4
 _CHUNKER_THREADS = 2
 _WARM_FRAMES = 64
+
+
+class _Way(NamedTuple):
+    """What every stage of one chunk must know."""
+
+    voice: Voice
+    span: Span
+    due: float  # by the monotonic clock
+    first: bool
+    bulk: bool
 
 
 class Pipeline:
@@ -56,7 +70,8 @@ class Pipeline:
         self._vocode = vocode or family.vocoder.open(resolve_device(settings))
         self._voices: VoiceCache[Voice] = VoiceCache(settings.voice_cache_mb * 2**20, observer.voice_looked_up)
         self._admission = Admission(settings.max_queue)
-        self._worker = Worker(partial(_open_sampler, family), observer)
+        open_generator = partial(_open_generator, family) if family.has_language_model else None
+        self._worker = Worker(partial(_open_sampler, family), observer, open_generator)
         self._vocoders = PriorityPool(_VOCODER_THREADS, "f5serve-vocoder")
         self._chunkers = PriorityPool(_CHUNKER_THREADS, "f5serve-chunker")
 
@@ -91,23 +106,15 @@ class Pipeline:
         chunk = replace(chunk, options=self.info.options_for(chunk.options).seeded())
         due = time.monotonic() + chunk.due_in
 
-        def solve(task: FlowTask) -> Future[Tensor]:
-            due_in, bulk = due - time.monotonic(), chunk.options.priority == "bulk"
-            return self._worker.solve(task, due_in=due_in, first=chunk.first, bulk=bulk, span=span)
-
-        def vocode(mel: Tensor) -> Future[np.ndarray]:
-            speech = mel[task.result().speech_start :]
-            return self._vocoders.run(-math.inf if chunk.first else due, partial(self._audio, speech, voice, span))
-
         place = self._admission.admit(chunk)
         try:
             with self._stage("text", span):
-                made = self._family.flow_task(voice, chunk)
+                made: Any = self._family.flow_task(voice, chunk)
         except BaseException:
             place.cancel()
             raise
-        task = made if isinstance(made, Future) else resolved(made)
-        audio = then(then(task, solve), vocode)
+        way = _Way(voice, span, due, chunk.first, chunk.options.priority == "bulk")
+        audio = then(made if isinstance(made, Future) else resolved(made), partial(self._begin, way, chunk.on_part))
         link(audio, place)
         return audio
 
@@ -123,7 +130,8 @@ class Pipeline:
             """The loop's own threads take no work once the main thread has ended."""
             return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))
 
-        stream = AudioStream(next(chunks), partial(self.synthesize, voice), self.info.sample_rate, streaming=streaming)
+        synthesize, rate = partial(self.synthesize, voice), info.sample_rate
+        stream = AudioStream(next(chunks), synthesize, rate, streaming=streaming, in_parts=info.streams_in_chunk)
         return iterate(stream.pieces(planned(chunks, off_the_loop), off_the_loop))
 
     def drain(self) -> None:
@@ -143,10 +151,61 @@ class Pipeline:
         self._chunkers.close(CLOSE_SECONDS)
         self._vocoders.close(CLOSE_SECONDS)
 
-    def _audio(self, speech: Tensor, voice: Voice, span: Span) -> np.ndarray:
+    def _begin(
+        self, way: _Way, on_part: Callable[[np.ndarray], None] | None, made: FlowTask | TokenPlan
+    ) -> Future[np.ndarray]:
+        if isinstance(made, FlowTask):
+            return self._whole(way, made)
+        if on_part and self.info.streams_in_chunk:
+            return self._in_hops(way, made, on_part)
+        tokens = speech_tokens(made, partial(self._generate, way))
+        return then(tokens, lambda written: self._whole(way, made.flow_task(written)))
+
+    def _whole(self, way: _Way, task: FlowTask) -> Future[np.ndarray]:
+        return then(self._solve(way, task), lambda mel: self._vocode_later(way, mel[task.speech_start :]))
+
+    def _in_hops(self, way: _Way, plan: TokenPlan, on_part: Callable[[np.ndarray], None]) -> Future[np.ndarray]:
+        prompt, held_back = len(way.voice.mel), self._family.vocoder.lookahead
+        sentence = Sentence(way.voice, prompt - plan.lookahead * plan.frames_per_token)
+        solved = 0  # frames of speech
+
+        def from_frame(frame: int) -> _Way:
+            """Later hops are due when the listener reaches them."""
+            return way._replace(due=way.due + frame / self.info.frame_rate, first=False) if frame > 0 else way
+
+        def solve(task: FlowTask, last: bool) -> Future[Tensor]:
+            nonlocal solved
+            own, solved = from_frame(solved - held_back), task.frames - prompt
+            return self._solve(own, task, sentence=sentence, last=last)
+
+        def vocode(speech: Tensor, start: int, end: int) -> Future[np.ndarray]:
+            return self._vocode_later(from_frame(start), speech, start, end)
+
+        hops = Hops(plan, prompt, self._worker.sampler.engine.block, held_back, solve, vocode, on_part)
+        audio = hops.run(partial(self._generate, way))
+        when_done(audio, lambda _: self._worker.release(sentence))
+        return audio
+
+    def _generate(self, way: _Way, task: TokenTask, *, on_tokens: Any = None, urgent: int = 0) -> Future[list[int]]:
+        assert self._worker.generator
+        began, due_in, urgent = time.monotonic(), way.due - time.monotonic(), urgent * way.first
+        tokens = self._worker.generator.generate(task, on_tokens=on_tokens, due_in=due_in, bulk=way.bulk, urgent=urgent)
+        when_done(tokens, lambda done: done.cancelled() or self._end_stage("tokens", way.span, began))
+        return tokens
+
+    def _solve(self, way: _Way, task: FlowTask, **hop: Any) -> Future[Tensor]:
+        due_in = way.due - time.monotonic()
+        return self._worker.solve(task, due_in=due_in, first=way.first, bulk=way.bulk, span=way.span, **hop)
+
+    def _vocode_later(self, way: _Way, speech: Tensor, start: int = 0, end: int | None = None) -> Future[np.ndarray]:
+        return self._vocoders.run(-math.inf if way.first else way.due, partial(self._audio, way, speech, start, end))
+
+    def _audio(self, way: _Way, speech: Tensor, start: int, end: int | None) -> np.ndarray:
         mel = np.ascontiguousarray(speech.numpy().T)
-        with self._stage("vocoder", span):
-            samples = np.multiply(self._vocode(mel), voice.gain, dtype=np.float32)
+        with self._stage("vocoder", way.span):
+            made = self._vocode(mel, start) if start else self._vocode(mel)
+            count = None if end is None else (end - start) * self.info.hop_length
+            samples = np.multiply(made[:count], way.voice.gain, dtype=np.float32)
         if not np.isfinite(samples).all():
             raise NonFiniteError(f"The vocoder's audio for {len(speech)} frames is not finite")
         return samples
@@ -163,9 +222,17 @@ class Pipeline:
     def _stage(self, stage: str, span: Span) -> Iterator[None]:
         began = time.monotonic()
         yield
+        self._end_stage(stage, span, began)
+
+    def _end_stage(self, stage: str, span: Span, began: float) -> None:
         seconds = time.monotonic() - began
         self._observer.staged(stage, seconds)
         span.stage(stage, seconds)
+
+
+def _open_generator(family: Family, wake: Callable[[], None]) -> TokenGenerator:
+
+    return TokenGenerator(open_decoder(family), wake)
 
 
 def _open_sampler(family: Family) -> Sampler:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from f5serve.engine.base import Engine
 from f5serve.families.base import Conditioning, FlowTask
-from f5serve.nn.layout import Layout
+from f5serve.nn.layout import Layout, Streamed
+from f5serve.runtime.block_cache import Reserved
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,14 @@ class Flow:
     task: FlowTask
     state: Tensor  # float32 [frames, channels]
     condition: Tensor  # [branches * frames, dim]
+    reserved: Reserved | None = None  # for a hop of a stream, whose frames here are those after the cached ones
     step: int = 0
+
+    def streamed(self, branch: int) -> Streamed | None:
+        if self.reserved is None:
+            return None
+        at = self.step * self.task.branches + branch
+        return Streamed(self.reserved.start, tuple(block[at] for block in self.reserved.blocks))
 
     @property
     def done(self) -> bool:
@@ -43,14 +51,19 @@ class Sampler:
     def prepare(self, task: FlowTask) -> Prepared:
         return Prepared(task, task.noise(pinned=self.engine.device.type == "cuda"), self._conditioning.prepare(task))
 
-    def start(self, prepared: Prepared) -> Flow:
-        state = prepared.noise.to(self.engine.device, non_blocking=True, copy=True)
-        return Flow(prepared.task, state, self._conditioning.encode(prepared.conditions, prepared.task))
+    def start(self, prepared: Prepared, reserved: Reserved | None = None) -> Flow:
+        task, cached = prepared.task, reserved.start if reserved else 0
+        state = prepared.noise[cached:].to(self.engine.device, non_blocking=True, copy=True)
+        condition = self._conditioning.encode(prepared.conditions, task)
+        if cached:
+            condition = condition.unflatten(0, (task.branches, -1))[:, cached:].flatten(0, 1)
+        return Flow(task, state, condition, reserved)
 
     def step(self, flows: Sequence[Flow]) -> None:
         """Move every flow on by one step of its own grid."""
         sequences = [flow for flow in flows for _ in range(flow.task.branches)]
-        layout = Layout(tuple(flow.task.frames for flow in sequences))
+        streamed = tuple(flow.streamed(branch) for flow in flows for branch in range(flow.task.branches))
+        layout = Layout(tuple(len(flow.state) for flow in sequences), streamed if any(streamed) else ())
         x = torch.cat([flow.state for flow in sequences])
         condition = flows[0].condition if len(flows) == 1 else torch.cat([flow.condition for flow in flows])
         time = torch.tensor([flow.task.times[flow.step] for flow in sequences], dtype=torch.float32)
@@ -70,8 +83,11 @@ class Sampler:
         return event.synchronize
 
     def finish(self, flow: Flow) -> Callable[[], Tensor]:
-        """Start copying a flow back. The result waits for that, and gives [frames, channels] with the prompt first."""
-        mel, prompt = flow.state.to("cpu", non_blocking=True), flow.task.prompt
+        """Start copying a flow back. The result waits for that, and gives [frames, channels] with the prompt first.
+
+        A hop's cached frames are left out.
+        """
+        mel, prompt = flow.state.to("cpu", non_blocking=True), flow.task.prompt[flow.task.frames - len(flow.state) :]
         wait = self.mark()
 
         def collect() -> Tensor:

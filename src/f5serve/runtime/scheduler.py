@@ -1,6 +1,7 @@
 """Choose the chunks of the next flow step. It touches no tensor and reads no clock."""
 
 from bisect import insort
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,6 +10,7 @@ from f5serve.core import limits
 LEAD_SECONDS = 0.4  # about what a chunk's steps take on a busy GPU, so it must start this long before it is due
 BULK_TURN = 8  # however much live work waits, a bulk chunk leads one step in this many
 MAX_PASSED_OVER = 16  # chunks too large for the room left, before the step goes as it is
+TOKEN_STEPS, URGENT_TOKEN_STEPS = 2, 8  # of a language model, after each flow step
 
 
 @dataclass(eq=False)
@@ -23,6 +25,16 @@ class Work:
     @property
     def start_by(self) -> float:
         return self.deadline if self.first else self.deadline - LEAD_SECONDS
+
+
+def token_steps(step: Sequence[Work], *, urgent: bool) -> int:
+    """How many steps a language model takes after this flow step. It is `urgent` if a listener waits for it in silence.
+
+    Otherwise it takes few, so that its batch grows: a large one costs little more than a small one.
+    """
+    if any(work.first for work in step):
+        return TOKEN_STEPS if urgent else 0
+    return URGENT_TOKEN_STEPS if urgent else TOKEN_STEPS
 
 
 W = TypeVar("W", bound=Work)
@@ -43,6 +55,9 @@ class Scheduler(Generic[W]):
 
     def __len__(self) -> int:
         return len(self._live) + len(self._bulk)
+
+    def __iter__(self) -> Iterator[W]:
+        return iter(self._live + self._bulk)
 
     def add(self, work: W) -> None:
         insort(self._bulk if work.bulk else self._live, work, key=lambda other: other.start_by)

@@ -1,4 +1,4 @@
-"""The thread that runs the flow steps, and the thread that hands their results back."""
+"""The thread that runs the flow steps and the language model's, and the thread that hands their results back."""
 
 import logging
 import threading
@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,13 +21,17 @@ from f5serve.core.priority_pool import CLOSE_SECONDS, PriorityPool
 from f5serve.core.tracing import Span
 from f5serve.engine.base import CPU_FRAME_BUDGET
 from f5serve.families.base import FlowTask
+from f5serve.runtime.block_cache import BlockCache, Reserved, Sentence
+from f5serve.runtime.generator import Generator
 from f5serve.runtime.sampler import Flow, Prepared, Sampler
-from f5serve.runtime.scheduler import Scheduler, Work
+from f5serve.runtime.scheduler import Scheduler, Work, token_steps
 
 log = logging.getLogger(__name__)
 
 GPU_FIRST_BUDGET = 3_072
 UNTRACED = Span()
+
+OpenGenerator = Callable[[Callable[[], None]], Generator]  # given the function that wakes the worker
 
 
 @dataclass(eq=False, kw_only=True)
@@ -34,6 +39,9 @@ class _Job(Work):
     task: FlowTask
     span: Span
     future: Future[Tensor] = field(default_factory=Future)
+    sentence: Sentence | None = None  # if it is a hop of a stream
+    last: bool = False
+    reserved: Reserved | None = None
     prepared: Prepared | None = None
     flow: Flow | None = None
     since: float = field(default_factory=time.monotonic)  # when its present stage began
@@ -43,26 +51,44 @@ class _Job(Work):
 class Worker:
     """Batches tasks by flow step. Every method may be called from any thread."""
 
-    def __init__(self, open_sampler: Callable[[], Sampler], observer: Observer | None = None) -> None:
-        """Blocks until `open_sampler` has run on the worker's thread, and raises what it raises."""
+    def __init__(
+        self,
+        open_sampler: Callable[[], Sampler],
+        observer: Observer | None = None,
+        open_generator: OpenGenerator | None = None,
+    ) -> None:
+        """Blocks until the two have been opened on the worker's thread, and raises what they raise."""
+        self.generator: Generator | None = None
         self.error: F5ServeError | None = None  # why the engine died, if it has
         self._observer = observer or Observer()
-        self._inbox: SimpleQueue[_Job | None] = SimpleQueue()  # a job comes again when it ends or must be redone
+        # A job comes again when it ends or must be redone. A function is for the worker's thread to call.
+        self._inbox: SimpleQueue[_Job | Callable[[], None] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._pending: dict[Future[Tensor], _Job] = {}
         self._refusal: F5ServeError | None = None
         self._collector = PriorityPool(1, "f5serve-collector")
         opened: Future[Sampler] = Future()
         self._thread = threading.Thread(
-            target=self._run, args=(open_sampler, opened), name="f5serve-engine", daemon=True
+            target=self._run, args=([open_sampler, open_generator], opened), name="f5serve-engine", daemon=True
         )
         self._thread.start()
         self.sampler = opened.result()
 
     def solve(
-        self, task: FlowTask, *, due_in: float = 0.0, first: bool = False, bulk: bool = False, span: Span = UNTRACED
+        self,
+        task: FlowTask,
+        *,
+        due_in: float = 0.0,
+        first: bool = False,
+        bulk: bool = False,
+        span: Span = UNTRACED,
+        sentence: Sentence | None = None,
+        last: bool = False,
     ) -> Future[Tensor]:
-        """The task's mel, [frames, channels] on the CPU with the prompt first. Cancel the future to drop the work."""
+        """The task's mel, [frames, channels] on the CPU with the prompt first. Cancel the future to drop the work.
+
+        With a `sentence` the task is its next hop, and the mel leaves out the frames that were cached.
+        """
         job = _Job(
             frames=task.frames * task.branches,
             sequences=task.branches,
@@ -71,6 +97,8 @@ class Worker:
             first=first,
             task=task,
             span=span,
+            sentence=sentence,
+            last=last,
         )
         if not (bulk or self._refusal):  # bulk work may wait long and in great numbers, so it holds no buffers yet
             job.prepared = self.sampler.prepare(task)
@@ -82,6 +110,10 @@ class Worker:
         job.future.add_done_callback(self._forget)
         self._inbox.put(job)
         return job.future
+
+    def release(self, sentence: Sentence) -> None:
+        """Free its blocks, and drop any hop of it that is still being solved or has yet to arrive."""
+        self._inbox.put(partial(self._release, sentence))
 
     def close(self) -> None:
         """Fail what is pending and stop."""
@@ -100,6 +132,8 @@ class Worker:
             self._refusal = self._refusal or reason
             pending = list(self._pending)
         self._inbox.put(None)
+        if self.generator:
+            self.generator.close(reason)
         for future in pending:
             fail(future, reason)
 
@@ -110,13 +144,14 @@ class Worker:
             self._stop(self.error)
             self._observer.died(self.error)
 
-    def _run(self, open_sampler: Callable[[], Sampler], opened: Future[Sampler]) -> None:
+    def _run(self, openers: list[Any], opened: Future[Sampler]) -> None:
         try:
-            self.sampler = open_sampler()
+            self.sampler = openers[0]()
+            self.generator = openers[1] and openers[1](partial(self._inbox.put, lambda: None))
         except BaseException as error:
             opened.set_exception(error)
             return
-        del open_sampler  # and with it the checkpoint's copy on the host
+        openers.clear()  # and with them the checkpoint's copy on the host
         opened.set_result(self.sampler)
         try:
             self._loop()
@@ -132,22 +167,52 @@ class Worker:
             self._scheduler = Scheduler(CPU_FRAME_BUDGET, 0)
         wait_for_last = self.sampler.mark()
         while self._read_inbox():
-            self._step(self._scheduler.next_step(time.monotonic()))
-            # One step runs while the next is prepared. Any further ahead, and new chunks would wait longer.
-            wait_for_last, wait = self.sampler.mark(), wait_for_last
-            wait()
+            if jobs := self._scheduler.next_step(time.monotonic()):
+                self._step(jobs)
+                # One step runs while the next is prepared. Any further ahead, and new chunks would wait longer.
+                wait_for_last, wait = self.sampler.mark(), wait_for_last
+                wait()
+            if self.generator:
+                self._write_tokens(self.generator, jobs)
+
+    def _write_tokens(self, generator: Generator, jobs: list[_Job]) -> None:
+        was_urgent = generator.urgent
+        for _ in range(token_steps(jobs, urgent=was_urgent)):
+            if not generator.busy or was_urgent > generator.urgent:  # or a first hop is ready
+                break
+            generator.step()
+            self._observer.decoded()
+
+    @cached_property
+    def _blocks(self) -> BlockCache:
+        return BlockCache(self.sampler.engine.cache_slots, self.sampler.engine.block)
 
     def _read_inbox(self) -> bool:
         """Take in arrivals and departures, waiting while there is no work. False once stopped."""
-        while not (self._scheduler and self._inbox.empty()):
+        while not ((self._scheduler or (self.generator and self.generator.busy)) and self._inbox.empty()):
             if (job := self._inbox.get()) is None:
                 return False
-            if job.future.done():
-                self._scheduler.remove(job)
-                job.flow = job.prepared = None
+            if not isinstance(job, _Job):
+                job()
+            elif job.future.done() or (job.sentence and job.sentence.released):
+                self._drop(job)
             else:
+                if job.sentence and not job.reserved:
+                    job.reserved = self._blocks.reserve(job.sentence, job.task, last=job.last)
+                    job.frames -= job.reserved.start * job.sequences
                 self._scheduler.add(job)
         return True
+
+    def _drop(self, job: _Job) -> None:
+        self._scheduler.remove(job)
+        job.future.cancel()
+        job.flow = job.prepared = None
+
+    def _release(self, sentence: Sentence) -> None:
+        """No step may write to its slots once another sentence has them."""
+        for job in [job for job in self._scheduler if job.sentence is sentence]:
+            self._drop(job)
+        self._blocks.release(sentence)
 
     def _step(self, jobs: list[_Job]) -> None:
         try:
@@ -165,7 +230,7 @@ class Worker:
                 self._collector.run(0, partial(self._deliver, job, self.sampler.finish(flow)))
 
     def _start(self, job: _Job) -> Flow:
-        job.flow = self.sampler.start(job.prepared or self.sampler.prepare(job.task))
+        job.flow = self.sampler.start(job.prepared or self.sampler.prepare(job.task), job.reserved)
         job.prepared = None
         self._end_stage(job, "queue")
         return job.flow

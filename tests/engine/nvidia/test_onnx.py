@@ -13,15 +13,19 @@ from f5serve.cli.scripts import compile_vocoder, export_vocoder
 from f5serve.core import limits
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
-from f5serve.engine.parity import check_vocoder, speech_mel
+from f5serve.engine.eager import plain_dit
+from f5serve.engine.parity import check_vocoder, speech_mel, worst_frame
 from f5serve.engine.tensorrt import build, library, vocoder
 from f5serve.engine.tensorrt.export import MASKED, export_dit
 from f5serve.engine.tensorrt.signature import Range
+from f5serve.engine.trtllm import build as trtllm_build
 from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES
+from f5serve.nn.layout import Layout, Streamed
 from f5serve.streaming.model_info import F5_TTS
-from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
+from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of, step_inputs
 from tests.engine.nvidia.tensorrt_double import Program
+from tests.support.networks import streaming_network
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +127,36 @@ def test_scores_mask_and_softmax_are_float32_in_a_float16_graph(dit_graph):
 def test_dit_keeps_sequences_apart(dit):
     engine, network = dit
     assert_neighbours_change_nothing(engine, network.spec)
+
+
+@pytest.fixture(scope="module")
+def streaming(tmp_path_factory):
+    network, path = streaming_network(depth=1), tmp_path_factory.mktemp("onnx") / "dit.onnx"
+    export_dit(network, torch.float16, path)
+    return network, path
+
+
+def test_a_dit_that_streams_matches_the_reference_with_and_without_its_mask(gpu, streaming, tmp_path):
+    (network, graph), settings = streaming, Settings(precision="fp16")
+    profile = build.dit_profile(16, settings.frame_budget, network.spec)
+    gpu.store(program(graph, profile, lambda shapes: shapes["x"]), tmp_path / build.PLAN_FILE)
+    engine = build.load(network, settings, tmp_path)
+    *step, whole = step_inputs(network.spec, (333, 50, 1100, 7, 129))
+    mixed = Layout(whole.lengths, (Streamed(), None, None, Streamed(), Streamed()))
+    expected = [plain_dit(network).velocity(*step, layout) for layout in (whole, mixed)]
+    for layout, own, other in zip((whole, mixed), expected, expected[::-1], strict=True):
+        found = engine.velocity(*step, layout)
+        assert worst_frame(found, own) < BOUNDS["fp16"] < worst_frame(found, other)
+    assert_neighbours_change_nothing(engine, network.spec)
+
+
+def test_a_dit_that_streams_builds_for_tensorrt_and_is_refused_by_trtllm(rtx, streaming, tmp_path, monkeypatch):
+    network, graph = streaming
+    monkeypatch.setattr(build, "export_dit", lambda network, dtype, path: shutil.copy(graph, path))
+    build.build(network, Settings(precision="fp16"), tmp_path)
+    assert (tmp_path / build.PLAN_FILE).stat().st_size > sum(map(torch.numel, network.weights.values())) * 2
+    with pytest.raises(SetupError, match="has no block mask"):
+        trtllm_build.build(network, Settings(precision="fp16"), tmp_path)
 
 
 def test_vocoder_matches_the_reference_at_every_length_that_the_pipeline_makes(gpu, vocoder_program, vocos, tmp_path):
