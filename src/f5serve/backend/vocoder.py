@@ -19,7 +19,9 @@ from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputE
 from f5serve.core.settings import Settings
 from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
+from f5serve.vocoders.base import check_span
 
+_START = "start"  # a request parameter: the frame from which samples are wanted
 _FAULTS_ALLOWED = 8  # in a row. The tensorrt backend never says that its CUDA context is lost; it only keeps failing
 
 
@@ -35,9 +37,10 @@ class VocoderClient:
     def __init__(self, fail: Callable[[BaseException], None]) -> None:
         self._fail, self._faults = fail, 0
 
-    def __call__(self, mel: np.ndarray) -> np.ndarray:
+    def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
+        """The tensorrt backend ignores `start`. No vocoder of a model that streams has a plan."""
         try:
-            samples = wire.waveform(wire.call(VOCODER_MODEL, {"mel": mel[None]}))
+            samples = wire.waveform(wire.call(VOCODER_MODEL, {"mel": mel[None]}, {_START: int(start)} if start else {}))
         except SynthesisError as error:
             self._faults += error.cause == SynthesisError.cause
             if self._faults == _FAULTS_ALLOWED:
@@ -67,25 +70,26 @@ class VocoderModel(ModelProcess):
     def _take(self, request: Any) -> Any:
         """The response, or None if it will be sent later."""
         try:
-            mel = self._checked(request.inputs()[0].as_numpy()[0])
-            if not wire.is_direct(wire.parameters(request)):
-                return self._answer(mel)
+            mel, parameters = self._checked(request.inputs()[0].as_numpy()[0]), wire.parameters(request)
+            check_span(mel.shape[1], start := parameters.get(_START, 0))
+            if not wire.is_direct(parameters):
+                return self._answer(mel, start)
             if not self._places.acquire(blocking=False):
                 raise BusyError(f"The vocoder is at its limit of {VOCODER_CALLS} calls from clients. Try again shortly")
         except F5ServeError as error:
             call_log.note(error, request_id=call_log.request_id(wire.request_id(request)), model=self.name)
             return wire.error_response(error)
-        self._clients.submit(self._answer_later, mel, request.get_response_sender())
+        self._clients.submit(self._answer_later, mel, start, request.get_response_sender())
         return None
 
-    def _answer_later(self, mel: np.ndarray, sender: Any) -> None:
-        response = self._answer(mel)
+    def _answer_later(self, mel: np.ndarray, start: int, sender: Any) -> None:
+        response = self._answer(mel, start)
         self._places.release()
         sender.send(response, pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
-    def _answer(self, mel: np.ndarray) -> Any:
+    def _answer(self, mel: np.ndarray, start: int) -> Any:
         try:
-            return wire.response({WAVEFORM: self._vocode(mel)[None]})
+            return wire.response({WAVEFORM: self._vocode(mel, start)[None]})
         except torch.OutOfMemoryError:
             return wire.error_response(OutOfMemoryError(f"out of GPU memory in the vocoder, for {mel.shape[1]} frames"))
         except F5ServeError as error:

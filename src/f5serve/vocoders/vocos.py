@@ -1,6 +1,5 @@
-"""The Vocos vocoder. Its inverse STFT is a matrix product, which exports to ONNX and needs no FFT plan."""
+"""The Vocos vocoder."""
 
-import math
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +19,11 @@ from f5serve.core.errors import InputError
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 from f5serve.nn.mel import MelSpec
 from f5serve.nn.weights import with_weights
-from f5serve.vocoders.base import Vocode, Vocoder
+from f5serve.vocoders.base import Vocode, Vocoder, check_span
+from f5serve.vocoders.istft import MAX_MAGNITUDE, InverseStft
 
 MEL = MelSpec(sample_rate=24_000, channels=100, n_fft=1024, win_length=1024, hop_length=256)
 EPS = 1e-6
-MAX_MAGNITUDE = 100.0
 
 _NAMES = tensors.CONVNEXT_NAMES | {
     "backbone.embed": "embed",
@@ -110,35 +109,6 @@ class Vocos(Vocoder):
             raise InputError(f"In the vocoder's config {path}, {error}") from None
 
 
-class InverseStft(nn.Module):
-    basis: Tensor
-    energy: Tensor
-
-    def __init__(self, spec: MelSpec) -> None:
-        super().__init__()
-        self.size, self.hop = spec.n_fft, spec.hop_length
-        with torch.device("cpu"):  # constants, which no checkpoint supplies
-            window = torch.hann_window(self.size, dtype=torch.float64)
-            bins = torch.arange(self.size // 2 + 1, dtype=torch.float64)[:, None]
-            angles = 2 * math.pi / self.size * bins * torch.arange(self.size)
-            # Every bin but the first and last stands for its mirror image too.
-            weight = (2 - (bins % (self.size // 2) == 0).double()) / self.size * window
-        basis = torch.cat([weight * angles.cos(), -weight * angles.sin()])
-        self.register_buffer("basis", basis.float(), persistent=False)
-        self.register_buffer("energy", window.square().float(), persistent=False)
-
-    def overlap_add(self, frames: Tensor) -> Tensor:
-        """[batch, frames, size] to [batch, (frames - 1) * hop], from the first frame's centre to the last's."""
-        hops = self.size // self.hop
-        shifted = [F.pad(part, (0, 0, i, hops - 1 - i)) for i, part in enumerate(frames.split(self.hop, dim=-1))]
-        return sum(shifted[1:], shifted[0]).flatten(1)[:, self.size // 2 : -(self.size // 2)]
-
-    def forward(self, spectrum: Tensor, inside: Tensor) -> Tensor:
-        """spectrum: [batch, frames, real parts then imaginary parts]; inside: [batch, frames, 1] of ones and zeros."""
-        envelope = self.overlap_add(inside * self.energy).clamp(min=EPS)
-        return self.overlap_add(inside * (spectrum @ self.basis)) / envelope
-
-
 class VocosBlock(nn.Module):
     """ConvNeXt."""
 
@@ -163,7 +133,7 @@ class VocosNetwork(nn.Module):
         self.blocks = nn.ModuleList(VocosBlock(spec) for _ in range(spec.depth))
         self.final_norm = nn.LayerNorm(spec.dim, EPS)
         self.head = nn.Linear(spec.dim, spec.mel.n_fft + 2)
-        self.inverse_stft = InverseStft(spec.mel)
+        self.inverse_stft = InverseStft(spec.mel.n_fft, spec.mel.hop_length)
 
     def forward(self, mel: Tensor, inside: Tensor | None = None) -> Tensor:
         """[batch, channels, frames] to [batch, (frames - 1) * hop].
@@ -192,18 +162,17 @@ class _VocosRunner:
             self._rows = torch.zeros(limits.MAX_FRAMES, self._mel_spec.channels + 1, device=self._device)
             self._graphs = Graphs(self._run, LENGTH_BUCKETS, self._device)
 
-    def __call__(self, mel: np.ndarray) -> np.ndarray:
-        """[channels, frames] to (frames - 1) * hop samples."""
-        channels, frames = mel.shape
-        if not 1 <= frames <= limits.MAX_FRAMES:
-            raise InputError(f"the vocoder takes 1 to {limits.MAX_FRAMES} frames, not {frames}")
+    def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
+        """[channels, frames] to (frames - 1 - start) * hop samples."""
+        (channels, frames), hop = mel.shape, self._mel_spec.hop_length
+        check_span(frames, start)
         if self._device.type == "cpu":
-            return self._vocos(torch.tensor(mel)[None])[0].numpy()
+            return self._vocos(torch.tensor(mel)[None])[0, start * hop :].numpy()
         rows = np.zeros((bucket_for(frames, LENGTH_BUCKETS), channels + 1), np.float32)
         rows[:frames, :-1], rows[:frames, -1] = mel.T, 1
         with self._lock, torch.cuda.stream(self._stream):
             self._rows[: len(rows)].copy_(torch.from_numpy(rows), non_blocking=True)
-            return self._graphs.replay(frames)[0, : (frames - 1) * self._mel_spec.hop_length].cpu().numpy()
+            return self._graphs.replay(frames)[0, start * hop : (frames - 1) * hop].cpu().numpy()
 
     def _run(self, bucket: int) -> Tensor:
         rows = self._rows[None, :bucket]

@@ -28,6 +28,7 @@ def export(
         from f5serve.families.registry import open_family
 
     loaded = open_family(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder)).vocoder
+    loaded.check_exportable()
     with drafting(output_path) as draft:
         export_vocoder(loaded, draft)
     typer.echo(f"Wrote {output_path}")

@@ -15,7 +15,8 @@ from f5serve.engine.tensorrt.export import VOCODER_INPUT, VOCODER_OUTPUT, export
 from f5serve.engine.tensorrt.runner import LoadedPlan
 from f5serve.engine.tensorrt.signature import Range
 from f5serve.nn.device import resolve_device
-from f5serve.vocoders.base import Vocoder
+from f5serve.vocoders.base import Vocoder, check_span
+from f5serve.vocoders.vocos import MEL
 
 PLAN_FILE = "vocoder.plan"
 BATCH = Range(1, 1, 4)  # we send one mel at a time; upstream's config.pbtxt allows four
@@ -28,16 +29,19 @@ versions = library.versions
 class PlanVocoder:
     """The plan as a `Vocode` in this process."""
 
-    def __init__(self, path: Path, device: torch.device | str) -> None:
+    def __init__(self, path: Path, device: torch.device | str, hop: int = MEL.hop_length) -> None:
         self._plan = LoadedPlan(path, VOCODER_OUTPUT, torch.device(device))
-        self._lock = threading.Lock()
+        self._hop, self._lock = hop, threading.Lock()
 
-    def __call__(self, mel: np.ndarray) -> np.ndarray:
+    def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
+        check_span(mel.shape[1], start)
         with self._lock:
-            return self._plan.run({VOCODER_INPUT: torch.tensor(mel)[None]})[0].to("cpu", copy=True).numpy()
+            samples = self._plan.run({VOCODER_INPUT: torch.tensor(mel)[None]})[0]
+            return samples[start * self._hop :].to("cpu", copy=True).numpy()
 
 
 def build(vocoder: Vocoder, settings: Settings, folder: Path) -> None:
+    vocoder.check_exportable()
     library.import_tensorrt()
     with TemporaryDirectory(dir=folder) as scratch:
         graph = Path(scratch) / "vocoder.onnx"
@@ -46,4 +50,4 @@ def build(vocoder: Vocoder, settings: Settings, folder: Path) -> None:
 
 
 def load(vocoder: Vocoder, settings: Settings, folder: Path) -> PlanVocoder:
-    return PlanVocoder(folder / PLAN_FILE, resolve_device(settings))
+    return PlanVocoder(folder / PLAN_FILE, resolve_device(settings), vocoder.mel.hop_length)

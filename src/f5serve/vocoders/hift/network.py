@@ -1,0 +1,118 @@
+"""Causal HiFT in plain PyTorch. Its weights have their published names."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from f5serve.nn.mel import MelSpec
+from f5serve.vocoders.hift.source import Pitch, Source
+from f5serve.vocoders.hift.spec import POST_TAPS, HiFTSpec
+from f5serve.vocoders.istft import MAX_MAGNITUDE, InverseStft
+
+POST_SLOPE = 0.01
+SNAKE_EPS = 1e-9
+
+
+class Convolution(nn.Conv1d):
+    """Causal, but for the `ahead` taps that read later rows."""
+
+    bias: nn.Parameter
+
+    def __init__(self, inputs: int, outputs: int, taps: int, *, stride: int = 1, dilation: int = 1, ahead: int = 0):
+        super().__init__(inputs, outputs, taps, stride, dilation=dilation)
+        self.behind = (taps - 1 - ahead) * dilation
+        self.ahead = ahead if stride == 1 else 0  # a strided one stops at the last row that it has inputs for
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.pad(x, (self.behind, self.ahead))
+        if not x.is_cuda:
+            return super().forward(x)
+        # A product for each tap, since cuDNN would round to TF32 and make a plan for every new length.
+        [taps], [stride], [dilation] = self.kernel_size, self.stride, self.dilation
+        span = x.shape[2] - (taps - 1) * dilation
+        y = self.bias[:, None]
+        for tap, weight in enumerate(self.weight.permute(2, 0, 1).contiguous()):
+            y = torch.baddbmm(y, weight.expand(len(x), -1, -1), x[..., tap * dilation : tap * dilation + span : stride])
+        return y
+
+
+class Snake(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.alpha = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        alpha = self.alpha[:, None]
+        return x + (alpha * x).sin().square() / (alpha + SNAKE_EPS)
+
+
+class Block(nn.Module):
+    def __init__(self, channels: int, taps: int, dilations: tuple[int, ...]) -> None:
+        super().__init__()
+        self.convs1 = nn.ModuleList(Convolution(channels, channels, taps, dilation=each) for each in dilations)
+        self.convs2 = nn.ModuleList(Convolution(channels, channels, taps) for _ in dilations)
+        self.activations1 = nn.ModuleList(Snake(channels) for _ in dilations)
+        self.activations2 = nn.ModuleList(Snake(channels) for _ in dilations)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for snake, dilated, next_snake, plain in zip(
+            self.activations1, self.convs1, self.activations2, self.convs2, strict=True
+        ):
+            x = x + plain(next_snake(dilated(snake(x))))
+        return x
+
+
+class HiFTNetwork(nn.Module):
+    def __init__(self, spec: HiFTSpec, mel: MelSpec, noise: Tensor) -> None:
+        super().__init__()
+        self.spec, self.mel = spec, mel
+        self.f0_predictor, self.m_source = Pitch(mel.channels, spec.cond_channels), Source(spec, mel, noise)
+        dim, bins, ahead = spec.base_channels, spec.n_fft + 2, spec.conv_pre_look_right
+        self.conv_pre = Convolution(mel.channels, dim, ahead + 1, ahead=ahead)
+        self.ups, self.source_downs = nn.ModuleList(), nn.ModuleList()
+        self.source_resblocks, self.resblocks = nn.ModuleList(), nn.ModuleList()
+        for index, stride in enumerate(spec.strides):
+            self.ups.append(Convolution(dim, dim // 2, spec.upsample_kernel_sizes[index]))
+            dim //= 2
+            down = (2 * stride, stride) if stride > 1 else (1, 0)
+            self.source_downs.append(Convolution(bins, dim, down[0], stride=stride, ahead=down[1]))
+            self.source_resblocks.append(
+                Block(dim, spec.source_resblock_kernel_sizes[index], spec.source_resblock_dilation_sizes[index])
+            )
+            for taps, dilations in zip(spec.resblock_kernel_sizes, spec.resblock_dilation_sizes, strict=True):
+                self.resblocks.append(Block(dim, taps, dilations))
+        self.conv_post = Convolution(dim, bins, POST_TAPS)
+        self.inverse_stft = InverseStft(spec.n_fft, spec.hop_len).double()
+
+    def forward(self, mel: Tensor) -> Tensor:
+        """[batch, channels, frames] to [batch, frames * hop]."""
+        return self.decode(mel, self.levels(mel), 0)
+
+    def levels(self, mel: Tensor) -> Tensor:
+        """All that a frame's source needs of the frames before it."""
+        return self.m_source.levels(self.f0_predictor(mel))
+
+    def blocks(self, stage: int) -> nn.ModuleList:
+        count = len(self.spec.resblock_kernel_sizes)
+        return self.resblocks[stage * count : (stage + 1) * count]
+
+    def decode(self, mel: Tensor, levels: Tensor, first: int) -> Tensor:
+        """The samples of a window of the mel that begins at frame `first`. `levels` are the whole mel's."""
+        spec, frames = self.spec, mel.shape[2]
+        x, source = self.conv_pre(mel), self.m_source.spectrum(levels, first, frames, frames).mT
+        for stage, rate in enumerate(spec.upsample_rates):
+            x = self.ups[stage](F.leaky_relu(x, spec.lrelu_slope).repeat_interleave(rate, dim=2))
+            if stage == len(self.ups) - 1:  # a centred STFT has one more row
+                x = F.pad(x, (1, 0), mode="reflect")
+            x = x + self.source_resblocks[stage](self.source_downs[stage](source))
+            blocks = self.blocks(stage)
+            x = sum((block(x) for block in blocks[1:]), blocks[0](x)) / len(blocks)
+        x = self.conv_post(F.leaky_relu(x, POST_SLOPE)).mT
+        return self.samples(x, torch.ones_like(x[..., :1]))
+
+    def samples(self, x: Tensor, inside: Tensor) -> Tensor:
+        """From the last convolution's [batch, rows, n_fft + 2]. `inside`, [batch, rows, 1], is 0 past the end."""
+        log_magnitude, phase = x.double().chunk(2, dim=-1)
+        magnitude, phase = log_magnitude.exp().clamp(max=MAX_MAGNITUDE), phase.sin()
+        spectrum = torch.cat([magnitude * phase.cos(), magnitude * phase.sin()], dim=-1)
+        return self.inverse_stft(spectrum, inside).float().clamp(-self.spec.audio_limit, self.spec.audio_limit)
