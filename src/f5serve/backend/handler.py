@@ -12,7 +12,7 @@ import numpy as np
 
 from f5serve.backend import call_log, capacity, wire
 from f5serve.backend.call_limiter import CallLimiter
-from f5serve.backend.calls import Call, OpenCalls, Reply
+from f5serve.backend.calls import Call, OpenCalls, PartedReply, Reply
 from f5serve.backend.metrics import Metrics
 from f5serve.backend.parameters import REFERENCE_RATE, read_value
 from f5serve.backend.pools import Pools
@@ -20,6 +20,7 @@ from f5serve.backend.process import ModelProcess
 from f5serve.client import protocol
 from f5serve.core import limits
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, UnavailableError, cause_of
 from f5serve.core.event_loop import spawn
 from f5serve.core.fields import check_range
@@ -72,6 +73,10 @@ class RequestHandler(ModelProcess):
         """How many requests it takes at once."""
         return settings.max_queue
 
+    def has_voice(self, clip: Clip) -> bool:
+        """Whether `begin` would be quick with this clip. It runs on Triton's thread, so it must be quick itself."""
+        return True
+
     def commands(self) -> dict[str, Callable[[], None]]:
         return {"warm": self.warm, "drain": self._limiter.drain, "finish": self._finish}
 
@@ -92,13 +97,29 @@ class RequestHandler(ModelProcess):
         if protocol.CANCEL_CALL in parameters:  # it needs no place and no thread, so it passes however full the model
             self.calls.cancel(parameters[protocol.CANCEL_CALL])
             reply.send({}, final=True)
+        elif protocol.CONTINUE_CALL in parameters:  # likewise, since its chunk holds the place
+            self.calls.follow(parameters[protocol.CONTINUE_CALL], reply)
+        elif (
+            parameters.get(protocol.IN_PARTS) is True
+            and protocol.STREAM_ID in parameters
+            and reply.wants(protocol.MORE)
+        ):
+            self._take(request, parameters, PartedReply(reply))
         else:
-            call = self._admit(request, parameters, reply)
-            begun = self.pools.prepare(call, partial(self.begin, call))
-            self.calls.add(call, spawn(self._serve(call, begun)), parameters.get(protocol.CALL_ID))
+            self._take(request, parameters, reply)
 
-    def _admit(self, request: Any, parameters: Mapping[str, Any], reply: Reply) -> Call:
+    def _take(self, request: Any, parameters: Mapping[str, Any], reply: Reply | PartedReply) -> None:
+        try:
+            call = self._admit(request, parameters, reply)
+            begun = self.pools.prepare(call, partial(self.begin, call), has_voice=self.has_voice(call.clip))
+            self.calls.add(call, spawn(self._serve(call, begun)), parameters.get(protocol.CALL_ID))
+        except Exception as error:
+            reply.fail(error)
+
+    def _admit(self, request: Any, parameters: Mapping[str, Any], reply: Reply | PartedReply) -> Call:
         span = self._account_for(request, parameters, reply)
+        if isinstance(reply, PartedReply):
+            self.calls.check_name(parameters.get(protocol.CALL_ID))
         tensors = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
         text, clip, options = protocol.read_request(tensors, self._reference_rate)
         options = self.info.options_for(options).seeded()
@@ -129,13 +150,14 @@ class RequestHandler(ModelProcess):
         return chunks
 
     def start(self, call: Call, chunks: Iterator[Chunk], synthesize: Synthesize, *, streaming: bool) -> Pieces:
-        stream = AudioStream(next(chunks), synthesize, self.info.sample_rate, streaming=streaming)
+        rate, in_parts = self.info.sample_rate, self.info.streams_in_chunk
+        stream = AudioStream(next(chunks), synthesize, rate, streaming=streaming, in_parts=in_parts)
         when_done(call.reply.closing, lambda _: stream.close())  # the call may end before its pieces are read
         return stream.pieces(planned(chunks, partial(self.pools.plan_next, call)))
 
     def outputs(self, call: Call, samples: np.ndarray) -> dict[str, Any]:
         known = {"seed": call.options.seed, "steps": call.options.steps, protocol.OUTPUT_RATE: self.info.sample_rate}
-        return {protocol.WAVEFORM: samples, **known}
+        return {protocol.WAVEFORM: samples, **known, protocol.MORE: False}
 
     async def send(self, call: Call, samples: np.ndarray, *, final: bool) -> None:
         """A send waits for Triton to copy the audio, so a long one runs on a thread."""
@@ -158,7 +180,7 @@ class RequestHandler(ModelProcess):
     def _kind(self, parameters: Mapping[str, Any]) -> str:
         return "chunk" if protocol.STREAM_ID in parameters and "chunk" in self.kinds else self.kinds[0]
 
-    def _account_for(self, request: Any, parameters: Mapping[str, Any], reply: Reply) -> Span:
+    def _account_for(self, request: Any, parameters: Mapping[str, Any], reply: Reply | PartedReply) -> Span:
         """Start its span, and see to it that its end is traced, counted and logged."""
         kind, direct, arrived = self._kind(parameters), wire.is_direct(parameters), reply.arrived
         request_id = call_log.request_id(parameters.get(protocol.REQUEST_ID), wire.request_id(request))

@@ -22,18 +22,21 @@ _BULK_SECONDS = 3_600
 class Pools:
     """Live before bulk, and short before long. Work that can take seconds never holds the quick work's threads.
 
-    Such work holds the GIL, so a second thread for it would only slow the rest.
+    Such work on a text holds the GIL, so a second thread for it would only slow the rest.
     """
 
     def __init__(self) -> None:
         self._quick = PriorityPool(_THREADS, "f5serve-prepare")
+        self._voices = PriorityPool(_THREADS, "f5serve-voice")  # a new voice can take a second
         self._later = PriorityPool(_THREADS, "f5serve-chunker")
         self._timed = PriorityPool(1, "f5serve-timed")  # with a duration, the whole text is planned before it starts
         self._books = PriorityPool(1, "f5serve-books")  # without, it is only checked
 
-    def prepare(self, call: Call, work: Callable[[], T]) -> Future[T]:
+    def prepare(self, call: Call, work: Callable[[], T], *, has_voice: bool = True) -> Future[T]:
         """For a call's clip, the check of its whole text, and its first chunk."""
-        pool = self._books if len(call.text) > limits.MAX_TEXT_CHARACTERS else self._quick
+        pool = self._quick if has_voice else self._voices
+        if len(call.text) > limits.MAX_TEXT_CHARACTERS:
+            pool = self._books
         if call.options.duration is not None and len(call.text) > _SHORT_TIMED_CHARACTERS and not call.chunk:
             pool = self._timed
         return pool.run(_deadline(call), work)

@@ -1,4 +1,4 @@
-"""Chunks on their way from the stream model to f5_tts, one BLS call each.
+"""Chunks on their way from the stream model to f5_tts, one BLS call for each, or for each of its parts.
 
 BLS (business logic scripting) is one model's call to another inside Triton. A gRPC call would hold no thread, but a
 model knows neither the address of a user's own Triton nor the credentials that it may demand.
@@ -18,6 +18,7 @@ import numpy as np
 from f5serve.backend import capacity, wire
 from f5serve.client import protocol
 from f5serve.client.balancer import BUSY_PATIENCE
+from f5serve.client.parts import Part, PartReader
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError
@@ -49,10 +50,22 @@ class Relay:
         span, due = parent.call("chunk"), time.monotonic() + chunk.due_in
         call_id, dropped = uuid.uuid4().hex, threading.Event()
 
-        def call() -> np.ndarray:
+        def begin() -> Part:
             parameters = protocol.chunk_parameters(replace(chunk, due_in=due - time.monotonic(), trace=span.carrier()))
             tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
-            return wire.waveform(wire.call(protocol.MODEL, tensors, {**parameters, protocol.CALL_ID: call_id}))
+            outputs = [] if chunk.on_part else [protocol.WAVEFORM]  # Triton would refuse a name that it lacks
+            return wire.part(wire.call(protocol.MODEL, tensors, {**parameters, protocol.CALL_ID: call_id}, outputs))
+
+        def follow_up() -> Part:
+            outputs = [protocol.WAVEFORM, protocol.MORE]
+            return wire.part(wire.call(protocol.MODEL, *protocol.continue_request(call_id), outputs))
+
+        def call() -> np.ndarray:
+            first = _insist(begin, dropped) if chunk.index else begin()
+            if not chunk.on_part:
+                return first.samples
+            reader = PartReader(resolved(first), lambda: resolved(_insist(follow_up, dropped)), chunk.on_part)
+            return reader.audio.result()
 
         def end(audio: Future[np.ndarray]) -> None:
             end_span(span, audio, chunk=chunk.index)
@@ -63,7 +76,7 @@ class Relay:
         if chunk.index == 0:
             audio = then(self._first.submit(call), resolved)  # an executor's own future cannot be cancelled as it runs
         else:
-            audio = self._later[chunk.options.priority].run(due, partial(_insist, call, dropped))
+            audio = self._later[chunk.options.priority].run(due, call)
         when_done(audio, end)
         return audio
 

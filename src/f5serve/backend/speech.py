@@ -5,27 +5,33 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from f5serve.backend import capacity
-from f5serve.backend.calls import Call
+from f5serve.backend.calls import Call, PartedReply
 from f5serve.backend.handler import Pieces, RequestHandler
 from f5serve.backend.metrics import Metrics
 from f5serve.backend.vocoder import VocoderClient, limit_threads
 from f5serve.backend.watchdog import STALL_SECONDS, Watchdog
 from f5serve.core import limits
 from f5serve.core.chunk import Chunk
+from f5serve.core.clip import Clip
 from f5serve.core.futures import link, resolved, then
 from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.observer import Observer
 from f5serve.core.settings import Settings
+from f5serve.families.base import Voice
 from f5serve.nn.device import resolve_device
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.streaming.chunker import estimated_seconds
-from f5serve.streaming.stream import audio_of
+from f5serve.streaming.stream import Synthesize, audio_of
+
+_GLANCED_SAMPLES = 64
 
 
 class SpeechModel(RequestHandler):
@@ -38,6 +44,7 @@ class SpeechModel(RequestHandler):
         monitor = _Monitor(self.metrics, self.control.fail)
         self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=monitor)
         self.info = self._pipeline.info
+        self._voices: WeakValueDictionary[int, Voice] = WeakValueDictionary()  # for as long as the pipeline keeps them
         monitor.watchdog.start(lambda: self._pipeline.pending, STALL_SECONDS[resolve_device(settings).type])
         self.metrics.gauge("queue_depth", lambda: self._pipeline.pending)
         self.metrics.declare(["first_audio_seconds"], kind="chunk")
@@ -52,12 +59,15 @@ class SpeechModel(RequestHandler):
         super().execute(requests)
         self.control.took_a_call()
 
+    def has_voice(self, clip: Clip) -> bool:
+        return _glance(clip) in self._voices
+
     def begin(self, call: Call) -> Future[np.ndarray] | Pieces:
-        voice = self._pipeline.voice(call.take_clip(), span=call.span)
+        glance = _glance(call.clip)
+        voice = self._voices[glance] = self._pipeline.voice(call.take_clip(), span=call.span)
         synthesize = partial(self._pipeline.synthesize, voice, span=call.span)
         if call.chunk:
-            link(call.reply.closing, audio := synthesize(call.chunk))
-            return then(audio, partial(self._send_chunk, call))
+            return self._begin_chunk(call, call.chunk, synthesize)
 
         def off_the_loop(chunk: Chunk) -> Future[np.ndarray]:
             return self.pools.start(call, partial(synthesize, chunk)) if chunk.index else synthesize(chunk)
@@ -70,6 +80,8 @@ class SpeechModel(RequestHandler):
     async def answer(self, call: Call, begun: Future[np.ndarray] | Pieces) -> None:
         if isinstance(begun, Future):
             await audio_of(begun)
+            if not call.reply.closing.done():  # its last part has yet to be fetched, and can still be cancelled
+                await asyncio.wait([asyncio.wrap_future(call.reply.closing)])
             return
         async with aclosing(begun):
             pieces = [piece.samples async for piece in begun]
@@ -78,17 +90,35 @@ class SpeechModel(RequestHandler):
         await self.send(call, samples, final=True)
         self.metrics.note("audio_seconds_total", len(samples) / self.info.sample_rate)
 
-    def _send_chunk(self, call: Call, samples: np.ndarray) -> Future[np.ndarray]:
-        """On the vocoder's thread, which brings the audio."""
-        call.reply.send(self.outputs(call, samples), final=True)
-        self.metrics.note("audio_seconds_total", len(samples) / self.info.sample_rate)
-        if call.chunk and call.chunk.first and call.direct:
-            self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="chunk")
-        return resolved(samples)
+    def _begin_chunk(self, call: Call, chunk: Chunk, synthesize: Synthesize) -> Future[np.ndarray]:
+        """Its audio is sent from the vocoder's thread, which brings it."""
+        sent = 0
+
+        def send(samples: np.ndarray, *, final: bool = False) -> None:
+            nonlocal sent
+            is_first, sent = not sent, sent + len(samples)
+            call.reply.send(self.outputs(call, samples), final=final)
+            self.metrics.note("audio_seconds_total", len(samples) / self.info.sample_rate)
+            if is_first and chunk.first and call.direct:
+                self.metrics.note("first_audio_seconds", time.monotonic() - call.reply.arrived, kind="chunk")
+
+        def send_the_rest(samples: np.ndarray) -> Future[np.ndarray]:
+            send(samples[sent:], final=True)
+            return resolved(samples)
+
+        audio = synthesize(replace(chunk, on_part=send) if isinstance(call.reply, PartedReply) else chunk)
+        link(call.reply.closing, audio)
+        return then(audio, send_the_rest)
 
     def finalize(self) -> None:
         super().finalize()
         self._pipeline.close()
+
+
+def _glance(clip: Clip) -> int:
+    """Tells clips apart well enough to choose a thread, at far less cost than the voice cache's own key."""
+    few = clip.samples[:: max(1, len(clip.samples) // _GLANCED_SAMPLES)]
+    return hash((clip.rate, clip.transcript, len(clip.samples), few.tobytes()))
 
 
 class _Monitor(Observer):

@@ -1,12 +1,13 @@
 """Arrays and errors, to and from the objects of Triton's Python backend."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import triton_python_backend_utils as pb
 
 from f5serve.client import protocol
+from f5serve.client.parts import Part
 from f5serve.core.errors import InputError
 
 _RELAYED = "relayed"  # marks one model's calls to another, which the first counts itself
@@ -46,13 +47,21 @@ def cancelled_response() -> Any:
     return pb.InferenceResponse(error=pb.TritonError("The request was cancelled", pb.TritonError.CANCELLED))
 
 
-def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Parameters | None = None) -> Any:
-    """Another model's response, through BLS. It blocks, without the GIL, and cannot be cancelled."""
+def call(
+    model: str,
+    inputs: Mapping[str, np.ndarray],
+    parameters: protocol.Parameters | None = None,
+    outputs: Sequence[str] = (protocol.WAVEFORM,),
+) -> Any:
+    """Another model's response, through BLS. It blocks, without the GIL, and cannot be cancelled.
+
+    With no `outputs` named, it has all that the model has.
+    """
     carried = {name: value for name, value in (parameters or {}).items() if name != protocol.PRIORITY}  # BLS has none
     reply = pb.InferenceRequest(
         model_name=model,
         inputs=[pb.Tensor(name, array) for name, array in inputs.items()],
-        requested_output_names=[protocol.WAVEFORM],
+        requested_output_names=list(outputs),
         parameters={**carried, _RELAYED: True},
         preferred_memory=pb.PreferredMemory(pb.TRITONSERVER_MEMORY_CPU, 0),
     ).exec()
@@ -64,6 +73,11 @@ def call(model: str, inputs: Mapping[str, np.ndarray], parameters: protocol.Para
 def waveform(reply: Any) -> np.ndarray:
     tensor = pb.get_output_tensor_by_name(reply, protocol.WAVEFORM)
     return (tensor.as_numpy() if tensor.is_cpu() else _from_gpu(tensor)).reshape(-1)
+
+
+def part(reply: Any) -> Part:
+    more = pb.get_output_tensor_by_name(reply, protocol.MORE)
+    return Part(waveform(reply), more is not None and bool(more.as_numpy().any()))
 
 
 def _from_gpu(tensor: Any) -> np.ndarray:

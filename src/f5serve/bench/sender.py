@@ -96,7 +96,8 @@ def stream_like_gateway(
 ) -> Iterator[Speech]:
     """Plan the chunks here, and make a call for each. `deadline` is on the clock of `time.perf_counter`."""
     chunks = plan_chunks(text, pace, options, info, streaming=True)
-    stream = AudioStream(next(chunks), partial(client.synthesize, clip), info.sample_rate, streaming=True)
+    synthesize = partial(client.synthesize, clip)
+    stream = AudioStream(next(chunks), synthesize, info.sample_rate, streaming=True, in_parts=info.streams_in_chunk)
     pieces = stream.pieces(planned(chunks, asyncio.to_thread))
 
     async def in_time() -> AsyncGenerator[Speech, None]:

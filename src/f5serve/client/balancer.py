@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from f5serve.client.parts import Resumption
 from f5serve.client.replicas import Replica, Replicas
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
@@ -37,6 +38,7 @@ class Balancer:
         """The samples of one chunk, from the ready replica with the least work from this process.
 
         Once a first chunk `is_owed`, it is sent as a later one, which a replica that is draining still takes.
+        So is one whose parts have begun. Its next replica makes it from the start, and only what is new is passed on.
         """
         return spawn(self._synthesize(clip, chunk, is_owed))
 
@@ -68,6 +70,8 @@ class Balancer:
         work, due = _work(clip, chunk), time.monotonic() + chunk.due_in
         error: F5ServeError = self._unreachable()  # what the caller hears if no replica takes the chunk
         faults, stranded = 0, 0.0
+        if parts := Resumption(chunk.on_part) if chunk.on_part else None:
+            chunk = replace(chunk, on_part=parts.add)
         while True:
             tried: set[Replica] = set()
             if not chunk.index and is_owed():
@@ -76,8 +80,14 @@ class Balancer:
                 tried.add(replica)
                 try:
                     call = replica.client.synthesize(clip, replace(chunk, due_in=due - time.monotonic()))
-                    return await asyncio.wrap_future(call)
+                    samples = await asyncio.wrap_future(call)
+                    if parts:
+                        parts.check(samples)
+                    return samples
                 except F5ServeError as latest:
+                    if parts and parts.has_begun:
+                        parts.restart()
+                        chunk = replace(chunk, index=chunk.index or 1, first=False)
                     if isinstance(latest, UnavailableError | EngineDeadError):
                         replica.ready = False
                     elif not isinstance(latest, BusyError):

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
@@ -15,7 +16,8 @@ from f5serve.audio.speech import Speech
 from f5serve.client import protocol
 from f5serve.client.address import GRPC_PORT, join_address, split_address
 from f5serve.client.description import Description
-from f5serve.client.reply import read_speech, read_waveform
+from f5serve.client.parts import OnPart, Part, PartReader
+from f5serve.client.reply import read_part, read_speech, read_waveform
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError, SynthesisError, UnavailableError
@@ -82,6 +84,8 @@ class GrpcClient:
         """The samples of one chunk, for a chunker on this side of the wire."""
         tensors = protocol.request_tensors(chunk.text, clip, chunk.options)
         request = _request(self.model, tensors, protocol.chunk_parameters(chunk))
+        if chunk.on_part:
+            return self._infer_in_parts(request, chunk.on_part)
         request.outputs.add(name=protocol.WAVEFORM)
         return self._infer(request, lambda reply: read_waveform(_outputs(reply)))
 
@@ -149,6 +153,24 @@ class GrpcClient:
         future = self._call(self._stub.ModelInfer, request, read)
         when_done(future, lambda done: self._cancel(call_id) if done.cancelled() else None)
         return future
+
+    def _infer_in_parts(self, request: Any, on_part: OnPart) -> Future[np.ndarray]:
+        call_id = request.parameters[protocol.CALL_ID].string_param = uuid.uuid4().hex
+
+        def ask(request: Any) -> Future[Part]:
+            return self._call(self._stub.ModelInfer, request, lambda reply: read_part(_outputs(reply)))
+
+        def end(audio: Future[np.ndarray]) -> None:
+            if audio.cancelled() or (audio.exception() and not first.exception()):  # the server may still be at it
+                self._cancel(call_id)
+
+        first = ask(request)
+        follow_up = _request(self.model, *protocol.continue_request(call_id))
+        for name in (protocol.WAVEFORM, protocol.MORE):
+            follow_up.outputs.add(name=name)
+        audio = PartReader(first, partial(ask, follow_up), on_part).audio
+        when_done(audio, end)
+        return audio
 
     def _cancel(self, call_id: str) -> None:
         request = _request(self.model, *protocol.cancel_request(call_id))

@@ -25,6 +25,8 @@ DEPLOYMENT_DIGEST = "deployment_digest"  # of that object, in STREAM_MODEL's con
 # Request parameters.
 CALL_ID = "call_id"  # by which a cancellation names this call
 CANCEL_CALL = "cancel_call"  # makes the message a cancellation, of the call with this id
+IN_PARTS = "in_parts"  # asks that a chunk's reply be only its first part
+CONTINUE_CALL = "continue_call"  # makes the message a request for more of the chunk that the call with this id began
 STREAM_ID = "stream_id"  # makes the request one chunk, of the stream with this id
 REQUEST_ID = "request_id"  # the gateway's id, for the log
 # Triton's own parameter. Under `serve`, these calls have queues of their own, which go ahead of new requests.
@@ -122,7 +124,7 @@ def read_parameters(text: str) -> dict[str, Any]:
             f"The request's parameters have {len(text):,} characters, and the limit is {MAX_PARAMETERS_CHARACTERS:,}"
         )
     parameters: dict[str, Any] = json.loads(text or "{}")
-    for name in parameters.keys() & {CALL_ID, CANCEL_CALL, STREAM_ID}:
+    for name in parameters.keys() & {CALL_ID, CANCEL_CALL, CONTINUE_CALL, STREAM_ID}:
         parameters[name] = str(parameters[name])
         if (length := len(parameters[name])) > MAX_ID_CHARACTERS:
             raise InputError(f"{name} has {length:,} characters, and the limit is {MAX_ID_CHARACTERS}")
@@ -137,6 +139,7 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
         "due_in_ms": round(chunk.due_in * 1000),  # BLS carries no fractions
         "opening": chunk.first,
         **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
+        **({IN_PARTS: True} if chunk.on_part else {}),
         **chunk.trace,
     }
 
@@ -160,8 +163,12 @@ def cancel_request(call_id: str) -> tuple[Tensors, Parameters]:
     It is a call of its own, since BLS cannot cancel and gRPC's own cancellation can crash Triton 2.51. Its two empty
     tensors are those that Triton demands, and its reply carries no audio.
     """
-    tensors = {name: _scalar_tensor(name, "") for name in ("reference_text", "target_text")}
-    return tensors, {CANCEL_CALL: call_id, PRIORITY: CANCEL_PRIORITY}
+    return _no_inputs(), {CANCEL_CALL: call_id, PRIORITY: CANCEL_PRIORITY}
+
+
+def continue_request(call_id: str) -> tuple[Tensors, Parameters]:
+    """The message that waits for what is new of a chunk in parts. It goes to the replica that took the call."""
+    return _no_inputs(), {CONTINUE_CALL: call_id, PRIORITY: LATER_PRIORITY}
 
 
 def encode_error(error: BaseException) -> tuple[str, str]:
@@ -187,6 +194,10 @@ def raw_bytes(tensor: np.ndarray) -> bytes:
         return tensor.tobytes()
     text: bytes = tensor.item()
     return len(text).to_bytes(4, "little") + text
+
+
+def _no_inputs() -> Tensors:
+    return {name: _scalar_tensor(name, "") for name in ("reference_text", "target_text")}
 
 
 def _scalar_tensor(name: str, value: Any) -> np.ndarray:

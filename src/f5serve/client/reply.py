@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from f5serve.audio.speech import Speech
-from f5serve.client.protocol import OUTPUT_RATE, WAVEFORM
+from f5serve.client.parts import Part
+from f5serve.client.protocol import MORE, OUTPUT_RATE, WAVEFORM
 from f5serve.core.options import Options
 from f5serve.streaming.model_info import F5_TTS
 
@@ -15,6 +16,11 @@ Outputs = Mapping[str, bytes | memoryview]
 def read_waveform(outputs: Outputs) -> np.ndarray:
     """Copied, so that the caller may change it."""
     return np.frombuffer(outputs[WAVEFORM], np.float32).copy()
+
+
+def read_part(outputs: Outputs) -> Part:
+    """Its samples are not copied. A server that does not say whether there is more has answered whole."""
+    return Part(np.frombuffer(outputs[WAVEFORM], np.float32), any(outputs.get(MORE, b"")))
 
 
 def read_speech(outputs: Outputs, options: Options) -> Speech:

@@ -56,6 +56,10 @@ class OpenEncoders:
         """A piece by itself, since a resampler would hold back its last sound until the next one came."""
         return output.encoder().write(piece.samples, last=True), piece.words() if with_words else ()
 
+    @staticmethod
+    def words(piece: Piece) -> tuple[TimedWord, ...]:
+        return piece.words()
+
     def close(self, id: int) -> None:
         self._encoders.pop(id, None)
         self._unread.pop(id, None)

@@ -156,6 +156,9 @@ class Encoders:
         rendered: tuple[bytes, tuple[TimedWord, ...]] = await self._process().call("render", piece, output, with_words)
         return rendered
 
+    def words(self, piece: Piece) -> asyncio.Future[tuple[TimedWord, ...]]:
+        return self._process().call("words", piece)
+
     def close(self) -> None:
         self._thread.close()
         for process in self._processes:

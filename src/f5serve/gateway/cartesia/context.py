@@ -89,10 +89,12 @@ class Context:
                     return
                 # Triton may have begun to drain with the gateway, before this context had any text to speak.
                 synthesize = partial(self._cast.synthesize, self._model.balancer, self.record, is_owed=stopping.is_set)
-                self._stream = AudioStream(first, synthesize, info.sample_rate, streaming=True)
+                rate, is_answered = info.sample_rate, False
+                self._stream = AudioStream(first, synthesize, rate, streaming=True, in_parts=info.streams_in_chunk)
                 async with aclosing(self._stream.pieces(chunks)) as pieces:
                     async for piece in pieces:
-                        if not piece.chunk.index:
+                        if not is_answered:
+                            is_answered = True
                             meter.answered()
                             meter.first_audio(time.monotonic() - self._planned_at)  # not the wait for its text
                         await sender.send_piece(piece)

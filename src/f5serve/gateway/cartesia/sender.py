@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import anyio
 import numpy as np
 
-from f5serve.audio.encode import encode
+from f5serve.audio.encode import Encoder, encode
 from f5serve.audio.speech import TimedWord
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.encoders import Encoders
@@ -29,6 +30,7 @@ LONGEST_FIRST_QUIET_SECONDS = 8.0  # text that is still coming keeps Pipecat wai
 STALL_SECONDS = 0.2  # in all, which is less than a word
 
 _SLICE_BYTES = 96_000  # of audio in a message. Pipecat closes the socket at 1 MiB
+_KEPT_SAMPLES = 32  # of a chunk that has more to come, since a silent sample in its speech would click
 _SENTENCE_END = re.compile(r"[.!?…।॥؟۔]\W*\Z")
 _UNSPACED_END = re.compile(rf"[{UNSPACED}]\W*\Z")
 
@@ -65,6 +67,9 @@ class ContextSender:
         self._send, self._id, self._output, self._meter = peer.send, context_id, output, meter
         self._is_livekit, self._stopping = peer.user_agent.startswith("LiveKit"), peer.stopping
         self._render = partial(encoders.render, output=output, with_words=with_words)
+        self._time_words = encoders.words if with_words else None
+        self._encoder: Encoder | None = None  # of a chunk in parts, which a resampler must take as one sound
+        self._chunk_start, self._kept = 0.0, b""
         self._sending = asyncio.Lock()  # silence goes between pieces, never inside one
         self._sample = encode(np.zeros(1, np.float32), output.rate, output.format, output.rate)
         self._seconds = self._stalled = 0.0  # of audio sent, and for which a listener has had none since the first
@@ -83,14 +88,39 @@ class ContextSender:
                 task.cancel()
 
     async def send_piece(self, piece: Piece) -> None:
+        if self._encoder or not piece.ends_chunk:
+            await self._send_part(piece)
+            return
         audio, words = await self._render(replace(piece, start=0.0))
         async with self._sending:
-            start = self._seconds
-            for at in range(0, len(audio), _SLICE_BYTES):
-                self._meter.sent(await self._send_audio(audio[at : at + _SLICE_BYTES]))
-                if words and not at:
-                    await self._give(words, start)
-                await asyncio.sleep(0)  # for the other contexts
+            await self._send_slices(audio, _SLICE_BYTES, words, self._seconds)
+
+    async def _send_part(self, piece: Piece) -> None:
+        """It is encoded here, which costs no more than the trip to a process.
+
+        A chunk's words go ahead of nearly all its last piece, so that LiveKit has audio to see them with.
+        """
+        words: tuple[TimedWord, ...] = ()
+        if self._time_words and piece.earlier is not None:
+            words = await self._time_words(replace(piece, start=len(piece.earlier) / piece.rate))
+        async with self._sending:
+            if not self._encoder:
+                self._encoder, self._chunk_start = self._output.encoder(), self._seconds
+            audio = self._kept + self._encoder.write(piece.samples, last=piece.ends_chunk)
+            few = _KEPT_SAMPLES * len(self._sample)
+            if piece.ends_chunk:
+                self._encoder, self._kept = None, b""
+            else:
+                audio, self._kept = audio[:-few], audio[-few:]
+            await self._send_slices(audio, few if words else _SLICE_BYTES, words, self._chunk_start)
+
+    async def _send_slices(self, audio: bytes, first: int, words: tuple[TimedWord, ...], start: float) -> None:
+        """The words, of a chunk that began at `start`, follow the `first` bytes, which show any stall."""
+        for at, end in pairwise([0, *range(first, len(audio), _SLICE_BYTES), len(audio)] if audio else []):
+            self._meter.sent(await self._send_audio(audio[at:end]))
+            if words and not at:
+                await self._give(words, start)
+            await asyncio.sleep(0)  # for the other contexts
 
     async def _give(self, words: tuple[TimedWord, ...], start: float) -> None:
         start += self._stalled if self._is_livekit else 0.0
@@ -110,11 +140,16 @@ class ContextSender:
             self._held.task_done()
 
     async def _keep_alive(self, heard_at: Callable[[], float]) -> None:
-        """Send a silent sample whenever the context has been quiet too long."""
+        """Send a sample whenever the context has been quiet too long."""
         while True:
             await asyncio.sleep(min(QUIET_SECONDS, self._quiet_until(heard_at()) - time.monotonic()))
             async with self._sending:
-                if time.monotonic() >= self._quiet_until(heard_at()):
+                if time.monotonic() < self._quiet_until(heard_at()):
+                    continue
+                if self._kept:
+                    sample, self._kept = self._kept[: len(self._sample)], self._kept[len(self._sample) :]
+                    self._meter.sent(await self._send_audio(sample))
+                else:
                     await self._send_audio(self._sample)
 
     def _quiet_until(self, heard_at: float) -> float:
@@ -139,6 +174,6 @@ class ContextSender:
 
 
 def _placed(word: TimedWord, start: float, *, is_last: bool) -> TimedWord:
-    """In a piece that begins at `start`. Without a space after a sentence, LiveKit joins it to the next."""
+    """In a chunk that begins at `start`. Without a space after a sentence, LiveKit joins it to the next."""
     is_spaced = (is_last or _SENTENCE_END.search(word.text)) and not _UNSPACED_END.search(word.text)
     return TimedWord(word.text + " " * bool(is_spaced), round(start + word.start, 3), round(start + word.end, 3))
