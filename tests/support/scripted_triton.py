@@ -13,7 +13,7 @@ from tritonclient.utils import deserialize_bytes_tensor
 
 from f5serve.client import protocol
 from f5serve.core.clip import Clip
-from f5serve.core.errors import F5ServeError, InputError
+from f5serve.core.errors import F5ServeError, InputError, UnavailableError
 from f5serve.core.options import Options
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.normaliser import Normaliser
@@ -43,7 +43,8 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
     """`answer(call)` gives the pieces of a reply, or raises an F5ServeError.
 
     `deployment` adds to its description, as `sample_rate=32_000, steps=10` does. With no `sample_rate` it is like the
-    release's server, which states no rate and refuses a request for that output.
+    release's server, which states no rate and refuses a request for that output. With `streams_in_chunk`, a
+    chunk that asks for parts gets each piece as one, and then an empty last part.
     """
 
     def __init__(self, answer, **deployment):
@@ -53,6 +54,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         self.calls = []
         self.ready = True
         self._endings = {}
+        self._parts = {}  # by call id, those that have yet to be fetched
         self._called = threading.Condition()
 
     def start(self, port=0):
@@ -92,6 +94,12 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
             self._ending(call_id).set()
             return service_pb2.ModelInferResponse()
         try:
+            if protocol.CONTINUE_CALL in request.parameters:
+                return self._next_part(request, request.parameters[protocol.CONTINUE_CALL].string_param)
+            if protocol.IN_PARTS in request.parameters and self.deployment.get("streams_in_chunk"):
+                call_id = request.parameters[protocol.CALL_ID].string_param
+                self._parts[call_id] = iter(self.answer(self._receive(request, context, lasts=True)))
+                return self._next_part(request, call_id)
             pieces = list(self.answer(self._receive(request, context)))
         except F5ServeError as error:
             code, message = protocol.encode_error(error)
@@ -111,13 +119,23 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
             final = {"parameters": {"triton_final_response": {"bool_param": True}}}
             yield service_pb2.ModelStreamInferResponse(infer_response=final)
 
-    def _outputs(self, waveform=b""):
+    def _next_part(self, request, call_id):
+        if call_id not in self._parts:
+            raise UnavailableError("no such chunk")
+        if (part := next(self._parts[call_id], None)) is None:
+            self._ending(call_id).set()
+        return self._reply(request, b"" if part is None else part.tobytes(), more=part is not None)
+
+    def _outputs(self, waveform=b"", more=False):
         """The waveform comes last, since Triton promises no order."""
         rate = self.deployment.get("sample_rate")
-        return ({protocol.OUTPUT_RATE: np.int32(rate).tobytes()} if rate else {}) | {protocol.WAVEFORM: waveform}
+        outputs = {protocol.OUTPUT_RATE: np.int32(rate).tobytes()} if rate else {}
+        if self.deployment.get("streams_in_chunk"):
+            outputs[protocol.MORE] = np.int32(more).tobytes()
+        return outputs | {protocol.WAVEFORM: waveform}
 
-    def _reply(self, request, waveform):
-        outputs = self._outputs(waveform)
+    def _reply(self, request, waveform, more=False):
+        outputs = self._outputs(waveform, more)
         names = [output.name for output in request.outputs] or list(outputs)
         return service_pb2.ModelInferResponse(
             outputs=[{"name": name} for name in names], raw_output_contents=[outputs[name] for name in names]
@@ -126,7 +144,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
     def _ending(self, call_id):
         return self._endings.setdefault(call_id, threading.Event())
 
-    def _receive(self, request, context):
+    def _receive(self, request, context, lasts=False):
         if unknown := {output.name for output in request.outputs} - self._outputs().keys():
             raise InputError(f"unexpected inference output {unknown.pop()!r}")
         tensors = {
@@ -141,7 +159,7 @@ class ScriptedTriton(service_pb2_grpc.GRPCInferenceServiceServicer):
         call = Call(
             *protocol.read_request(tensors), parameters, self._ending(parameters.pop(protocol.CALL_ID, context))
         )
-        if not context.add_callback(call.ended.set):
+        if not lasts and not context.add_callback(call.ended.set):
             call.ended.set()
         with self._called:
             self.calls.append(call)

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from f5serve.client import protocol
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from tests.support.scripted_triton import ScriptedTriton
 
 CHARACTERS_A_SECOND = 14
+PART_ENDS = (0.1, 0.6, 1.6)  # seconds
 
 
 def tone(seconds, rate=F5_TTS.sample_rate):
@@ -24,11 +26,14 @@ def chunk_index(call):
 
 
 class ToneTriton(ScriptedTriton):
-    """Started when built. It speaks at the rate and speed that it describes. `before(call)` may wait, or raise."""
+    """Started when built. It speaks at the rate and speed that it describes. `before(call)` may wait, or raise.
+
+    So may `between(call)`, which follows each part of a chunk that comes in parts.
+    """
 
     def __init__(self, port=0, sound=None, **deployment):
         super().__init__(self._answer, **deployment)
-        self.before = lambda call: None
+        self.before = self.between = lambda call: None
         self._info = ModelInfo.described(deployment)
         self._sound = tone(1, self._info.sample_rate) if sound is None else sound
         self.start(port)
@@ -39,4 +44,10 @@ class ToneTriton(ScriptedTriton):
     def _answer(self, call):
         self.before(call)
         seconds = length(replace(call, options=call.options.over(self._info.defaults)))
-        return [np.resize(self._sound, round(seconds * self._info.sample_rate))]
+        samples = np.resize(self._sound, round(seconds * self._info.sample_rate))
+        return self._in_parts(call, samples) if protocol.IN_PARTS in call.parameters else [samples]
+
+    def _in_parts(self, call, samples):
+        for part in filter(len, np.split(samples, [round(end * self._info.sample_rate) for end in PART_ENDS])):
+            yield part
+            self.between(call)
