@@ -84,10 +84,10 @@ def plant_in_vocoder(gate):
 
     real_open = Vocos.open
 
-    def held(vocode, mel):
+    def held(vocode, mel, start=0):
         while str(mel[0, 0]) == "0.1" and gate.exists():
             time.sleep(0.02)
-        return vocode(mel)
+        return vocode(mel, start)
 
     Vocos.open = lambda self, device: partial(held, real_open(self, device))
 
