@@ -1,4 +1,4 @@
-"""Read the YAML config that comes with a file of weights."""
+"""Read the config that comes with a file of weights."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _TOML_SETTING = re.compile(r"^[\w.-]+ *= *\S", re.MULTILINE)
 _YAML_SETTING = re.compile(r"""^(\{|["']?[\w.-]+["']? *:(\s|$))""", re.MULTILINE)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> dict[str, Any]:
     text = read_text(path)
     if (toml := _TOML_SETTING.search(text)) and not _YAML_SETTING.search(text, 0, toml.start()):
         raise InputError(
@@ -26,7 +26,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             "--file, ckpt_file as --model and model_cfg as --config"
         )
     try:
-        document = yaml.safe_load(text)
+        document = yaml.load(text, loader)
     except yaml.YAMLError as error:
         raise InputError(f"The config {path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict):
@@ -34,13 +34,23 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return document
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} holds no JSON object")
+    return document
+
+
 def section(parent: dict[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(parent.get(key), dict):
         raise InputError(f"the {key} section is missing")
-    return {name: _unquoted(value) for name, value in parent[key].items()}
+    return {name: unquoted(value) for name, value in parent[key].items()}
 
 
-def _unquoted(value: Any) -> Any:
+def unquoted(value: Any) -> Any:
     """Templates and converters put quotes round numbers, booleans and null, and write 1024 as 1024.0."""
     if isinstance(value, str):
         word = value.strip().lower()

@@ -1,4 +1,4 @@
-"""Log-mel spectrograms: torchaudio's default, and the one of HiFi-GAN and its kin."""
+"""Log-mel spectrograms: those of torchaudio, HiFi-GAN, Whisper and Kaldi."""
 
 import math
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 FLOOR = 1e-5
+SPEECH_RATE, _WINDOW, _HOP = 16_000, 400, 160  # of Whisper and of Kaldi
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,22 @@ def log_mel(samples: Tensor, spec: MelSpec) -> Tensor:
         return (magnitude.T @ filters).clamp(min=FLOOR).log()
     spectrum = torch.stft(samples, spec.n_fft, spec.hop_length, spec.win_length, window, return_complex=True)
     return (spectrum.abs().T @ _filters(spec)).clamp(min=FLOOR).log()
+
+
+def whisper_mel(samples: Tensor, channels: int) -> Tensor:
+    """[samples] at SPEECH_RATE to [samples // 160, channels], with no padding to 30 s."""
+    spectrum = torch.stft(samples, _WINDOW, _HOP, window=torch.hann_window(_WINDOW), return_complex=True)[:, :-1]
+    mel = spectrum.abs().square().T @ slaney_filters(SPEECH_RATE, _WINDOW, channels, SPEECH_RATE / 2)
+    level = mel.clamp(min=1e-10).log10()
+    return (level.clamp(min=level.max() - 8) + 4) / 4
+
+
+def kaldi_fbank(samples: Tensor, channels: int) -> Tensor:
+    """[samples] at SPEECH_RATE to [frames, channels], with Kaldi's defaults but for its dither."""
+    frames = samples.unfold(0, _WINDOW, _HOP)
+    frames = frames - frames.mean(dim=1, keepdim=True)
+    emphasised = frames - 0.97 * torch.cat([frames[:, :1], frames[:, :-1]], dim=1)
+    power = torch.fft.rfft(emphasised * torch.hann_window(_WINDOW, periodic=False) ** 0.85, 512).abs().square()
+    mels = (torch.linspace(0, SPEECH_RATE / 2, power.shape[1], dtype=torch.float64) / 700).log1p()
+    edges = torch.linspace(math.log1p(20 / 700), float(mels[-1]), channels + 2, dtype=torch.float64)
+    return (power @ triangles(mels, edges).float()).clamp(min=torch.finfo().eps).log()

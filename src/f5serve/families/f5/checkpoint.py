@@ -6,45 +6,32 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-import torch
-
 from f5serve.checkpoint import tensors
 from f5serve.checkpoint.digest import digest_of, file_digest
-from f5serve.checkpoint.tensors import Shapes, Weights, dimension, layer, owned
+from f5serve.checkpoint.tensors import Shapes, Weights, dimension
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.families.f5.contents import VOCODER, bare, weight_sets
 from f5serve.families.f5.locate import WeightsFile, locate_vocab, locate_weights
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
+from f5serve.families.stock_dit import (
+    INPUT_BIAS,
+    INPUT_WEIGHT,
+    ROTARY_FREQUENCIES,
+    dit_network,
+    time_shapes,
+    trunk_shapes,
+)
 from f5serve.nn.dit import Network
 
 log = logging.getLogger(__name__)
 
 EMBEDDING = "text_embed.text_embed.weight"
-ROTARY_FREQUENCIES = "rotary_embed.inv_freq"  # computed, and not learnt
 _TEXT = "text_embed."
-# This projection reads the noisy mel, the prompt and the text. Only the first changes from step to step, so its
-# columns go to the DiT, and the rest go to the text encoder with the bias.
-_INPUT_WEIGHT, _INPUT_BIAS = "input_embed.proj.weight", "input_embed.proj.bias"
+_CONVOLUTIONS = ("conv1d.0", "conv1d.2")
 _NOT_WEIGHTS = re.compile(r"(initted|step|mel_spec\..*)$")
 _SIZES = ("dim", "depth", "heads", "ff_dim", "text_dim", "text_layers", "qk_norm", "long_skip")
-_DIT_NAMES = {
-    "time_embed.time_mlp.0": "time_in",
-    "time_embed.time_mlp.2": "time_out",
-    "input_embed.conv_pos_embed.conv1d.0": "position.first",
-    "input_embed.conv_pos_embed.conv1d.2": "position.second",
-    "transformer_blocks": "blocks",
-    "attn_norm.linear": "modulation",
-    "attn.to_out.0": "out",
-    "attn.q_norm": "q_norm",
-    "attn.k_norm": "k_norm",
-    "ff.ff.0.0": "ff_in",
-    "ff.ff.2": "ff_out",
-    "long_skip_connection": "long_skip",
-    "norm_out.linear": "final_modulation",
-    "proj_out": "output",
-}
 _TEXT_ENCODER_NAMES = tensors.CONVNEXT_NAMES | {
     "text_embed.text_embed": "embedding",
     "text_embed.text_blocks": "blocks",
@@ -90,21 +77,16 @@ class Checkpoint:
     def network(self) -> Network:
         stock = self.stock_weights()
         tensors.check_finite(stock, self.name)  # the small text encoder's too, so that no engine is built in vain
-        rest = {name: weight for name, weight in stock.items() if not name.startswith((_TEXT, _INPUT_BIAS))}
-        own = {"input.weight": owned(rest.pop(_INPUT_WEIGHT)[:, : self.spec.mel.channels])}
-        for index in range(self.spec.depth):
-            for kind in ("weight", "bias"):
-                parts = [rest.pop(f"transformer_blocks.{index}.attn.to_{part}.{kind}") for part in "qkv"]
-                own[f"blocks.{index}.qkv.{kind}"] = torch.cat(parts).float()
-        return Network(self.spec.dit, own | tensors.renamed(rest, _DIT_NAMES))
+        dit = {name: weight for name, weight in stock.items() if not name.startswith(_TEXT)}
+        return dit_network(self.spec.dit, dit, _CONVOLUTIONS)
 
     def text_encoder_weights(self) -> Weights:
         """Float32 on the CPU, under the names of `TextEncoder`."""
-        stock = {n: w for n, w in self.stock_weights().items() if n.startswith((_TEXT, _INPUT_WEIGHT, _INPUT_BIAS))}
+        stock = {n: w for n, w in self.stock_weights().items() if n.startswith((_TEXT, INPUT_WEIGHT, INPUT_BIAS))}
         tensors.check_finite(stock, self.name)
         own = {
-            "input.weight": stock.pop(_INPUT_WEIGHT)[:, self.spec.mel.channels :],
-            "input.bias": stock.pop(_INPUT_BIAS),
+            "input.weight": stock.pop(INPUT_WEIGHT)[:, self.spec.mel.channels :],
+            "input.bias": stock.pop(INPUT_BIAS),
         }
         own |= {name: weight.flatten() if ".grn." in name else weight for name, weight in stock.items()}
         return tensors.renamed(own, _TEXT_ENCODER_NAMES)
@@ -117,28 +99,13 @@ class Checkpoint:
 
 
 def stock_shapes(spec: ModelSpec) -> Shapes:
-    dim, text_dim, channels = spec.dim, spec.text_dim, spec.mel.channels
-    shapes: Shapes = {EMBEDDING: (spec.vocab_size + 1, text_dim)}
-    shapes |= layer("time_embed.time_mlp.0", dim, 256) | layer("time_embed.time_mlp.2", dim, dim)
+    text_dim = spec.text_dim
+    shapes: Shapes = {EMBEDDING: (spec.vocab_size + 1, text_dim)} | time_shapes(spec.dit)
     for index in range(spec.text_layers):
         block = f"text_embed.text_blocks.{index}"
         shapes |= tensors.convnext_block(block, text_dim, 2 * text_dim)
         shapes |= {f"{block}.grn.{name}": (1, 1, 2 * text_dim) for name in ("gamma", "beta")}
-    shapes |= layer("input_embed.proj", dim, 2 * channels + text_dim)
-    for index in (0, 2):
-        shapes |= layer(f"input_embed.conv_pos_embed.conv1d.{index}", dim, dim // 16, 31)
-    for index in range(spec.depth):
-        block = f"transformer_blocks.{index}"
-        shapes |= layer(f"{block}.attn_norm.linear", 6 * dim, dim)
-        for name in "qkv":
-            shapes |= layer(f"{block}.attn.to_{name}", spec.dit.attention_dim, dim)
-        if spec.qk_norm:
-            shapes |= {f"{block}.attn.{name}_norm.weight": (spec.head_dim,) for name in "qk"}
-        shapes |= layer(f"{block}.attn.to_out.0", dim, spec.dit.attention_dim)
-        shapes |= layer(f"{block}.ff.ff.0.0", spec.ff_dim, dim) | layer(f"{block}.ff.ff.2", dim, spec.ff_dim)
-    if spec.long_skip:
-        shapes["long_skip_connection.weight"] = (dim, 2 * dim)
-    return shapes | layer("norm_out.linear", 2 * dim, dim) | layer("proj_out", channels, dim)
+    return shapes | trunk_shapes(spec.dit, spec.mel.channels + text_dim, _CONVOLUTIONS)
 
 
 def variant_question(weights: Path) -> str:
@@ -185,7 +152,7 @@ def _spec(weights: Weights, file: WeightsFile, variant: str | None) -> ModelSpec
         spec = replace(spec, head_dim=2 * frequencies.numel())
     spec = replace(
         spec,
-        dim=dimension(weights, _INPUT_WEIGHT),
+        dim=dimension(weights, INPUT_WEIGHT),
         depth=tensors.count_blocks(weights, "transformer_blocks"),
         heads=dimension(weights, "transformer_blocks.0.attn.to_q.weight") // spec.head_dim,
         ff_dim=dimension(weights, "transformer_blocks.0.ff.ff.0.0.weight"),

@@ -1,0 +1,1 @@
+"""CosyVoice 3 and its fine-tunes."""
