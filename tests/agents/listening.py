@@ -30,11 +30,15 @@ def words_begun(reply, units_heard, units=len):
 
 
 class WordTriton(ScriptedTriton):
-    """Started when built. It says each word as a tone with a pitch of its own. `before(call)` may wait."""
+    """Started when built. It says each word as a tone with a pitch of its own. `before(call)` may wait.
+
+    If it streams inside a chunk, each word is a part, and `between(call, words_said)` may wait too.
+    """
 
     def __init__(self):
         super().__init__(self._answer, stock=True)
         self.before = lambda call: None
+        self.between = lambda call, words_said: None
         self._pitches = {}
         self.start()
 
@@ -51,12 +55,13 @@ class WordTriton(ScriptedTriton):
 
     def _answer(self, call):
         self.before(call)
-        rate, parts = F5_TTS.sample_rate, []
-        for word, mark in re.findall("([a-z]+)([,.]?)", call.text.lower()):
+        rate = F5_TTS.sample_rate
+        for count, (word, mark) in enumerate(re.findall("([a-z]+)([,.]?)", call.text.lower()), 1):
             pitch = self._pitches.setdefault(word, _LOWEST_HZ + _STEP_HZ * len(self._pitches))
             times = np.arange(round((len(word) + 1) / CHARACTERS_A_SECOND * rate)) / rate
-            parts += [0.3 * np.sin(2 * np.pi * pitch * times), np.zeros(round(_PAUSES.get(mark, 0) * rate))]
-        return [np.concatenate(parts).astype(np.float32)]
+            sounds = 0.3 * np.sin(2 * np.pi * pitch * times), np.zeros(round(_PAUSES.get(mark, 0) * rate))
+            yield np.concatenate(sounds).astype(np.float32)
+            self.between(call, count)
 
 
 class Recogniser:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from f5serve.client import protocol
 from f5serve.gateway.cartesia import sender
 from f5serve.gateway.cast import Cast
 from f5serve.gateway.keys import Keys
@@ -67,6 +68,29 @@ def test_an_uninterrupted_reply_is_played_and_kept_whole(call, client, gateway, 
     result = call(client, gateway, REPLY)
     assert result.history == [REPLY]
     assert triton.words_in(result.audio) == spoken(REPLY)
+
+
+@pytest.fixture
+def gateway_in_parts(triton, tmp_path):
+    """Its model streams inside a sentence, at about five times real time."""
+    triton.deployment["streams_in_chunk"] = True
+    triton.between = lambda call, words_said: time.sleep(0.07)
+    with running_gateway(triton.address, tmp_path / "voices") as url:
+        yield url
+
+
+@each_framework
+def test_an_interrupted_reply_in_parts_keeps_what_was_played(call, client, gateway_in_parts, triton):
+    test_an_interrupted_reply_keeps_what_was_played_and_the_next_is_whole(call, client, gateway_in_parts, triton)
+    assert all(protocol.IN_PARTS in each.parameters for each in triton.calls)
+
+
+@each_framework
+def test_a_stall_inside_a_sentence_loses_no_word(call, client, gateway_in_parts, triton):
+    triton.between = lambda call, words_said: time.sleep(5 if "total" in call.text and words_said == 2 else 0.07)
+    result = call(client, gateway_in_parts, REPLY)
+    assert longest_silence(result.audio) > 1
+    assert result.history == [REPLY] and triton.words_in(result.audio) == spoken(REPLY)
 
 
 @pytest.fixture(scope="module")
