@@ -22,7 +22,7 @@ from f5serve.backend.parameters import (
     settings_text,
 )
 from f5serve.checkpoint.digest import digest_of
-from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, OPTION_INPUTS, STREAM_MODEL
+from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, MORE, OPTION_INPUTS, STREAM_MODEL
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_range
@@ -66,7 +66,10 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stre
         of_speech[FAILURE_NOTE] = str(engine.failure_note)
     of_stream = {DEPLOYMENT_DIGEST: digest_of(deployment), STREAM_BUFFER: str(stream_buffer_mb)}
     for name, own in (MODEL, of_speech), (STREAM_MODEL, of_stream | model_info_parameters(family.info)):
-        _write_model(folder, _with_every_option(_config(name, shared | own)))
+        config = _with_every_option(_config(name, shared | own))
+        if name == MODEL and info.streams_in_chunk:
+            config.output.add(name=MORE, data_type="TYPE_INT32", dims=[1])
+        _write_model(folder, config)
     if vocoder.candidate.name == "tensorrt":
         assert vocoder.folder is not None
         config = _config(VOCODER_MODEL, shared | {FAILURE_NOTE: str(vocoder.failure_note)})
