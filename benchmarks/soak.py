@@ -28,6 +28,7 @@ from f5serve.client.grpc import GrpcClient
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.options import Options
+from f5serve.streaming.model_info import ModelInfo
 from tests.support.models import write_micro_model
 from tests.support.servers import PATIENCE, Server, start_server, wait_for
 from tests.support.texts import passage
@@ -50,6 +51,7 @@ class Soak:
     def __init__(self, server: Server, client: GrpcClient, cases: int) -> None:
         self._server, self._client, self._random = server, client, random.Random(0)
         self._clips = [read_clip(*demo.clip(name)) for name in demo.VOICES]
+        self._bad_transcript = "" if ModelInfo.described(client.describe()).needs_transcript else "word " * 900
         self._alone = {case: self._speak(case) for case in map(self._draw, range(cases))}
 
     def wave(self, requests: int, concurrency: int) -> Counter[str]:
@@ -92,7 +94,7 @@ class Soak:
         spoilt = [
             replace(case, text=" "),
             replace(case, text="word " * 50_000),
-            replace(case, clip=replace(case.clip, transcript="")),
+            replace(case, clip=replace(case.clip, transcript=self._bad_transcript)),
             replace(case, clip=replace(case.clip, samples=case.clip.samples * np.nan)),
             replace(case, clip=replace(case.clip, samples=case.clip.samples[:300])),
         ]

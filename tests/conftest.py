@@ -50,6 +50,14 @@ def _own_log():
 
 
 @pytest.fixture(scope="session")
+def small_cosyvoice(tmp_path_factory):
+    """Settings for a seeded CosyVoice model that says four speech tokens for each token of text."""
+    from f5serve.families.cosyvoice.seeded import write_seeded_model
+
+    return write_seeded_model(tmp_path_factory.mktemp("cosyvoice"))
+
+
+@pytest.fixture(scope="session")
 def micro_model(tmp_path_factory):
     """Settings for a seeded random model, so small that a request takes milliseconds."""
     return write_micro_model(tmp_path_factory.mktemp("micro"))

@@ -74,6 +74,12 @@ def test_the_workloads_are_those_that_the_docs_describe(micro_model):
         assert 1 <= (task.frames - len(task.prompt)) / family.info.frame_rate <= 15
 
 
+def test_a_family_with_a_language_model_has_its_flow_timed(small_cosyvoice):
+    family = open_family(small_cosyvoice)
+    [standard] = with_steps(family, [task_of(family)])
+    assert (standard.frames, len(standard.times) - 1, standard.weights) == (587, 10, (1.7, -0.7))
+
+
 def test_another_family_is_timed_at_its_own_rate_and_steps_and_without_upstream():
     hum = Hum(Settings("hum", device="cpu"))
     [standard] = with_steps(hum, [task_of(hum)])

@@ -113,6 +113,13 @@ def test_a_shuffled_vocabulary_is_blamed_on_the_settings():
     assert [path.name for path in Path("audio").iterdir()] == ["reference.wav"]
 
 
+def test_a_cosyvoice_model_with_seeded_weights_does_not_speak(small_cosyvoice):
+    passed, report = run(small_cosyvoice)
+    [rate] = rates(report)
+    assert not passed and rate > 70
+    assert "the reference is gibberish" in report and "trained ones" in report and "--vocab" not in report
+
+
 def test_a_faulty_engine_is_blamed_when_the_reference_speaks(plant):
     plant(Faulty)
     passed, report = run(Settings(model="demo", engine="tensorrt"))

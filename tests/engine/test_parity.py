@@ -14,6 +14,7 @@ from f5serve.engine import parity
 from f5serve.engine.eager import EagerEngine, RoundedEngine
 from f5serve.engine.parity import MEDIAN, STRETCH, CheckReport, check_engine, check_vocoder, worst_frame
 from f5serve.families.registry import open_family
+from f5serve.nn.layout import Layout
 from tests.engine import doubles
 from tests.families.hum import Hum
 from tests.support.harsh import write_variant
@@ -89,6 +90,47 @@ def test_harsh_variants_pass_in_the_precisions_that_they_speak_in(variant, preci
     report = check_engine(rounding(harsh, precision), family, harsh)
     assert (report.failure is None, report.lacks) == (passes, None if passes else "precision")
     assert report.error > 1e-3
+
+
+def ignores_the_mask(layout):
+    return Layout(layout.lengths)
+
+
+def reads_the_wrong_slots(layout):
+    return replace(layout, streamed=tuple(each and each._replace(slots=each.slots[::-1]) for each in layout.streamed))
+
+
+@pytest.mark.usefixtures("short_only")
+@pytest.mark.parametrize(
+    ("fault", "cases"),
+    [
+        (lambda layout: layout, set()),
+        (ignores_the_mask, {"streamed", "from the cache"}),
+        (reads_the_wrong_slots, {"from the cache"}),
+    ],
+)
+def test_an_engine_that_streams_is_checked_under_its_mask_and_from_its_cache(
+    small_cosyvoice, fault, cases, monkeypatch
+):
+    class Faulty(EagerEngine):
+        def velocity(self, x, condition, time, layout):
+            return super().velocity(x, condition, time, fault(layout))
+
+    monkeypatch.setattr(parity, "WITH_STREAMS", parity.WITH_STREAMS[:2])
+    family = open_family(small_cosyvoice)
+    network = family.load_network()
+    report = check_engine(Faulty(network, CPU, "fp32", limits.MIN_FRAME_BUDGET, 9), family, network)
+    assert {row.case for row in report.rows if not row.passed} == cases
+    assert {"streamed", "from the cache"} <= {row.case for row in report.rows}
+
+
+def test_a_vocoder_that_streams_is_checked_from_a_later_frame(small_cosyvoice, monkeypatch):
+    monkeypatch.setattr(parity, "VOCODER_LENGTHS", (4, 90))
+    vocoder = open_family(small_cosyvoice).vocoder
+    vocode = vocoder.open(CPU)
+    assert check_vocoder(vocode, vocoder, CPU).failure is None
+    forgetful = check_vocoder(lambda mel, start=0: vocode(mel[:, start:].copy()), vocoder, CPU)
+    assert [row.case for row in failed(forgetful)] == ["part of a stream"]
 
 
 @pytest.mark.usefixtures("short_only")

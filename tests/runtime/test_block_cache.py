@@ -40,9 +40,9 @@ def test_a_voices_blocks_are_not_shared_before_their_hop_has_succeeded():
 
 
 def test_a_full_cache_gives_up_idle_voices_and_then_solves_blocks_again():
-    cache, ann = BlockCache(4 * SLOTS_A_BLOCK, 50), Sentence("ann", 100)
+    cache, ann, bob = BlockCache(4 * SLOTS_A_BLOCK, 50), Sentence("ann", 100), Sentence("bob", 100)
     speak(cache, ann, 150, 170)
-    assert speak(cache, bob := Sentence("bob", 100), 150, 200, 220) == [0, 50, 50]
+    assert speak(cache, bob, 150, 200, 220) == [0, 50, 50]
     cache.release(ann)
     cache.release(bob)
     assert speak(cache, Sentence("cat", 100), 200, 250, 270) == [0, 200, 200]

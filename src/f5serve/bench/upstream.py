@@ -20,6 +20,7 @@ import torch
 from f5serve.core.errors import SetupError
 from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
+from f5serve.families.cosyvoice.locate import STOCK_NAME as COSYVOICE_3
 from f5serve.families.f5.checkpoint import ROTARY_FREQUENCIES, Checkpoint
 from f5serve.families.f5.config import config_document
 from f5serve.families.f5.seeded import write_seeded_model
@@ -63,7 +64,11 @@ def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype:
 
 def with_random_weights(settings: Settings, folder: Path) -> Settings:
     """Write a seeded model of the size of upstream's `settings.model` into `folder`, and name it instead."""
-    check_choice("With --random-weights, --model", settings.model, tuple(STOCK_SPECS))
+    check_choice("With --random-weights, --model", settings.model, (*STOCK_SPECS, COSYVOICE_3))
+    if settings.model == COSYVOICE_3:
+        from f5serve.families.cosyvoice import seeded as cosyvoice  # it needs the onnx extra
+
+        return replace(settings, model=cosyvoice.write_seeded_model(folder, "stock").model)
     seeded = write_seeded_model(folder, STOCK_SPECS[settings.model])
     return replace(settings, model=seeded.model, config=seeded.config, vocab=seeded.vocab, vocoder=seeded.vocoder)
 

@@ -157,6 +157,9 @@ class Family(ABC):
     def load_conditioning(self, device: torch.device, precision: str, *, reference: bool = False) -> Conditioning:
         """The `reference` is the plain model, with no CUDA graphs and no padding, for the parity check."""
 
+    def warm_up(self) -> None:  # noqa: B027
+        """Load whatever `prepare_voice` and `flow_task` would otherwise load for the first request."""
+
     @abstractmethod
     def prepare_voice(self, clip: Clip) -> Voice: ...
 

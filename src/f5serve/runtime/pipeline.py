@@ -213,6 +213,7 @@ class Pipeline:
     def _warm_up(self) -> None:
         """Load the grammars, dictionaries and kernels that the first request would otherwise wait for."""
         warm_up(self.info)
+        self._family.warm_up()
         prompt = log_mel(torch.zeros(self.info.sample_rate), self.mel)[: _WARM_FRAMES // 2]
         self._worker.solve(self._family.probe_task(prompt, _WARM_FRAMES)).exception()
         if self._worker.error:
