@@ -35,6 +35,7 @@ SCRIPTS = {
     "scripts/fill_template.py": "scripts.fill_template",
 }
 LATER_KEYWORDS = {"load": ["tokenizer"]}  # each gets a line of its own, so that the released signature's line stays
+LATER_DEFAULTS = {"voice": ["transcript"]}  # likewise, for the default of a parameter that was required
 
 
 def python_lines():
@@ -47,8 +48,12 @@ def python_lines():
             if not name.startswith("_"):
                 bare = [each.replace(annotation=each.empty) for each in inspect.signature(method).parameters.values()]
                 later = [each for each in bare if each.name in LATER_KEYWORDS.get(name, ())]
-                yield f"python {owner.__name__}.{name}{inspect.Signature([each for each in bare if each not in later])}"
-                yield from (f"python {owner.__name__}.{name} {each.kind.description} {each}" for each in later)
+                eased = [each for each in bare if each.name in LATER_DEFAULTS.get(name, ())]
+                first = [
+                    each.replace(default=each.empty) if each in eased else each for each in bare if each not in later
+                ]
+                yield f"python {owner.__name__}.{name}{inspect.Signature(first)}"
+                yield from (f"python {owner.__name__}.{name} {each.kind.description} {each}" for each in later + eased)
     yield from (f"python Speech.{field.name}" for field in fields(Speech))
     yield f"python Speech.words holds ({', '.join(TimedWord._fields)})"
     yield from (

@@ -56,3 +56,20 @@ def test_settings_cross_to_another_process_whole():
 def test_a_seed_is_drawn_only_when_there_is_none():
     assert Options(seed=0).seeded().seed == 0
     assert len({Options().seeded().seed for _ in range(5)}) > 1
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [("", None), (" \r\n\ufeff", None), (" Be\n\tcalm. ", "Be calm.")], ids=ascii
+)
+def test_instructions_are_put_on_one_line_and_a_blank_is_not_given(given, kept):
+    assert Options(instructions=given).given().get("instructions") == kept
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [(7, "must be a string"), ("Caf\udce9", "not valid Unicode at character 4"), ("a" * 20_001, "limit is 20,000")],
+    ids=range(3),
+)
+def test_instructions_that_no_model_could_take_are_refused(given, cause):
+    with pytest.raises(InputError, match=f"instructions .*{cause}"):
+        Options(instructions=given)

@@ -6,9 +6,11 @@ import soundfile
 
 from f5serve import InputError, demo
 from f5serve.core.errors import BusyError, NonFiniteError, UnavailableError
+from f5serve.core.futures import resolved
 from f5serve.jobs import prefetcher
 from f5serve.jobs.recording import manifest_job
 from f5serve.jobs.store import ChunkStore
+from tests.support.tone_triton import tone
 
 LINES = [f"This is sentence {number} of a rather long and quiet book." for number in range(20)]
 BOOK = " ".join(LINES)
@@ -184,3 +186,11 @@ def test_a_chunk_of_kanji_alone_stays_japanese_and_is_not_mistaken_for_the_chine
     assert [chunk.options.language for chunk in studio.chunks] == ["ja", "ja"]
     studio.read("学校。", description=model, language="zh")
     assert studio.texts == remade
+
+
+def test_speech_that_outgrows_its_plan_and_a_wav_file_is_kept_for_another_format(studio, monkeypatch):
+    monkeypatch.setattr("f5serve.jobs.job._MAX_WAV_SAMPLES", 10 * 24_000)
+    studio.synthesize = lambda clip, chunk: resolved(tone(6))
+    [reason] = studio.read(" ".join(LINES[:2])).failures.values()
+    assert "Write .flac" in reason and not (studio.folder / "book.wav").exists()
+    assert studio.read(" ".join(LINES[:2]), "book.flac").reused == 2

@@ -4,11 +4,13 @@ from dataclasses import replace
 import pytest
 
 from f5serve.backend.parameters import read_model_info
+from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.streaming.model_info import F5_STOCK_MODELS, F5_TTS, ModelInfo
 from f5serve.text.normaliser import Normaliser
+from tests.support.texts import INSTRUCTED
 
 OTHER = ModelInfo(
     "other", 32_000, 640, Options(3, 0.0, 0.0, 1.5), 2_000, 18.0, 0, Normaliser("zh", {"a": "b"}, "ab", 5)
@@ -43,3 +45,12 @@ def test_stock_models_read_numbers_even_behind_an_older_server_or_repository():
     assert [ModelInfo.described(each).normaliser.language for each in described] == ["auto", "none", None]
     parameters = [{}, {"model": "demo"}, {"model": "/models/mine"}]
     assert [read_model_info(each).normaliser.language for each in parameters] == ["auto", "auto", None]
+
+
+def test_what_a_model_takes_crosses_the_wire():
+    assert ModelInfo.described(json.loads(json.dumps(INSTRUCTED.describe()))) == INSTRUCTED
+
+
+def test_a_deployment_may_not_set_an_option_that_its_model_refuses():
+    with pytest.raises(InputError, match="sway cannot be used"):
+        INSTRUCTED.deployed(Settings.from_flat({"sway": -1.0}))

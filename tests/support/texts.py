@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from f5serve.core.options import Options
-from f5serve.streaming.model_info import F5_TTS
+from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 
@@ -55,3 +55,27 @@ def request(normaliser=None, pace=PACE, info=F5_TTS, **options):
 
 def letters(text):
     return "".join(filter(str.isalnum, text))
+
+
+# Like a model that writes speech tokens with a language model, and so chooses its own lengths.
+INSTRUCTED = ModelInfo(
+    "instructed",
+    24_000,
+    480,
+    Options(steps=10, cfg_strength=0.7, speed=1.0),
+    normaliser=Normaliser(
+        "auto",
+        tags=(
+            "[breath]",
+            "[laughter]",
+            "<strong>",
+            "</strong>",
+            *["[M]", "[IH1]", "[N]", "[AH0]", "[T]", "[AY1]", "[OW]", "[j]", "[ǐ]"],
+        ),
+        keeps_kanji=True,
+    ),
+    natural_speeds=(1.0, 1.0),
+    streams_in_chunk=True,
+    needs_transcript=False,
+    refused_options=("sway", "duration"),
+)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 ReferenceAudio = Annotated[
     Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
 ]
-ReferenceText = Annotated[str | None, flag("reference_text", "The words that the clip says.")]
+ReferenceText = Annotated[str | None, flag("reference_text", "The words that the clip says. Some models need none.")]
 VoicesDir = Annotated[Path | None, flag("voices_dir", declarations(Config)["voices_dir"].help)]
 KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
 
@@ -31,7 +31,10 @@ def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
     if audio is None and transcript is None:
         return demo.clip()
     if audio is None or transcript is None:
-        raise InputError("--reference-audio and --reference-text go together: a clip, and the words that it says")
+        raise InputError(
+            "--reference-audio and --reference-text go together: a clip, and the words that it says. "
+            "They may be blank for a model that needs no transcript"
+        )
     return audio, transcript
 
 

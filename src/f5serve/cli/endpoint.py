@@ -1,6 +1,7 @@
 """How `say` reaches a model: in this process or through a server, with the same calls either way."""
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,11 +18,13 @@ from f5serve.core.errors import F5ServeError
 from f5serve.core.event_loop import iterate
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
-from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.streaming.stream import AudioStream, planned
 
 if TYPE_CHECKING:  # speaking in this process needs no gRPC
     from f5serve.client.balancer import Balancer
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -40,6 +43,15 @@ def preview_info(settings: Settings, server: str | None) -> ModelInfo:
         from f5serve.families.registry import open_family
 
         return open_family(settings).info_without_weights().deployed(settings)
+
+
+def needs_transcript(settings: Settings, server: str | None = None) -> bool:
+    """Unless the model is known to need none."""
+    try:
+        return preview_info(settings, server).needs_transcript
+    except F5ServeError as error:
+        log.warning("Cannot tell whether the model needs a transcript: %s", error)
+        return True
 
 
 class _Local:
@@ -80,12 +92,12 @@ class _Remote:
 
         if not script.fits_one_request:
             return _speak_in_chunks(script, ModelInfo.described(self.describe()), self, self._stack)
-        client, request = (
-            self._stack.enter_context(closing(GrpcClient(self._server))),
-            (script.text, script.clip, script.options),
-        )
+        client, info = self._stack.enter_context(closing(GrpcClient(self._server))), F5_TTS
         with suppress(F5ServeError):  # it need not describe itself, and the request will say what is wrong
-            ModelInfo.described(client.describe()).normaliser.warn_of_dropped(script.text, script.options.language)
+            info = ModelInfo.described(client.describe())
+        options = info.applicable(script.given, script.voice_defaults)
+        info.normaliser.warn_of_dropped(script.text, options.language)
+        request = script.text, script.clip, options
         if script.streaming:
             return client.stream(*request)
         speech = client.speak(*request)
@@ -106,6 +118,7 @@ def _speak_in_chunks(script: Script, info: ModelInfo, model: _Local | _Remote, s
         lambda chunk: model.synthesize(clip_of(chunk), chunk),
         info.sample_rate,
         streaming=script.streaming,
+        in_parts=info.streams_in_chunk,
     )
     stack.callback(stream.close)
     pieces = iterate(stream.pieces(planned(chunks, asyncio.to_thread)))

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -96,6 +96,9 @@ def say(
         refuse_flags(context, ["voice"], "with --reference-audio or --reference-text. Give one voice")
     text = read_text(file, encoding) if file else text or ""
     voice = None if reference_audio else voice
+    needs_transcript = cache(partial(_needs_transcript, settings, server))
+    if reference_audio and reference_text is None and not needs_transcript():
+        reference_text = ""
     find_voice, reference = voice_finder(voices_dir, key_name), choose_clip(reference_audio, reference_text)
     lexicon = read_lexicon(settings.lexicon) if server and settings.lexicon else {}
     screen(text)  # these mistakes show before a model is loaded
@@ -118,10 +121,10 @@ def say(
     from f5serve.jobs.recording import manifest_job, text_job
 
     if manifest:
-        recordings = manifest_job(manifest, output, format or "wav", subtitles, encoding)
+        recordings = manifest_job(manifest, output, format or "wav", subtitles, encoding, needs_transcript)
     else:
         recordings = text_job(text, *reference, output, subtitles, voice)
-        _check_clip(find_voice(voice)[0] if voice else recordings[0].clip)
+        _check_clip(find_voice(voice)[0] if voice else recordings[0].clip, settings, server)
     if dry_run:
         print_job(recordings, options, settings, server, lexicon, find_voice)
     else:
@@ -141,6 +144,12 @@ def _refuse_idle_flags(context: typer.Context, *, server: bool, manifest: bool, 
         refuse_flags(context, ["encoding"], "without --file or --manifest")
 
 
+def _needs_transcript(settings: Settings, server: str | None) -> bool:
+    from f5serve.cli.endpoint import needs_transcript
+
+    return needs_transcript(settings, server)
+
+
 def _print_script(script: "Script", settings: Settings, server: str | None) -> None:
     from f5serve.cli.endpoint import preview_info
     from f5serve.cli.script import print_chunks
@@ -153,7 +162,7 @@ def _say(script: "Script", output: Path, settings: Settings, server: str | None)
 
     _check_output(output)
     if not server:
-        _check_clip(script.clip)
+        _check_clip(script.clip, settings, server)
     with open_endpoint(settings, server) as model, stoppable() as check:
         began, waits, seconds = time.monotonic(), [], 0.0
         pieces = _awaited(model.speak(script), check)
@@ -178,11 +187,14 @@ def _awaited(pieces: Iterator["Speech"], check: Callable[[], None]) -> Iterator[
         reader.shutdown(wait=False)
 
 
-def _check_clip(clip: Clip) -> None:
+def _check_clip(clip: Clip, settings: Settings, server: str | None) -> None:
     """Refuse a bad clip before a model is downloaded. No model has said its rate yet, and the checks hold at any."""
+    from f5serve.audio.reference import prepare_reference
+    from f5serve.cli.endpoint import preview_info
     from f5serve.streaming.model_info import F5_TTS
 
-    F5_TTS.pace(clip)
+    if not prepare_reference(clip, F5_TTS.sample_rate, needs_transcript=False)[0].transcript:
+        preview_info(settings, server).pace(clip)
 
 
 def _check_output(path: Path) -> None:

@@ -26,10 +26,6 @@ class Script:
     find_voice: FindVoice
 
     @property
-    def options(self) -> Options:
-        return self.given.over(self.voice_defaults)
-
-    @property
     def fits_one_request(self) -> bool:
         """Triton takes one clip and no lexicon."""
         return not (self.lexicon or read_directions(self.text).voices)
@@ -41,7 +37,7 @@ class Script:
         @cache
         def speaker(name: str | None) -> Speaker:
             clip, defaults = (self.clip, self.voice_defaults) if name is None else self.find_voice(name)
-            return Speaker(clip, info.pace(clip), self.given.over(defaults).over(info.defaults))
+            return Speaker(clip, info.pace(clip), info.options_for(self.given, defaults))
 
         _, pace, options = speaker(None)
         chunks = plan_chunks(self.text, pace, options, info, streaming=self.streaming, speakers=speaker)

@@ -4,6 +4,7 @@ import inspect
 import json
 from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from f5serve.cli.flags import Command, declared_flag, flag
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.options import VOICE, Options
+from f5serve.core.settings import Settings
 from f5serve.gateway.config import Config
 from f5serve.gateway.keys import OPERATOR, owner_named
 from f5serve.text.files import read_text
@@ -26,6 +28,8 @@ VoiceName = Annotated[str, typer.Argument(help="A voice's name or id.")]
 Alias = Annotated[str, typer.Argument(help="One of OpenAI's voice names, such as alloy.")]
 Transcript = Annotated[str | None, flag("transcript", "What the clip says. Whisper writes it if it is left out.")]
 TranscriptFile = Annotated[Path | None, flag("transcript_file", "A text file with the transcript.")]
+NoTranscript = Annotated[bool, flag("no_transcript", "Store none. Only a model that needs none can use the voice.")]
+Model = Annotated[str | None, flag("model", "If this model needs no transcript, the lack of Whisper is no error.")]
 
 
 def _with_voice_options(command: Command) -> Command:
@@ -73,7 +77,9 @@ def add(
     audio: Annotated[Path | None, typer.Argument(help="The clip: 5 to 12 s of one speaker is best.")] = None,
     transcript: Transcript = None,
     transcript_file: TranscriptFile = None,
+    no_transcript: NoTranscript = False,
     asr_model: AsrModel = Config.asr_model,
+    model: Model = None,
     voices_dir: VoicesDir = None,
     key_name: KeyName = OPERATOR,
     **options: Any,
@@ -89,9 +95,16 @@ def add(
         raise InputError("Give --transcript or --transcript-file, not both")
     given = {option: value for option, value in options.items() if value is not None}
     with closing(Whisper(asr_model)) as whisper:
-        upload = VoiceUpload(whisper, audio, read_text(transcript_file) if transcript_file else transcript, given)
+        words, needs = read_text(transcript_file) if transcript_file else transcript, partial(_needs_transcript, model)
+        upload = VoiceUpload(whisper, audio, words, given, no_transcript=no_transcript, needs_transcript=needs)
         voice = (store.create if is_new else store.replace)(owner_named(key_name), name, upload)
-    typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript}", *upload.notes]))
+    typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript or '(no transcript)'}", *upload.notes]))
+
+
+def _needs_transcript(model: str | None) -> bool:
+    from f5serve.cli.endpoint import needs_transcript
+
+    return not model or needs_transcript(Settings(model=model))
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,12 @@ class Utterance:
     text: str
 
 
-def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | None = None) -> list[Utterance]:
+def read_manifest(
+    path: Path,
+    audio_root: Path | None = None,
+    encoding: str | None = None,
+    needs_transcript: Callable[[], bool] = lambda: True,
+) -> list[Utterance]:
     """An error names the first bad line. Audio is found under `audio_root`, or else beside `path`."""
     root = audio_root or path.parent
     utterances: list[Utterance] = []
@@ -48,7 +53,7 @@ def read_manifest(path: Path, audio_root: Path | None = None, encoding: str | No
             if len(cells) == 1 and _is_librispeech(cells[0]):
                 utterance = _read_librispeech(cells[0], root)
             else:
-                utterance = _read_fields(_in_order(fields, header), root, delimiter)
+                utterance = _read_fields(_in_order(fields, header), root, delimiter, needs_transcript)
             screen(utterance.prompt_text, "prompt_text")
             screen(utterance.text, "gt_text")
             first = lines_by_id.setdefault(utterance.id.casefold(), number)  # some file systems ignore case
@@ -162,7 +167,7 @@ def _in_order(fields: list[str], header: list[str]) -> list[str]:
     return [fields[place] for place in places if place < len(fields)] + rest
 
 
-def _read_fields(fields: list[str], root: Path, delimiter: str) -> Utterance:
+def _read_fields(fields: list[str], root: Path, delimiter: str, needs_transcript: Callable[[], bool]) -> Utterance:
     while len(fields) > len(COLUMNS) and not fields[-1]:
         fields.pop()
     if len(fields) == 1 and re.fullmatch(r"[\w ]+(?:[,;\t][\w ]+){3,}", fields[0]):
@@ -175,7 +180,7 @@ def _read_fields(fields: list[str], root: Path, delimiter: str) -> Utterance:
     if len(fields) == 5 and not _AUDIO_SUFFIX.search(fields[4]):
         raise InputError(f"the fifth field must be an audio file, not {fields[4]!r:.60}. {advice}")
     for column, value in zip(COLUMNS, fields, strict=False):
-        if not value:
+        if not value and (column != "prompt_text" or needs_transcript()):
             raise InputError(f"{column} is empty")
     return Utterance(file_stem(fields[0]), fields[1], _find_audio(root, fields[2]), fields[3])
 

@@ -10,6 +10,7 @@ MAX_WHOLE_SECONDS = 7_200  # likewise
 MAX_STREAMED_CHARACTERS = 200_000
 MAX_PAUSE_SECONDS = 10.0  # of one pause tag, and of those in a row together
 MAX_TEXT_VOICES = 32  # that the tags of one request change to; a batch job has no limit
+MAX_INSTRUCTIONS_CHARACTERS = 1_000  # that a model follows. One that ignores them takes as many as a text has
 
 MIN_REFERENCE_SECONDS = 0.5  # of speech, once silence is trimmed
 MAX_REFERENCE_SECONDS = 30.0  # likewise

@@ -1,10 +1,12 @@
 """What one request may choose. To add an option, declare it here and read it where it takes effect."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from f5serve.core import limits
+from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations, declared
 from f5serve.core.languages import language_code
 
@@ -47,6 +49,7 @@ class Options:
         for name, value in (vars(self) | rounded).items():
             OPTIONS[name].check(value)
         object.__setattr__(self, "language", language_code(self.language))
+        object.__setattr__(self, "instructions", _clean_instructions(self.instructions))
 
     @classmethod
     def defaults_in(cls, values: Mapping[str, Any]) -> "Options":
@@ -60,9 +63,31 @@ class Options:
         """These options, with `defaults` in place of those that were not given."""
         return Options(**defaults.given() | self.given())
 
+    def without(self, names: Iterable[str]) -> "Options":
+        return replace(self, **{name: OPTIONS[name].default for name in names})
+
     def seeded(self) -> "Options":
         """These options, with a random seed if they have none. It is short enough to survive JSON."""
         return self if self.seed is not None else replace(self, seed=secrets.randbits(31))
 
 
 OPTIONS = declarations(Options)
+
+
+def check_instructions(instructions: str | None, limit: int = limits.MAX_INSTRUCTIONS_CHARACTERS) -> None:
+    if instructions and len(instructions) > limit:
+        raise InputError(f"instructions has {len(instructions):,} characters, and the limit is {limit:,}")
+
+
+def _clean_instructions(instructions: object) -> str | None:
+    """On one line. A blank is the same as none."""
+    if instructions is None:
+        return None
+    if not isinstance(instructions, str):
+        raise InputError(f"instructions must be a string, not {type(instructions).__name__}")
+    check_instructions(instructions, limits.MAX_TEXT_CHARACTERS)
+    try:
+        instructions.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"instructions is not valid Unicode at character {error.start + 1}") from None
+    return " ".join(instructions.replace("\ufeff", "").split()) or None

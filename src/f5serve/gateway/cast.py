@@ -25,7 +25,7 @@ class Cast:
         seeded = given.seeded()
 
         def speaking(voice: Speaker) -> Speaker:
-            return voice._replace(options=seeded.over(voice.options).over(info.defaults))
+            return voice._replace(options=info.options_for(seeded, voice.options))
 
         self.own = speaking(own)
         self.speakers: Speakers = cache(lambda name: speaking(load(name)))

@@ -92,6 +92,10 @@ class Deployments:
         name = (name or "").strip()
         return self.by_name.get(name) or self._by_folded_name.get(name.casefold(), self.by_name[DEFAULT_MODEL])
 
+    def need_transcripts(self) -> bool:
+        """Whether none is known to take a clip without one."""
+        return all(not each.last_info or each.last_info.needs_transcript for each in self.by_name.values())
+
     def close(self) -> None:
         for model in self.by_name.values():
             model.close()

@@ -17,6 +17,7 @@ from f5serve.core.options import OPTIONS
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.errors import ApiError, invalid_fields
 from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS
+from f5serve.streaming.model_info import ModelInfo
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -59,7 +60,6 @@ class SpeechRequest(BaseModel):
     )
     model: str | None = _about("A name from /v1/models. Any other gets the default model.", MAX_TYPED_CHARACTERS)
     voice: str | dict[str, Any] | None = _about("A voice's name or id, one of OpenAI's names, or {\"id\": ...}.")
-    instructions: str | None = _about("Ignored: the reference clip sets the manner.", limits.MAX_TEXT_CHARACTERS)
     response_format: Annotated[str | None, _ANY_CASE] = _about(
         "mp3 by default.", MAX_TYPED_CHARACTERS, enum=list(FORMATS)
     )
@@ -70,7 +70,9 @@ class SpeechRequest(BaseModel):
     timestamps: bool | None = _about("With sse, send the time of each word in speech.audio.words events.")
     sample_rate: int | None = _about("The model's by default, and 8000 for G.711.", enum=list(FORMATS["pcm"].rates))
     reference_audio: str | None = _about("An audio file in base64 or a data: URI, to use in place of voice.")
-    reference_text: str | None = _about("What reference_audio says.", limits.MAX_TRANSCRIPT_CHARACTERS)
+    reference_text: str | None = _about(
+        "What reference_audio says. Some models need none.", limits.MAX_TRANSCRIPT_CHARACTERS
+    )
     lexicon: dict[str, Any] | None = _about(
         'Spoken spellings for this request, over the deployment\'s, such as {"Nguyen": "Win"}.',
         maxProperties=limits.MAX_REQUEST_LEXICON[0],
@@ -102,10 +104,10 @@ class SpeechRequest(BaseModel):
         """The options that it has a value for, not yet checked."""
         return {name: value for name in OPTIONS if (value := getattr(self, name)) is not None}
 
-    def ignored(self) -> list[str]:
+    def ignored(self, info: ModelInfo) -> list[str]:
         """The names of the fields that were given a value and have no effect."""
         is_idle = {
-            "instructions": True,
+            **dict.fromkeys(info.ignored_options, True),
             "voice": self.has_clip(),
             "speed": "duration" in self.given(),
             "stream": self.stream is False and self.stream_format == "sse",
@@ -118,13 +120,13 @@ class SpeechRequest(BaseModel):
     def has_clip(self) -> bool:
         return self._reference() != (None, None)
 
-    def inline_clip(self) -> tuple[bytes, str]:
+    def inline_clip(self, info: ModelInfo) -> tuple[bytes, str]:
         audio, transcript = self._reference()
-        if audio is None or transcript is None:
+        if audio is None or (transcript is None and info.needs_transcript):
             raise InputError("reference_audio and reference_text must be given together")
         encoded = audio.rpartition(",")[2] if audio.startswith("data:") else audio
         try:
-            return base64.b64decode(encoded.encode().translate(None, _SPACES), validate=True), transcript
+            return base64.b64decode(encoded.encode().translate(None, _SPACES), validate=True), transcript or ""
         except ValueError:
             raise InputError("reference_audio must be a file's bytes in base64: no URL or path is opened") from None
 
@@ -147,6 +149,8 @@ def _option_field(option: Declaration) -> tuple[Any, Any]:
     kind = option.type | None
     if option.choices:
         return Annotated[kind, _ANY_CASE], _about(option.help, MAX_TYPED_CHARACTERS, enum=list(option.choices))
+    if option.name == "instructions":
+        return kind, _about(option.help, limits.MAX_TEXT_CHARACTERS)
     ends = {name: end for name, end in zip(("minimum", "maximum"), option.within or (), strict=False) if end < 2**53}
     return Annotated[kind, BeforeValidator(_not_boolean)] if ends else kind, _about(option.help, None, **ends)
 

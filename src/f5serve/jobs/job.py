@@ -42,7 +42,7 @@ class Summary:
 
 
 class _ChunkError(Exception):
-    """One chunk cannot be spoken, which says nothing about the rest."""
+    """One recording cannot be finished, which says nothing about the rest."""
 
 
 class Job:
@@ -99,15 +99,20 @@ class Job:
     def _plan(self, recording: Recording) -> tuple[list[Chunk], list[tuple[str, Make]]]:
         """Its chunks, and what the prefetcher needs for each that has words."""
         chunks = [self._as_stored(recording, chunk) for chunk in self._planner.chunks(recording)]
-        seconds, limit = sum(chunk.total_seconds for chunk in chunks), _MAX_WAV_SAMPLES // self._info.sample_rate
-        if seconds > limit and recording.output.suffix.lower() == ".wav":
-            raise InputError(
-                f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
-                "Write .flac, .mp3 or .opus"
-            )
+        if fault := self._overflow(recording, sum(chunk.total_seconds for chunk in chunks)):
+            raise InputError(fault)
         return chunks, [
             (self._key(recording, each), partial(self._make, recording, each)) for each in chunks if each.text
         ]
+
+    def _overflow(self, recording: Recording, seconds: float) -> str | None:
+        limit = _MAX_WAV_SAMPLES // self._info.sample_rate
+        if seconds <= limit or recording.output.suffix.lower() != ".wav":
+            return None
+        return (
+            f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
+            "Write .flac, .mp3 or .opus"
+        )
 
     def _as_stored(self, recording: Recording, chunk: Chunk) -> Chunk:
         """So that an upgrade does not make a finished book again."""
@@ -137,13 +142,17 @@ class Job:
                 elif isinstance(outcome, BaseException):
                     raise outcome
                 else:
-                    write(piece := join_piece(outcome, chunk, rate))
+                    piece = join_piece(outcome, chunk, rate)
+                    if not self._overflow(recording, (written + len(piece)) / rate):  # the plan may be an estimate
+                        write(piece)
                     words = time_words(piece, chunk, rate, written / rate) if self._timestamps else ()
                     start, written = written + round(chunk.pause * rate), written + len(piece)
                     end = written - round(chunk.padding * rate)
                     cues.append(Cue(start / rate, end / rate, chunk.written, words))
             if faults:
                 raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
+            if fault := self._overflow(recording, written / rate):
+                raise _ChunkError(fault)
         if recording.subtitles:
             write_subtitles(recording.subtitles, cues)
         return written / rate

@@ -30,7 +30,7 @@ class JobPlanner:
 
     def __init__(self, info: ModelInfo, options: Options, lexicon: Mapping[str, str], find_voice: FindVoice) -> None:
         self.info = info.with_lexicon(lexicon)
-        self._options = replace(options.over(_DEFAULTS), priority="bulk")
+        self._options = replace(info.applicable(options).over(_DEFAULTS), priority="bulk")
         self._find_voice = cache(find_voice)
         self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, info))
         self._measure_stored = cache(lambda name: _measure(info, self._find_voice(name)[0]))
@@ -48,7 +48,7 @@ class JobPlanner:
             (clip, defaults), (pace, marks) = self._find_voice(name), self._measure_stored(name)
         else:
             clip, defaults, (pace, marks) = recording.clip, Options(), self._measure(recording.clip)
-        return Speaker(clip, pace, self._options.over(defaults).over(self.info.defaults)), marks
+        return Speaker(clip, pace, self.info.options_for(self._options, defaults)), marks
 
 
 def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, ClipMarks]:

@@ -1,5 +1,6 @@
 """A job's audio files, from a text or a manifest. What could not be written is refused before any model loads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -47,14 +48,19 @@ def text_job(
 
 
 def manifest_job(
-    manifest: Path, folder: Path, format: str, subtitles: str | None, encoding: str | None = None
+    manifest: Path,
+    folder: Path,
+    format: str,
+    subtitles: str | None,
+    encoding: str | None = None,
+    needs_transcript: Callable[[], bool] = lambda: True,
 ) -> list[Recording]:
-    """A file in `folder` for each line. `subtitles` is a format."""
+    """A file in `folder` for each line. `subtitles` is a format. `needs_transcript` is asked if a line has none."""
     check_choice("format", format, tuple(suffix[1:] for suffix in SUFFIXES))
     if folder.suffix.lower() in SUFFIXES or folder.is_file():
         raise InputError(f"A manifest makes a file for each line, so the output must be a folder, not {folder}")
     recordings = []
-    for line in read_manifest(manifest, encoding=encoding):
+    for line in read_manifest(manifest, encoding=encoding, needs_transcript=needs_transcript):
         output = folder / f"{line.id}.{format}"
         recordings.append(Recording(line.text, line.prompt_audio, line.prompt_text, output, _beside(output, subtitles)))
     return _sparing_clips(recordings)

@@ -74,8 +74,11 @@ class Synthesizer:
         )
         return cls(Pipeline.load(settings))
 
-    def voice(self, audio: Location | bytes | tuple[Any, int], transcript: str) -> Voice:
-        """Prepare a reference clip, given as a path, a file's bytes or (samples, rate), and the words it says."""
+    def voice(self, audio: Location | bytes | tuple[Any, int], transcript: str = "") -> Voice:
+        """Prepare a reference clip, given as a path, a file's bytes or (samples, rate), and the words it says.
+
+        Some models can do without those.
+        """
         if isinstance(audio, str | os.PathLike | bytes):
             samples, rate = decode(audio)
         elif isinstance(audio, tuple) and len(audio) == 2:

@@ -1,6 +1,7 @@
 """How much text each chunk of a request may hold."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace
@@ -9,7 +10,8 @@ from f5serve.text.splitting import Budget
 MIN_ROOM_SECONDS = 10.0  # for speech, however much of the model's window the reference takes
 FIRST_CHUNK_SECONDS = (0.85, 2.0)  # players hold back the start of a stream until they have about 0.8 s
 GROWTH = 6.0  # a live chunk's length, over that of all the audio before it
-SENTENCE_SECONDS = 2.5  # in a batch job, a shorter sentence shares its chunk with the next
+SENTENCE_SECONDS = 2.5  # where chunks are sentences, a shorter one shares its chunk with the next
+FIRST_SENTENCE_SECONDS = 10.0  # where a model streams inside a chunk, a longer first sentence is cut
 
 # From the model, the reference's pace, the speed, and the seconds of audio that come before the chunk.
 Budgeting = Callable[[ModelInfo, Pace, float, float], Budget]
@@ -31,6 +33,15 @@ def growing_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> 
     # Slow speech has hardly a word in the first chunk's time, and it starts no sooner for being cut finer.
     aim = min(most, pace.size_for(max(longest * max(speed, 1.0), GROWTH * before * speed)))
     return Budget(least=least, enough=aim if before else least, aim=aim, most=most, measure=pace.size)
+
+
+def live_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
+    """Whole sentences sound better, and where chunks come in parts, a longer one starts no later."""
+    growing = growing_chunks(info, pace, speed, before)
+    if not info.streams_in_chunk or speed != 1:  # at another speed, the audio is stretched whole
+        return growing
+    sentences = replace(sentence_chunks(info, pace, speed, before), least=growing.least)
+    return sentences if before else sentences.aiming_within(pace.size_for(FIRST_SENTENCE_SECONDS))
 
 
 def sentence_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:

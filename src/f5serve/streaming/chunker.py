@@ -11,7 +11,7 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import MAX_SEED, Options
-from f5serve.streaming.budgets import fewest_chunks, growing_chunks, sentence_chunks
+from f5serve.streaming.budgets import fewest_chunks, live_chunks, sentence_chunks
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.planner import Planner, only_chunks
 from f5serve.streaming.speakers import Speaker, Speakers, no_speakers
@@ -81,7 +81,7 @@ class Chunker:
         speakers: Speakers = no_speakers,
         by_clause: bool = False,
     ) -> None:
-        budgeting = growing_chunks if streaming and options.priority == "live" else fewest_chunks
+        budgeting = live_chunks if streaming and options.priority == "live" else fewest_chunks
         self._planner = Planner(pace, options, info, budgeting, between, _limited(speakers), by_clause)
         self._streaming = streaming
         self._feed = Feed()

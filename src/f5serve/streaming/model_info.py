@@ -10,7 +10,7 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.limits import MAX_FRAMES
-from f5serve.core.options import DEPLOYMENT, Options
+from f5serve.core.options import DEPLOYMENT, Options, check_instructions
 from f5serve.core.settings import Settings
 from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Between, Normaliser
@@ -34,7 +34,7 @@ class ModelInfo:
     natural_speeds: tuple[float, float] = (0.25, 4.0)  # at which it speaks well. A stretch does the rest
     streams_in_chunk: bool = False  # it can send a chunk's audio in parts, as they are made
     needs_transcript: bool = True  # of a reference clip
-    ignored_options: tuple[str, ...] = ()
+    ignored_options: tuple[str, ...] = ()  # accepted, and never sent to it
     refused_options: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -47,11 +47,20 @@ class ModelInfo:
     def frame_rate(self) -> float:
         return self.sample_rate / self.hop_length
 
-    def options_for(self, given: Options) -> Options:
-        """What the model is asked for: `given` over its defaults, without those that it ignores."""
+    def options_for(self, given: Options, voice: Options | None = None) -> Options:
+        """What the model is asked for: the `applicable` options over its defaults."""
+        return self.applicable(given, voice).over(self.defaults)
+
+    def applicable(self, given: Options, voice: Options | None = None) -> Options:
+        """`given` over a stored voice's defaults, without those that the model ignores.
+
+        Only what is `given` can be refused, since a stored voice serves every model.
+        """
         if refused := [name for name in given.given() if name in self.refused_options]:
             raise InputError(f"{' and '.join(refused)} cannot be used with a {self.family} model")
-        return replace(given, **dict.fromkeys(self.ignored_options)).over(self.defaults)
+        options = (given.over(voice) if voice else given).without(self.ignored_options + self.refused_options)
+        check_instructions(options.instructions)
+        return options
 
     def model_speed(self, speed: float) -> float:
         """What the model is asked for, where the listener is to hear `speed`."""
@@ -84,7 +93,7 @@ class ModelInfo:
             chunk_seconds=settings.chunk_seconds
             or (demo.CHUNK_SECONDS if settings.model == "demo" else own.chunk_seconds),
         )
-        return replace(self, defaults=settings.defaults.over(self.defaults), normaliser=normaliser)
+        return replace(self, defaults=self.options_for(settings.defaults), normaliser=normaliser)
 
     def with_lexicon(self, entries: Mapping[str, str]) -> "ModelInfo":
         return replace(self, normaliser=self.normaliser.with_lexicon(entries))

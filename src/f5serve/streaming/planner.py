@@ -94,7 +94,7 @@ class Planner:
             return replace(chunk, padding=min(chunk.padding, sum(asked))) if asked else chunk
 
         sentences = self._spoken(feed, unspoken, lambda: self.by_clause and not index)
-        for found in split(sentences, budget, self.language, unspoken):
+        for found in split(sentences, budget, self.language, unspoken, self.info.normaliser.is_only_tags):
             if found is Signal.WAIT:
                 if held:
                     yield released(held)

@@ -3,7 +3,7 @@
 import re
 
 from f5serve.text.alphabets import UNSPACED
-from f5serve.text.markup.signs import CELL, DROPPED, GAP, restored
+from f5serve.text.markup.signs import CELL, DROPPED, GAP, OWN_ENDS, restored
 
 _PICTURES = "\u2300-\u23ff\u2500-\u27bf\u2b00-\u2bff\u20e3\U0001f000-\U0001faff\U000e0020-\U000e007f"
 # A zero-width joiner goes only with an emoji: it spells words in Persian and in the scripts of India.
@@ -18,6 +18,7 @@ _GROUPS_DIGITS = re.compile(r"[\xa0\u2009\u202f](?<=\d.)(?=\d)")  # where a plai
 LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _PUNCTUATION = ".,;:!?。，！？"
 _GAP_BEFORE_PUNCTUATION = re.compile(f" ?{GAP}[{GAP} ]*([{_PUNCTUATION}])?")
+_STOP_BEFORE_END = re.compile(f"([{_PUNCTUATION} ]{{1,4}})([{OWN_ENDS}]+)")  # would put the end in the next sentence
 _BORDERS = re.compile(f" ?{CELL}[{CELL} ]*")
 _UNFINISHED_COLOUR = re.compile(r"\x1b(?:\[[0-9;]{0,20})?\Z|\Z")
 _UP_TO_LAST_LETTER = re.compile(rf".*[^\W_{_PICTURES}]|", re.DOTALL)
@@ -34,6 +35,8 @@ def strip_marks(text: str, *, marked_up: bool = True) -> str:
     """
     text = visible(text).replace(f" {DROPPED}", GAP).replace(DROPPED, "")
     text = _EMOJI.sub(GAP, restored(_LEFT_OVER.sub(_if_text, text) if marked_up else text))
+    if any(end in text for end in OWN_ENDS):
+        text = _STOP_BEFORE_END.sub(r"\2\1", text)
     text = "\u202f".join(" ".join(part.split()) for part in _GROUPS_DIGITS.split(text))
     if GAP in text:
         text = _GAP_BEFORE_PUNCTUATION.sub(lambda gap: gap[1] or " ", text).strip()

@@ -21,7 +21,8 @@ from f5serve.text.coverage import check_coverage, check_kanji, spells_pinyin, un
 from f5serve.text.feed import Feed, Signal
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.links import Edit, LinkedText
-from f5serve.text.markup.signs import SPELT
+from f5serve.text.markup.signs import OWN_ENDS, OWN_STARTS, SPELT
+from f5serve.text.model_tags import ModelTags, model_tags
 from f5serve.text.paragraphs import paragraph_parts, paragraphs
 from f5serve.text.screening import check_runs, normalize, screen
 from f5serve.text.sentences import Unsettled, sentences
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 Between = Callable[[], None]  # called between steps of long work. It may wait, or raise to give the work up
 
 _DESCRIBED = ("language", "lexicon", "alphabet", "chunk_seconds")
+_DESCRIBED_IF_SET = ("tags", "keeps_kanji")
 _READS_NUMBERS = ("auto", "en", "zh")
+_SIGN = re.compile(f"[{SPELT}{OWN_STARTS}{OWN_ENDS}]")  # no part of the words as they were written
 _MOST_DROPPED = 32  # letters that a warning names
 # In order, since Japanese uses Chinese characters, and every script borrows Latin words.
 _SCRIPTS = (
@@ -60,14 +63,20 @@ class Normaliser:
     alphabet: str | None = None  # the model's; with None, no text is refused for its characters
     chunk_seconds: int | None = None  # of speech to aim for, where that is less than upstream allows
     under: Lexicon | None = field(default=None, compare=False)  # the deployment's, where `lexicon` is a request's
+    tags: tuple[str, ...] = ()  # the model's own, such as [breath] and <strong>, which reach it as they are
+    keeps_kanji: bool = False  # the model takes Chinese characters as they are written, whatever their language
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tags", tuple(self.tags))  # JSON makes it a list
 
     @classmethod
     def described(cls, description: Mapping[str, Any]) -> "Normaliser":
         """From a deployment's description, which includes the keys of `describe`."""
-        return cls(**{name: description[name] for name in _DESCRIBED if description.get(name)})
+        return cls(**{name: description[name] for name in _DESCRIBED + _DESCRIBED_IF_SET if description.get(name)})
 
     def describe(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _DESCRIBED} | {"lexicon": dict(self.lexicon)}
+        names = (*_DESCRIBED, *(name for name in _DESCRIBED_IF_SET if getattr(self, name)))
+        return {name: getattr(self, name) for name in names} | {"lexicon": dict(self.lexicon)}
 
     def with_lexicon(self, entries: Mapping[str, str]) -> "Normaliser":
         """With these entries over its own, which are not indexed again."""
@@ -129,6 +138,10 @@ class Normaliser:
         unmarked = language == "ja" and not is_japanese(chunk, "auto") and KANJI.search(chunk)
         return bool(unmarked) and spells_pinyin(self.alphabet or "")
 
+    def is_only_tags(self, spoken: str) -> bool:
+        """Whether a sentence has no words but tags of the model's own."""
+        return self._tags.are_all_of(spoken)
+
     def read(self, text: str, language: str) -> Iterator[Iterator[Sentence]]:
         """Each paragraph's sentences, worked out as they are asked for."""
         for is_end, found in groupby(self.follow(Feed.whole(text), language), lambda each: isinstance(each, Signal)):
@@ -150,7 +163,8 @@ class Normaliser:
         """
         japanese = cache(lambda: is_japanese(feed.text, "auto"))
         ahead, has_given = 0, False  # characters that went as clauses; whether a sentence came since the last WAIT
-        for part in sentences(paragraph_parts(self._sayable(feed, language)), language, self._reads_as_written):
+        parts = paragraph_parts(self._sayable(feed, language), self._tags.elements)
+        for part in sentences(parts, language, self._reads_as_written):
             if isinstance(part, str):
                 if not ahead or part[ahead:].strip():
                     yield from self._spoken(part, feed, language, japanese, ahead)
@@ -171,9 +185,10 @@ class Normaliser:
     ) -> Iterator[Sentence | Signal]:
         """The sentence comes last, without its first `said` characters."""
         sentence = LinkedText.of(written)
-        if is_spelt := SPELT in written:
+        if SPELT in written:
             sentence = spelt_out(sentence)
-        sentence = sentence.edited(self._respeller.edits(sentence.text))
+        sentence = self._tags.hidden(sentence)
+        sentence = self._tags.hidden(sentence.edited(self._respeller.edits(sentence.text)))  # an entry may have tags
         if not feed.ended:
             check_runs(written)
             if language in ("auto", "none") and self._has_two_readings(sentence.text):
@@ -189,6 +204,7 @@ class Normaliser:
                     yield Sentence("", "")
                 edits += step
             sentence = sentence.edited(edits)
+        sentence = self._tags.shown(sentence)
         written, spoken, words = written[said:], sentence.text, tuple(sentence.words())
         if said:
             if said not in (ends := list(accumulate(len(word.written) for word in words))):
@@ -196,14 +212,17 @@ class Normaliser:
                 return
             words = words[ends.index(said) + 1 :]
             spoken = "".join(word.spoken for word in words)
-        if is_spelt:
-            written = written.replace(SPELT, "")
-            words = tuple(word._replace(written=word.written.replace(SPELT, "")) for word in words)
+        if (plain := _SIGN.sub("", written)) != written:
+            written, words = plain, tuple(word._replace(written=_SIGN.sub("", word.written)) for word in words)
         yield Sentence(written, spoken, words)
 
     @cached_property
     def _respeller(self) -> Lexicon:
         return Lexicon(self.lexicon, self.under)
+
+    @cached_property
+    def _tags(self) -> ModelTags:
+        return model_tags(self.tags)
 
     @cached_property
     def _phrases(self) -> list[str]:
@@ -226,7 +245,7 @@ class Normaliser:
 
     def _has_two_readings(self, words: str) -> bool:
         """Whether `words` have characters that the model may say in Mandarin or in Japanese."""
-        if not KANJI.search(words):
+        if self.keeps_kanji or not KANJI.search(words):
             return False
         return self.alphabet is None or (spells_pinyin(self.alphabet) and not unknown_kanji(words, self.alphabet))
 

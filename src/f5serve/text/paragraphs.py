@@ -1,6 +1,6 @@
 """From a text as it was written to its plain paragraphs and its tags."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from io import StringIO
 
 from f5serve.text.feed import Signal
@@ -20,18 +20,20 @@ def paragraphs(text: str) -> Iterator[str]:
             words.clear()
 
 
-def paragraph_parts(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | Tag]:
+def paragraph_parts(
+    pieces: Iterable[str | Signal], kept: Mapping[str, str] | None = None
+) -> Iterator[str | Signal | Tag]:
     """The same, each followed by END, with tags in their places and SECTION at headings and scene breaks.
 
     Before a WAIT comes as much of an unfinished paragraph as is settled. "" comes during long work, so that the
-    caller never waits long for the next item.
+    caller never waits long for the next item. `kept` has a sign for each HTML tag that is to stay.
     """
     from f5serve.text.markup.cells import with_cells_said  # no command should spend time on these while starting
     from f5serve.text.markup.reader import read
     from f5serve.text.markup.ticks import with_ticks_said
 
     paragraph = _Paragraph()
-    for part in with_ticks_said(with_cells_said(read(pieces))):
+    for part in with_ticks_said(with_cells_said(read(pieces, kept))):
         if part is Signal.WAIT:
             yield from paragraph.settled()
             yield part

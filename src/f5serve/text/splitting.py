@@ -62,12 +62,16 @@ class Budget:
 
 
 def split(
-    sentences: Iterable[str | Signal | Tag], budget: Callable[[], Budget], language: str, words: Iterable[Word] = ()
+    sentences: Iterable[str | Signal | Tag],
+    budget: Callable[[], Budget],
+    language: str,
+    words: Iterable[Word] = (),
+    trails: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[tuple[str, Break] | Signal | Tag]:
     """Chunks, each with the break that ends it, and each signal and tag. `budget` is asked anew for each chunk.
 
     The chunks add up to the sentences exactly, spaces included. `words` is read anew for each cut, and must then hold
-    the words of the text that is in no chunk yet.
+    the words of the text that is in no chunk yet. A sentence that `trails` stays with the one before it.
     """
     held, sizes, is_cut = "", budget(), False  # what was cut may share a chunk, but only with text that has arrived
     for sentence in sentences:
@@ -80,7 +84,8 @@ def split(
             yield sentence
             held, sizes, is_cut = "", budget(), False
             continue
-        if (is_cut and sentence is Signal.WAIT) or _is_full(held, sentence, sizes):
+        stays = isinstance(sentence, str) and trails(sentence)
+        if (is_cut and sentence is Signal.WAIT) or (not stays and _is_full(held, sentence, sizes)):
             yield held, _break_after(held) if is_cut or sentence is Signal.WAIT else Break.SENTENCE
             yield from [Signal.CUT] * is_cut
             held, sizes, is_cut = "", budget(), False

@@ -11,6 +11,7 @@ from f5serve.core.errors import InputError
 from f5serve.gateway.encoder_worker import Output
 from f5serve.gateway.speech_request import OPTION_FIELDS, SpeechRequest, parse_json, voice_name
 from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS
+from f5serve.streaming.model_info import ModelInfo
 
 MAX_ID_CHARACTERS = 200
 DELAY_MS, MAX_DELAY_MS = 3_000, 5_000  # Cartesia's own
@@ -119,11 +120,12 @@ class _BytesRequest(SpeechRequest):
     def output(self, source_rate: int, headers: Any) -> Output:
         return self.utterance.output(streamed=self.streaming)(source_rate)
 
-    def ignored(self) -> list[str]:
+    def ignored(self, info: ModelInfo) -> list[str]:
         said, audio = self.utterance, self.utterance.audio
         is_fixed = not audio.is_raw and audio.encoding not in (None, "pcm_s16le")
         inner = audio.unknown("output_format.") + said.generation.unknown("generation_config.")
-        return said.unknown() + inner + ["output_format.encoding"] * is_fixed
+        idle = [name for name in said.given() if name in info.ignored_options]
+        return idle + said.unknown() + inner + ["output_format.encoding"] * is_fixed
 
 
 _UTTERANCE = create_model("Utterance", __base__=Utterance, __doc__=Utterance.__doc__, **_OPTIONS)

@@ -77,7 +77,7 @@ async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, se
         plan = await run(_lane(asked), _plan, asked, inline, info, output, load, planner)
         record.span.stage("plan", record.elapsed())
         headers = {"X-Model": escaped(model.name), "X-Seed": str(plan.cast.own.options.seed)}
-        headers |= ignored_fields(asked.ignored()) | dropped_characters(plan.dropped)
+        headers |= ignored_fields(asked.ignored(info)) | dropped_characters(plan.dropped)
         meter, as_events = Meter(record, services.metrics), asked.stream_format == "sse"
         sender = AudioSender(send, headers, output, meter, as_events=as_events, with_words=bool(asked.timestamps))
 
@@ -92,10 +92,13 @@ async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, se
         async with sender.sending():
             with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
                 reserve(plan.whole_bytes)
-                stream = AudioStream(next(plan.chunks), synthesize, info.sample_rate, streaming=streaming)
+                rate, in_parts = info.sample_rate, info.streams_in_chunk
+                stream = AudioStream(next(plan.chunks), synthesize, rate, streaming=streaming, in_parts=in_parts)
                 with closing(stream), services.encoders.open(output) as encoding:
                     async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
                         async for piece in pieces:
+                            if not output.streamed:  # a model that chooses its own lengths may pass the plan's
+                                reserve(output.size(piece.start + len(piece.samples) / rate))
                             await sender.send_piece(encoding, piece)
                             del piece  # megabytes, and the next may be many seconds away
                     await sender.finish(encoding)
@@ -105,7 +108,7 @@ class _Plan(NamedTuple):
     chunks: Iterator[Chunk]
     cast: Cast
     dropped: list[str]  # letters
-    whole_bytes: int  # of a reply that is not streamed
+    whole_bytes: int  # of a reply that is not streamed, as planned
 
 
 def _plan(
@@ -138,7 +141,7 @@ def _plan(
 
 def _inline_clip(asked: SpeechRequest, info: ModelInfo, owner: str, services: Services) -> Speaker:
     """As the store gives a voice, with no default options."""
-    audio, transcript = asked.inline_clip()
+    audio, transcript = asked.inline_clip(info)
     key = f"{owner} {hashlib.sha256(audio).hexdigest()} {transcript}"
     read = partial(read_upload, audio, transcript, info.sample_rate)
     return Speaker(*services.inline_clips.get(key, info, read), Options())

@@ -13,6 +13,8 @@ from f5serve.gateway.services import Shared
 router = APIRouter(tags=["Status"])
 probes = APIRouter(tags=["Status"])  # which need no key
 
+_DESCRIBED = ("sample_rate", "needs_transcript", "ignored_options", "refused_options")
+
 
 @router.get("/v1/models")
 @router.get("/v1/audio/models")
@@ -24,11 +26,12 @@ async def list_models(services: Shared) -> dict[str, Any]:
 
 @router.get("/v1/models/{model:path}")
 async def fetch_model(model: str, services: Shared) -> dict[str, Any]:
-    """The model that a speech request with this name would use. Its rate and defaults are null until it answers."""
+    """The model that a speech request with this name would use. What it says of itself is null until it answers."""
     deployment = services.models.route(model)
     name, info = deployment.name, deployment.last_info
     listed = {"id": name, "name": name, "object": "model", "created": services.models.created, "owned_by": "f5serve"}
-    return listed | {"sample_rate": info and info.sample_rate, "defaults": info and info.defaults.given()}
+    described = {name: info and getattr(info, name) for name in _DESCRIBED}
+    return listed | described | {"defaults": info and info.defaults.given()}
 
 
 @probes.get("/health")

@@ -16,7 +16,7 @@ from f5serve.core.languages import language_code
 from f5serve.core.options import VOICE, Options
 from f5serve.gateway.headers import ignored_fields
 from f5serve.gateway.lanes import Lane
-from f5serve.gateway.services import Owner, Shared
+from f5serve.gateway.services import Owner, Services, Shared
 from f5serve.gateway.voices.clips import read_upload
 from f5serve.gateway.voices.store import OPENAI_NAMES
 from f5serve.gateway.voices.upload import VoiceUpload
@@ -32,7 +32,7 @@ _EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
 Alias = Annotated[str, Path(json_schema_extra={"enum": list(OPENAI_NAMES)})]
 
 _VOICE_OPTIONS = declarations(Options, VOICE)
-_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", *_VOICE_OPTIONS)
+_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", "no_transcript", *_VOICE_OPTIONS)
 
 
 def _in_lane(lane: Lane) -> Callable[[Callable[..., T]], Callable[..., Awaitable[T]]]:
@@ -77,6 +77,11 @@ async def _transcript(
 
 
 Transcript = Annotated[str | None, Depends(_transcript)]
+NoTranscript = Annotated[
+    bool | None,
+    _EMPTY_AS_NONE,
+    Form(description="Store no transcript. Only a model that needs none can use the voice."),
+]
 
 
 async def _options(request: Request, **given: Any) -> dict[str, Any]:
@@ -101,6 +106,15 @@ Defaults = Annotated[dict[str, Any], Depends(_options)]
 async def _sent_name(request: Request) -> str:
     name = (await request.form()).get("name")
     return normal_name(name) if isinstance(name, str) else ""
+
+
+def _upload(
+    services: Services, file: UploadFile | None, transcript: str | None, has_none: bool | None, options: dict[str, Any]
+) -> VoiceUpload:
+    audio, needs = file.file.read() if file else None, services.models.need_transcripts
+    return VoiceUpload(
+        services.whisper, audio, transcript, options, no_transcript=bool(has_none), needs_transcript=needs
+    )
 
 
 def _shown(voice: StoredVoice, owner: str, aliases: dict[str, str]) -> dict[str, Any]:
@@ -136,9 +150,10 @@ def create_voice(
     audio_sample: UploadFile,
     options: Defaults,
     transcript: Transcript,
+    no_transcript: NoTranscript = None,
 ) -> dict[str, Any]:
     """Check a clip and store it. `notes` says if it was transcribed or cut. OpenAI's `consent` field is ignored."""
-    upload = VoiceUpload(services.whisper, audio_sample.file.read(), transcript, options)
+    upload = _upload(services, audio_sample, transcript, no_transcript, options)
     voice = services.store.create(owner, name, upload)
     return _shown(voice, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 
@@ -168,11 +183,12 @@ def replace_voice(
     name: Annotated[str, Depends(_sent_name)],
     transcript: Transcript,
     audio_sample: UploadFile | None = None,
+    no_transcript: NoTranscript = None,
 ) -> dict[str, Any]:
     """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
     if name and name != services.store.find(owner, voice).name:
         raise InputError("A voice cannot be renamed. Create one under the new name, and delete this one")
-    upload = VoiceUpload(services.whisper, audio_sample.file.read() if audio_sample else None, transcript, options)
+    upload = _upload(services, audio_sample, transcript, no_transcript, options)
     replaced = services.store.replace(owner, voice, upload)
     return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 

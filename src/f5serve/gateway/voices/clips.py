@@ -27,10 +27,11 @@ def read_upload(source: bytes | Path, transcript: str = "", rate: int | None = N
         return Clip(resample(samples, own, rate), rate, transcript)
 
 
-def check_clip(clip: Clip) -> Clip:
+def check_clip(clip: Clip, *, needs_transcript: bool = True) -> Clip:
     """As it will be stored: with its transcript cleaned, and trimmed if silence makes it long."""
     clip = _trimmed(clip)
-    return replace(clip, transcript=prepare_reference(clip, clip.rate)[0].transcript)
+    speech, _ = prepare_reference(clip, clip.rate, needs_transcript=needs_transcript)
+    return replace(clip, transcript=speech.transcript)
 
 
 def _trimmed(clip: Clip) -> Clip:
@@ -61,4 +62,4 @@ class ClipCache:
             pace = info.pace(clip)
             return _Cached(replace(clip, transcript=pace.transcript), pace)
 
-        return self._cache.get(f"{info.sample_rate} {info.hop_length} {key}", prepare)
+        return self._cache.get(f"{info.sample_rate} {info.hop_length} {info.needs_transcript} {key}", prepare)

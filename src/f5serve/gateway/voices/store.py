@@ -11,6 +11,7 @@ from typing import Any
 from f5serve import demo
 from f5serve.audio.reference import reference_key
 from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError
 from f5serve.core.fields import check_choice
 from f5serve.core.options import Options
 from f5serve.gateway.keys import OPERATOR
@@ -70,6 +71,11 @@ class VoiceStore:
         """Its clip at the model's rate, its pace and its default options."""
         with ExitStack() as files:
             voice, read_clip = self._open(owner, name_or_id, files)
+            if info.needs_transcript and not voice.transcript:
+                raise InputError(
+                    f"The voice {voice.name!r} has no transcript, and this model needs one. "
+                    "Add the words of its clip to the voice"
+                )
             return Speaker(*self._clips.get(voice.digest, info, read_clip), Options(**voice.options))
 
     def aliases(self, owner: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Turn an upload into a checked clip, with Whisper's help where the clip is long or has no transcript."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from f5serve.audio.reference import find_speech
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.limits import MAX_REFERENCE_SECONDS, MAX_TRANSCRIPT_CHARACTERS
-from f5serve.core.options import Options
+from f5serve.core.options import Options, check_instructions
 from f5serve.gateway.voices.clips import check_clip, read_upload
 from f5serve.gateway.voices.cut import cut_transcript, find_pause
 from f5serve.gateway.voices.whisper import NoWhisperError, Whisper
@@ -18,11 +19,25 @@ _HEARD_AFTER_SECONDS = 4
 
 
 class VoiceUpload:
-    """What a user sends to make or change a voice. `notes` tells them what was done, so that they can correct it."""
+    """What a user sends to make or change a voice. `notes` tells them what was done, so that they can correct it.
+
+    With `no_transcript` the voice has none. It also has none if Whisper is missing, and `needs_transcript` denies that
+    the voice would be of no use without one.
+    """
 
     def __init__(
-        self, whisper: Whisper, audio: bytes | Path | None, transcript: str | None, options: dict[str, Any]
+        self,
+        whisper: Whisper,
+        audio: bytes | Path | None,
+        transcript: str | None,
+        options: dict[str, Any],
+        *,
+        no_transcript: bool = False,
+        needs_transcript: Callable[[], bool] = lambda: True,
     ) -> None:
+        if no_transcript and transcript and transcript.strip():
+            raise InputError("Give a transcript or ask for none, not both")
+        self._no_transcript, self._needs_transcript = no_transcript, needs_transcript
         self._whisper = whisper
         self._audio = audio
         self._transcript = transcript
@@ -33,6 +48,7 @@ class VoiceUpload:
         """The voice's default options from now on. One that was given as None is removed."""
         kept = {name: value for name, value in (old | self._options).items() if value is not None}
         checked = Options(**kept)  # which turns a language's name into its code
+        check_instructions(checked.instructions)
         return {name: value for name in kept if (value := getattr(checked, name)) is not None}
 
     def clip(self, old: Clip | None, language: str | None) -> Clip:
@@ -40,6 +56,8 @@ class VoiceUpload:
         if self._audio is not None:
             return self._new(read_upload(self._audio, (self._transcript or "").strip()), language)
         assert old is not None
+        if self._no_transcript:
+            return replace(old, transcript="")
         if self._transcript is not None:
             return check_clip(replace(old, transcript=self._transcript))
         if not self._options:
@@ -50,12 +68,19 @@ class VoiceUpload:
         speech = find_speech(clip.samples, clip.rate, clip.rate)
         if len(speech) > LONG_SECONDS * clip.rate and len(clip.transcript) <= MAX_TRANSCRIPT_CHARACTERS:
             clip = self._shorten(replace(clip, samples=speech), language)
-        if not clip.transcript:
-            try:
-                clip = replace(clip, transcript=self._whisper.transcribe(clip.samples, clip.rate, language))
-            except NoWhisperError as error:
-                raise NoWhisperError(f"The voice has no transcript: give the words of its clip. {error}") from error
-            self.notes.append("Whisper wrote the transcript. Check it, and correct any word that is wrong.")
+        if clip.transcript or self._no_transcript:
+            return check_clip(clip, needs_transcript=not self._no_transcript)
+        try:
+            clip = replace(clip, transcript=self._whisper.transcribe(clip.samples, clip.rate, language))
+        except NoWhisperError as error:
+            if self._needs_transcript():
+                raise NoWhisperError(
+                    "The voice has no transcript: give the words of its clip, or no_transcript (--no-transcript) "
+                    f"for a model that needs none. {error}"
+                ) from error
+            self.notes.append(f"The voice has no transcript, so only a model that needs none can use it. {error}")
+            return check_clip(clip, needs_transcript=False)
+        self.notes.append("Whisper wrote the transcript. Check it, and correct any word that is wrong.")
         return check_clip(clip)
 
     def _shorten(self, clip: Clip, language: str | None) -> Clip:
@@ -81,5 +106,6 @@ class VoiceUpload:
                 f"The clip has {seconds:.1f} s of speech, and the limit is {MAX_REFERENCE_SECONDS:g} s. "
                 f"Cut it and its transcript at the same word. It could not be cut for you: {error}"
             ) from error
-        self.notes.append(f"The clip and its transcript were cut at a pause, to {pause / rate:.1f} s.")
+        what = "The clip was" if self._no_transcript else "The clip and its transcript were"
+        self.notes.append(f"{what} cut at a pause, to {pause / rate:.1f} s.")
         return Clip(speech[:pause], rate, transcript)

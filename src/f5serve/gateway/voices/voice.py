@@ -21,7 +21,7 @@ class StoredVoice:
     name: str
     owner: str
     created_at: int
-    transcript: str
+    transcript: str  # if it is empty, only a model that needs none can use the voice
     seconds: float
     options: dict[str, Any]  # defaults for the fields of a request's Options
     digest: str  # of the clip and transcript: what is cached under it never goes stale

@@ -4,9 +4,11 @@ import { cloneAlert } from "./alerts.js";
 import { callBlob, callJson, voicePath } from "./api.js";
 import { $, inView, reveal } from "./dom.js";
 import { askingForKey } from "./key.js";
+import { isTranscriptOptional } from "./models.js";
 import { endRecording, isRecording } from "./takes.js";
-import { stopDrafting } from "./transcript.js";
+import { isDrafting, stopDrafting } from "./transcript.js";
 import { asNew, contents, contentsOf, editedVoice, fill, holds, isUnsaved, note } from "./voice-form.js";
+import { applicable } from "./voice-options.js";
 import {
   about,
   addVoice,
@@ -39,10 +41,13 @@ async function save() {
     await endRecording();
     const sent = contents();
     if (!sent.take) throw new Error("Record a clip or choose a file first.");
-    if (sent.take.stored && !sent.transcript.trim()) throw new Error("Type what the clip says first.");
+    const isBlank = !sent.transcript.trim();
+    const hadNone = sent.take.stored && !sent.voice?.transcript;
+    const hasNone = isBlank && (hadNone || (isTranscriptOptional() && !isDrafting()));
+    if (sent.take.stored && isBlank && !hasNone) throw new Error("Type what the clip says first.");
     stopDrafting();
     note("Saving…");
-    showSaved(await about(sent.voice, send(sent)), sent);
+    showSaved(await about(sent.voice, send(sent, hasNone)), sent);
   } catch (error) {
     if ($("clone-note").textContent === "Saving…") note("");
     refreshVoices(); // it may have been saved all the same, or its name taken elsewhere
@@ -53,8 +58,8 @@ async function save() {
   }
 }
 
-function send({ voice, take, transcript, name, options }) {
-  const form = { audio_sample: take.stored ? null : take.audio, transcript, ...options };
+function send({ voice, take, transcript, name, options }, hasNone) {
+  const form = { audio_sample: take.stored ? null : take.audio, transcript, no_transcript: hasNone || null, ...applicable(options) };
   const request = { patience: PATIENCE.clip, onSlow };
   return voice
     ? callJson(voicePath(voice), { method: "PUT", form, ...request })

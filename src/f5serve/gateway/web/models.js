@@ -7,6 +7,17 @@ let models = [];
 
 export const chosenModel = () => models.find(({ id }) => id === $("model").value);
 
+/** Until a model has answered, it is taken to be like F5. */
+function takes(model, option) {
+  return !(model?.ignored_options ?? ["instructions"]).includes(option) && !model?.refused_options?.includes(option);
+}
+
+export const chosenModelTakes = (option) => takes(chosenModel(), option);
+
+/** A stored voice serves every model. */
+export const anyModelTakes = (option) => (models.length ? models : [null]).some((model) => takes(model, option));
+export const isTranscriptOptional = () => models.some((model) => model.needs_transcript === false);
+
 /** A model has no rate or defaults until its Triton has answered the gateway. */
 export const lacksDefaults = () => models.some(({ defaults }) => !defaults);
 

@@ -1,6 +1,6 @@
 // The page's request as a curl command and as a call to OpenAI's Python package. A key is never written out.
 
-const SDK_FIELDS = ["model", "voice", "input", "speed", "response_format"];
+const SDK_FIELDS = ["model", "voice", "input", "instructions", "speed", "response_format"];
 
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 

@@ -4,8 +4,8 @@ import { speakAlert } from "./alerts.js";
 import { call } from "./api.js";
 import { $, write } from "./dom.js";
 import { readEvents } from "./events.js";
-import { chosenModel } from "./models.js";
-import { optionFields } from "./options.js";
+import { chosenModel, chosenModelTakes } from "./models.js";
+import { optionFields, showApplicable } from "./options.js";
 import { fromBase64, rateOf, toWav } from "./pcm.js";
 import { Player } from "./player.js";
 import { recall, remember } from "./storage.js";
@@ -32,12 +32,13 @@ let animation;
 export function speechRequest() {
   const request = { model: $("model").value, voice: chosenVoice()?.id, input: $("text").value };
   for (const { name, type, value, valueAsNumber } of optionInputs) {
-    if (value.trim()) request[name] = type === "number" ? valueAsNumber : value.trim();
+    if (value.trim() && chosenModelTakes(name)) request[name] = type === "number" ? valueAsNumber : value.trim();
   }
   return request;
 }
 
-function showDefaults() {
+function showOptions() {
+  showApplicable(optionInputs, chosenModelTakes);
   const defaults = { seed: "random", ...chosenModel()?.defaults, ...chosenVoice()?.options };
   for (const input of optionInputs) input.placeholder = defaults[input.name] ?? "default";
 }
@@ -157,7 +158,8 @@ for (const input of [$("text"), ...optionInputs]) {
   input.oninput = () => remember(input.id, input.value);
 }
 
-$("speak-form").addEventListener("input", showDefaults);
+showApplicable(optionInputs, chosenModelTakes);
+$("speak-form").addEventListener("input", showOptions);
 $("speak-form").onsubmit = speakAlert.reporting(speak);
 $("stop").onclick = stop;
 $("replay").onclick = replay;

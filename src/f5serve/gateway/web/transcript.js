@@ -3,12 +3,17 @@
 import { cloneAlert } from "./alerts.js";
 import { callJson } from "./api.js";
 import { $ } from "./dom.js";
+import { isTranscriptOptional } from "./models.js";
 import { chosenTake, note } from "./voice-form.js";
 import { PATIENCE } from "./watchdog.js";
 
 const CORRECT = "Listen, and correct the transcript: a wrong word spoils the voice.";
 
 let drafting = null; // aborts the transcription in flight
+
+export const isDrafting = () => Boolean(drafting);
+
+const askForWords = () => `Type what the clip says${isTranscriptOptional() ? ", or leave it blank" : ""}.`;
 
 export function stopDrafting() {
   drafting?.abort();
@@ -35,12 +40,12 @@ async function draft() {
     const request = { method: "POST", form: { file: take.audio }, patience: PATIENCE.clip, onSlow: cloneAlert.onSlow };
     take.draft ||= (await callJson("v1/audio/transcriptions", { ...request, signal: own.signal })).text;
     if (own.signal.aborted) return;
-    if (!take.draft) return note("Whisper heard no words. Type what the clip says.");
+    if (!take.draft) return note(`Whisper heard no words. ${askForWords()}`);
     if ($("transcript").value === before) $("transcript").value = take.draft; // never over what was typed meanwhile
     note(CORRECT);
   } catch (error) {
     if (own.signal.aborted) return;
-    if (error.code === "asr_unavailable") return note(`Type what the clip says. ${error.message}`, { important: true });
+    if (error.code === "asr_unavailable") return note(`${askForWords()} ${error.message}`, { important: true });
     note("");
     throw error;
   } finally {
@@ -56,3 +61,6 @@ function showButton() {
 
 $("draft").onclick = cloneAlert.reporting(draft);
 $("clone-form").addEventListener("input", showButton);
+$("model").addEventListener("input", () => {
+  $("transcript").placeholder = `Exactly what the clip says${isTranscriptOptional() ? ", or blank for no transcript" : ""}`;
+});

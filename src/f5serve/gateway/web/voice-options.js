@@ -2,7 +2,8 @@
 // refuses to submit, without a word, when a field that it cannot show is wrong.
 
 import { $ } from "./dom.js";
-import { optionFields } from "./options.js";
+import { anyModelTakes } from "./models.js";
+import { optionFields, showApplicable } from "./options.js";
 
 const section = $("voice-options");
 const fields = Object.assign(document.createElement("div"), { className: "options" });
@@ -15,9 +16,12 @@ export const optionsAsText = (options = {}) => Object.fromEntries(inputs.map(({ 
 
 export const readOptions = () => Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]));
 
+/** What is not sent stays as it is stored, for a model that takes it. */
+export const applicable = (options) => Object.fromEntries(Object.entries(options).filter(([name]) => anyModelTakes(name)));
+
 export function showOptions(options, open) {
   for (const input of inputs) input.value = options[input.name];
-  section.open = open || Object.values(options).some(Boolean);
+  section.open = open || Object.values(applicable(options)).some(Boolean);
   attach();
 }
 
@@ -27,3 +31,5 @@ function attach() {
 }
 
 section.ontoggle = attach;
+showApplicable(inputs, anyModelTakes);
+$("model").addEventListener("input", () => showApplicable(inputs, anyModelTakes));

@@ -110,6 +110,8 @@ $("voices").oninput = () => {
   if (voice) remember("voice", voice.id);
   $("chosen").hidden = !voice;
   $("chosen-transcript").textContent = voice?.transcript.trim();
+  $("chosen-transcript").hidden = !voice?.transcript;
+  $("no-transcript").hidden = Boolean(voice?.transcript);
   $("edit").hidden = $("delete").hidden = !voice?.editable;
 };
 

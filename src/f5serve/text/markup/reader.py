@@ -1,7 +1,7 @@
 """From HTML to words, tags, and signs for the breaks between them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from html import unescape
 from html.parser import HTMLParser
@@ -27,11 +27,11 @@ _UNFINISHED = re.compile(rf"(?:{BRACKETED_START}|{formulas.LATEX_START}|{_SOURCE
 _MATHML_PREFIX = re.compile(r"\A(?:m|mml):")
 
 
-def read(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | Tag]:
-    """BREAK and SECTION come by themselves."""
+def read(pieces: Iterable[str | Signal], kept: Mapping[str, str] | None = None) -> Iterator[str | Signal | Tag]:
+    """BREAK and SECTION come by themselves. Outside a whole page, each tag in `kept` becomes its sign."""
     steps, waiting = in_steps(pieces), ""
     start, is_page = yield from opening(steps)
-    reader, text = _Reader(is_page), chain([start], steps)
+    reader, text = _Reader(is_page, kept if kept and not is_page else {}), chain([start], steps)
     for html in text if is_page else html_of(text):
         if html is Signal.CUT:
             reader.feed(waiting)
@@ -50,9 +50,10 @@ def read(pieces: Iterable[str | Signal]) -> Iterator[str | Signal | Tag]:
 
 
 class _Reader(HTMLParser):
-    def __init__(self, is_page: bool) -> None:
+    def __init__(self, is_page: bool, kept: Mapping[str, str]) -> None:
         super().__init__()
         self._is_page, self._draft, self._unfinished = is_page, Draft(), ""
+        self._kept, self._open_kept = kept, set[str]()
         self.builder = Builder(self._draft, is_page)
 
     def close(self) -> None:
@@ -83,7 +84,10 @@ class _Reader(HTMLParser):
         self._text("", is_whole=True)
         name, attributes, draft = _MATHML_PREFIX.sub("", tag), dict(attrs), self._draft
         written = "<!--" if name == COMMENT else self.get_starttag_text() or ""
-        if not self._is_page and elements.is_prose(written, attributes, draft.now.recent):
+        if written.lower() in self._kept:
+            draft.write(self._kept[written.lower()])
+            self._open_kept.add(name)
+        elif not self._is_page and elements.is_prose(written, attributes, draft.now.recent):
             draft.write(written)
         elif name == "break":
             draft.parts.append(partial(break_tag, attributes))
@@ -92,7 +96,11 @@ class _Reader(HTMLParser):
 
     def handle_endtag(self, tag: str) -> None:
         self._text("", is_whole=True)
-        self.builder.end_tag(_MATHML_PREFIX.sub("", tag))
+        if tag in self._open_kept:
+            self._open_kept.remove(tag)
+            self._draft.write(self._kept.get(f"</{tag}>", ""))
+        else:
+            self.builder.end_tag(_MATHML_PREFIX.sub("", tag))
 
     def _text(self, data: str, *, is_whole: bool) -> None:
         text, self._unfinished, draft = self._unfinished + data, "", self._draft

@@ -14,6 +14,7 @@ ROW = "\ufdd8"  # the end of a table's row
 TABLE = "\ufdd9"  # between one table's cells and the next one's
 TICKED = "\ufdda"  # in a task that is done
 SPELT = "\ufddb"  # before each letter and digit in <spell>
+OWN_STARTS, OWN_ENDS = "\ufde7\ufde8\ufde9\ufdea", "\ufdeb\ufdec\ufded\ufdee"  # of the model's own elements
 
 _MARKS, _STAND_INS = "*_[|~$\\", "\ufde0\ufde1\ufde2\ufde3\ufde4\ufde5\ufde6"
 _HIDE, _SHOW = str.maketrans(_MARKS, _STAND_INS), str.maketrans(_STAND_INS, _MARKS)
