@@ -54,11 +54,18 @@ class Block(nn.Module):
         self.activations1 = nn.ModuleList(Snake(channels) for _ in dilations)
         self.activations2 = nn.ModuleList(Snake(channels) for _ in dilations)
 
+    def steps(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Each convolution in order, with the Snake before it. Every two have a residual around them."""
+        dilated = zip(self.activations1, self.convs1, strict=True)
+        plain = zip(self.activations2, self.convs2, strict=True)
+        return [step for pair in zip(dilated, plain, strict=True) for step in pair]
+
     def forward(self, x: Tensor) -> Tensor:
-        for snake, dilated, next_snake, plain in zip(
-            self.activations1, self.convs1, self.activations2, self.convs2, strict=True
-        ):
-            x = x + plain(next_snake(dilated(snake(x))))
+        y = x
+        for index, (snake, convolution) in enumerate(self.steps()):
+            y = convolution(snake(y))
+            if index % 2:
+                x = y = x + y
         return x
 
 

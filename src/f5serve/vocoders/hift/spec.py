@@ -9,6 +9,7 @@ from f5serve.core.errors import InputError
 
 PITCH_LOOKAHEAD = 3  # frames
 POST_TAPS = 7
+_LEAST = {"nb_harmonics": 0, "conv_pre_look_right": 0, "upsample_rates": 2}  # and 1 for any other size
 _STAGE_FIELDS = ("upsample_kernel_sizes", "source_resblock_kernel_sizes", "source_resblock_dilation_sizes")
 
 
@@ -36,7 +37,7 @@ class HiFTSpec:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, least = getattr(self, field.name), int(field.name not in ("nb_harmonics", "conv_pre_look_right"))
+            value, least = getattr(self, field.name), _LEAST.get(field.name, 1)
             if not _is_like(value, field.default, least):
                 kind = "a number" if isinstance(field.default, float) else f"whole, from {least} up"
                 raise InputError(f"{field.name} must be {kind}, like {field.default}, not {value!r:.80}")

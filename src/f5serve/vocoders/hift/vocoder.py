@@ -1,6 +1,7 @@
 """HiFT's weights on the host, and the choice of how to run them."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,14 +11,21 @@ from torch import Tensor
 from f5serve.checkpoint.digest import digest_of, file_digest
 from f5serve.core import limits
 from f5serve.core.errors import InputError
+from f5serve.nn.device import BF16_CAPABILITY
 from f5serve.nn.mel import MelSpec
 from f5serve.nn.weights import with_weights
 from f5serve.vocoders.base import Vocode, Vocoder
+from f5serve.vocoders.hift.layers import recording_peaks
 from f5serve.vocoders.hift.network import HiFTNetwork
 from f5serve.vocoders.hift.source import source_noise
 from f5serve.vocoders.hift.spec import HiFTSpec
 from f5serve.vocoders.hift.weights import read_weights
 from f5serve.vocoders.hift.windows import PlainRunner
+from f5serve.vocoders.probe import VOCODER_BOUND, VOCODER_LENGTHS, vocoder_probe, worst_frame
+
+log = logging.getLogger(__name__)
+
+KERNEL_BOUND = VOCODER_BOUND / 2  # so that what `open` chooses goes on to pass the parity check
 
 
 class HiFT(Vocoder):
@@ -42,9 +50,38 @@ class HiFT(Vocoder):
         return with_weights(lambda: HiFTNetwork(self.spec, self.mel, noise), self._weights)
 
     def open(self, device: torch.device) -> Vocode:
-        return PlainRunner(self.reference(), device)
+        plain = PlainRunner(self.reference(), device)
+        if device.type == "cuda" and torch.cuda.get_device_capability(device) >= BF16_CAPABILITY:  # and TF32
+            return fastest(plain, VOCODER_LENGTHS)
+        return plain
 
     @cached_property
     def _noise(self) -> Tensor:
         mix = self._weights["m_source.l_linear.weight"][0]
         return source_noise(limits.MAX_FRAMES * self.spec.hop, len(mix)) @ mix
+
+
+def fastest(plain: PlainRunner, lengths: Sequence[int]) -> Vocode:
+    """The kernels in float16, the kernels in float32, or `plain`: the first that is right at these lengths."""
+    spec = plain.network.mel
+    mels = [vocoder_probe(frames, spec).numpy() for frames in lengths]
+    with recording_peaks(plain.network) as peaks:
+        expected = [torch.from_numpy(plain(mel)).view(-1, spec.hop_length) for mel in mels]
+    torch.cuda.empty_cache()  # of the plain model's working memory
+    for dtype in (torch.float16, torch.float32):
+        try:
+            from f5serve.vocoders.hift.fused import FusedRunner
+
+            fused = FusedRunner(plain, peaks, dtype)
+            found = [torch.from_numpy(fused.run(mel)).view(-1, spec.hop_length) for mel in mels]
+        except torch.OutOfMemoryError:
+            raise  # slow code must not outlive a full GPU
+        except Exception as error:  # the compiler may be absent, or lack a C compiler, or the blocks may be uneven
+            log.warning("The vocoder's kernels cannot run: %s: %s", type(error).__name__, error)
+            break
+        if (worst := max(map(worst_frame, found, expected))) <= KERNEL_BOUND:
+            return fused
+        log.warning("The vocoder's kernels are off by %.1e in %s, and the bound is %.1e", worst, dtype, KERNEL_BOUND)
+        del fused
+    log.warning("The vocoder runs in plain PyTorch, which is many times slower")
+    return plain

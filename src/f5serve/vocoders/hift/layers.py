@@ -1,0 +1,112 @@
+"""HiFT's layers, laid out for its kernels.
+
+Each input channel of a convolution is scaled by a power of two that brings its peak on a probe to about 16, and each
+row of weights likewise. So float16 has room on both sides, however wide or narrow a model's activations are.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from f5serve.vocoders.hift.network import SNAKE_EPS, Convolution
+
+ALIGNMENT = 32  # channels, which are padded with zeros
+_PEAK = 16
+
+Peaks = dict[nn.Module, Tensor]  # of each input channel of each convolution
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Convolutions that run side by side, one in each branch."""
+
+    weight: Tensor  # [branches, taps, outputs, inputs]
+    affine: Tensor  # [branches, 2, outputs]: a scale and a bias
+    geometry: Tensor  # [branches, 3]: taps, dilation, and rows of padding at the start
+    stride: int
+
+
+@dataclass(frozen=True)
+class Activation:
+    table: Tensor  # [branches, 4, channels]: the slope below zero, alpha / pi, 1 / alpha, and a gain
+    dtype: torch.dtype  # of the layer that it feeds
+
+
+@contextmanager
+def recording_peaks(network: nn.Module) -> Iterator[Peaks]:
+    peaks: Peaks = {}
+
+    def record(module: nn.Module, inputs: tuple[Tensor]) -> None:
+        peak = inputs[0].abs().amax(dim=(0, 2))
+        peaks[module] = torch.maximum(peak, peaks.get(module, peak))
+
+    with ExitStack() as hooks:
+        for module in network.modules():
+            if isinstance(module, Convolution):
+                hooks.enter_context(module.register_forward_pre_hook(record))
+        yield peaks
+
+
+def aligned(channels: int) -> int:
+    return math.ceil(channels / ALIGNMENT) * ALIGNMENT
+
+
+def layer(convolutions: Sequence[Convolution], peaks: Peaks | None, dtype: torch.dtype, rate: int = 1) -> Layer:
+    """Without `peaks`, it takes its input unscaled. `rate` puts nearest upsampling before it.
+
+    Its output is then [rows, rate * channels], which is [rows * rate, channels] in memory.
+    """
+    weights, affines, geometry = [], [], []
+    for each in convolutions:
+        weight = each.weight / _gain(peaks[each])[:, None] if peaks else each.weight
+        outputs, inputs = (aligned(size) - size for size in weight.shape[:2])
+        weight, bias = F.pad(weight.permute(2, 0, 1), (0, inputs, 0, outputs)), F.pad(each.bias, (0, outputs))
+        if rate > 1:
+            weight, bias = _by_phase(weight, rate), bias.repeat(rate)
+        gain = _gain(weight.abs().amax(dim=(0, 2)))
+        weights.append((weight * gain[:, None]).to(dtype))
+        affines.append(torch.stack([1 / gain, bias]))
+        geometry.append([len(weight), each.dilation[0], math.ceil(each.behind / rate)])
+    return Layer(
+        nn.utils.rnn.pad_sequence(weights, batch_first=True).contiguous(),
+        torch.stack(affines),
+        torch.tensor(geometry, dtype=torch.int32, device=weights[0].device),
+        convolutions[0].stride[0],
+    )
+
+
+def snakes(alphas: Sequence[Tensor], peaks: Sequence[Tensor], dtype: torch.dtype) -> Activation:
+    rows = [
+        torch.stack([torch.ones_like(alpha), alpha / math.pi, 1 / (alpha + SNAKE_EPS), _gain(peak)])
+        for alpha, peak in zip(alphas, peaks, strict=True)
+    ]
+    return _activation(torch.stack(rows), dtype)
+
+
+def leaky_relu(slope: float, peak: Tensor, dtype: torch.dtype) -> Activation:
+    zeros = torch.zeros_like(peak)
+    return _activation(torch.stack([zeros + slope, zeros, zeros, _gain(peak)])[None], dtype)
+
+
+def _activation(table: Tensor, dtype: torch.dtype) -> Activation:
+    return Activation(F.pad(table, (0, aligned(table.shape[2]) - table.shape[2])), dtype)
+
+
+def _gain(peak: Tensor) -> Tensor:
+    return (_PEAK / peak.clamp(min=1e-20)).log2().floor().exp2()
+
+
+def _by_phase(weight: Tensor, rate: int) -> Tensor:
+    """Taps that would read copies of one row are summed, once for each of the `rate` rows that it becomes."""
+    taps = len(weight)
+    behind = math.ceil((taps - 1) / rate)
+    summed = weight.new_zeros(behind + 1, rate, *weight.shape[1:])
+    for phase in range(rate):
+        for tap in range(taps):
+            summed[behind + (phase + tap - taps + 1) // rate, phase] += weight[tap]
+    return summed.flatten(1, 2)
