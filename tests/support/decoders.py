@@ -23,7 +23,7 @@ QWEN2 = DecoderSpec(
     rope_base=1e6,
     eps=1e-6,
 )
-LLAMA = replace(QWEN2, heads=6, head_dim=32, qkv_bias=False, head_bias=True, rope_base=1e4, eps=1e-5)
+LLAMA = replace(QWEN2, heads=8, head_dim=32, qkv_bias=False, head_bias=True, rope_base=1e4, eps=1e-5)
 RULE = Sampling(top_k=25, top_p=0.8, window=10, repeats=1, stops=range(116, 120))
 
 
@@ -107,3 +107,58 @@ def generate_alone(decoder, task):
     future = generator.generate(task)
     drain(generator)
     return future.result(0)
+
+
+def trained_model():
+    """SmolLM2, a Llama with massive activations, sampled greedily. With it come transformers' and its tokenizer."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    oracle = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    config = oracle.config
+    spec = DecoderSpec(
+        inputs=config.vocab_size,
+        outputs=config.vocab_size,
+        first_output=0,
+        dim=config.hidden_size,
+        depth=config.num_hidden_layers,
+        heads=config.num_attention_heads,
+        kv_heads=config.num_key_value_heads,
+        head_dim=config.head_dim,
+        ff_dim=config.intermediate_size,
+        qkv_bias=False,
+        head_bias=False,
+        rope_base=config.rope_parameters["rope_theta"],
+        eps=config.rms_norm_eps,
+    )
+    greedy = Sampling(1, 1.0, window=0, repeats=1, stops=range(config.eos_token_id, config.eos_token_id + 1))
+    weights = {name.removeprefix("model."): weight for name, weight in oracle.state_dict().items()}
+    return LanguageModel(spec, greedy, weights), oracle, AutoTokenizer.from_pretrained(name)
+
+
+def massive_activations(weights, spec):
+    """From the first layer on, a few channels of the residual reach thousands, and later norms make up for it."""
+    weights["layers.0.mlp.up_proj.weight"][0] *= 100
+    weights["layers.0.mlp.down_proj.weight"][:, 0] = 0
+    weights["layers.0.mlp.down_proj.weight"][:2, 0] = 20
+    for layer in range(1, spec.depth):
+        weights[f"layers.{layer}.input_layernorm.weight"][:2] /= 8
+
+
+def huge_key_biases(weights, spec):
+    """As in Qwen2, they lie in the channels that turn the slowest."""
+    for layer in range(spec.depth):
+        weights[f"layers.{layer}.self_attn.k_proj.bias"].view(-1, spec.head_dim // 2)[:, -1] = 1_000
+
+
+def hard_head(weights, spec):
+    for part in "qk":
+        for kind in ("weight", "bias"):
+            weights[f"layers.0.self_attn.{part}_proj.{kind}"][: spec.head_dim] *= 200
+
+
+def wide_values(weights, spec):
+    """The same function, with values past the range of float16 though no weight is."""
+    weights["layers.1.self_attn.v_proj.weight"][:4] *= 2**16
+    weights["layers.1.self_attn.v_proj.bias"][:4] *= 2**16
+    weights["layers.1.self_attn.o_proj.weight"].view(spec.dim, spec.kv_heads, -1, spec.head_dim)[:, 0, :, :4] /= 2**16

@@ -46,7 +46,7 @@ def check(
     ] = Config.asr_model,
     output: Annotated[Path, _listen_flag("output", "The folder for the audio.", "-o")] = Path("check-audio"),
 ) -> None:
-    """Compare the engines and vocoders with the float32 reference, on the model's own weights.
+    """Compare the engines, vocoders and any language model with the float32 reference, on the model's own weights.
 
     Builds what is not yet built. Exits with 1 if one that was tried fails in every precision that it may take, or if a
     named one cannot be tried. With --listen, gibberish also exits with 1.
@@ -55,7 +55,7 @@ def check(
         refuse_flags(context, LISTEN_FLAGS, "without --listen")
     with needs_extra("server", "f5serve check"):
         from f5serve.bench.listen import Listener
-        from f5serve.engine.registry import format_table, select_engine, select_vocoder
+        from f5serve.engine.registry import format_table, select_decoder, select_engine, select_vocoder
         from f5serve.families.registry import open_family
         from f5serve.nn.device import resolve_device, resolve_precision
 
@@ -68,7 +68,9 @@ def check(
     if listener:
         listener.check_model(family)
     console, failed = Console(markup=False, highlight=False, soft_wrap=True), False
-    selections = select_engine(family, afresh=True), select_vocoder(family, allow_plan=True, afresh=True)
+    selections = [select_engine(family, afresh=True), select_vocoder(family, allow_plan=True, afresh=True)]
+    if family.has_language_model:
+        selections.append(select_decoder(family, afresh=True))
     for selection in selections:
         tried = [result for result in selection.results if result.folder]
         for result in tried:
@@ -89,7 +91,7 @@ def _print_result(console: Console, result: "Result", is_reference: bool) -> Non
     if is_reference:
         console.print("This is the reference itself, so only batching or an overflow could fail it.")
     table = Table("case", box=None)
-    for heading in ("frames", "measure", "error", "bound", ""):
+    for heading in ("prompt" if result.candidate.role == "decoder" else "frames", "measure", "error", "bound", ""):
         table.add_column(heading, justify="right")
     for row in report.rows:
         figures = f"{row.error:.1e}", f"{row.bound:.1e}", "ok" if row.passed else "FAILED"

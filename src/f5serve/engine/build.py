@@ -17,8 +17,11 @@ from f5serve.core import limits
 from f5serve.core.errors import F5ServeError
 from f5serve.core.settings import Settings
 from f5serve.engine.base import CPU_FRAME_BUDGET, Engine
+from f5serve.engine.decoder.base import DecoderEngine, Feed
+from f5serve.engine.decoder.parity import USUAL_PROMPT, check_decoder, probe
 from f5serve.engine.parity import USUAL, CheckReport, check_engine, check_vocoder, speech_mel
 from f5serve.families.base import Family
+from f5serve.nn.decoder import LanguageModel
 from f5serve.nn.device import DTYPES, resolve_device
 from f5serve.nn.dit import Network
 from f5serve.nn.layout import Layout
@@ -26,24 +29,27 @@ from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.base import Vocode, Vocoder
 
 USUAL_SPEECH_FRAMES = 600
+_ROUNDS, _STEPS = 7, 8
 _OUT_OF_MEMORY = re.compile("out.?of.?memory|ALLOC_FAILED", re.IGNORECASE)  # each library has an error of its own
+
+Model = Network | Vocoder | LanguageModel
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to run the DiT or the vocoder.
+    """One way to run the DiT, the vocoder or the language model.
 
     Its functions are named as "module:function", so that only the process that calls one imports it.
     """
 
-    role: str  # "engine" or "vocoder"
+    role: str  # "engine", "vocoder" or "decoder"
     name: str
-    loader: str  # (a Network or a Vocoder, settings, folder) to an Engine or a Vocode
+    loader: str  # (a Model, settings, folder) to an Engine, a Vocode or a DecoderEngine
     builder: str | None = None  # takes the same, and writes only in the folder
     versions: str | None = None  # () to its libraries' versions; raises SetupError if they are absent
     needs_gpu: bool = False
     precision: str = "fp32"
-    kernels: str | None = None  # of the `torch` engine
+    kernels: str | None = None  # of the `torch` engine or decoder
 
     def __str__(self) -> str:
         return f"{self.name} {self.role} ({', '.join(filter(None, [self.precision, self.kernels]))})"
@@ -52,7 +58,7 @@ class Candidate:
         """On a CPU, `torch` is the plain model in float32."""
         return self.name == "torch" and device.type == "cpu"
 
-    def load(self, model: Network | Vocoder, settings: Settings, folder: Path | None) -> Any:
+    def load(self, model: Model, settings: Settings, folder: Path | None) -> Any:
         options = {"kernels": self.kernels} if self.kernels else {}
         return resolve_name(self.loader)(model, replace(settings, precision=self.precision), folder, **options)
 
@@ -80,8 +86,8 @@ def run_check(candidate: Candidate, family: Family, folder: Path, *, build: bool
         torch.cuda.set_device(device)  # TensorRT builds for the current device
     stage = "read the model"
     try:
-        mel, model = family.vocoder.mel, family.load_network() if candidate.role == "engine" else family.vocoder
-        if isinstance(model, Network) and (name := _too_large(model, candidate.precision)):
+        mel, model = family.vocoder.mel, _model_for(candidate.role, family)
+        if isinstance(model, Network | LanguageModel) and (name := _too_large(model, candidate.precision)):
             failure = f"the weight {name} passes the range of {candidate.precision}"
             return CheckReport(failure=failure, lacks="precision")
         if build and candidate.builder:
@@ -93,6 +99,9 @@ def run_check(candidate: Candidate, family: Family, folder: Path, *, build: bool
         if isinstance(model, Network):
             report = check_engine(loaded, family, model, is_reference=candidate.is_reference(device))
             steps = _engine_steps(loaded, mel, model.spec.dim)
+        elif isinstance(model, LanguageModel):
+            report = check_decoder(loaded, model, is_reference=candidate.is_reference(device))
+            steps = _decoder_steps(loaded)
         else:
             report, steps = check_vocoder(loaded, model, device), _vocoder_steps(loaded, mel)
         return report if report.failure else replace(report, step_ms=tuple(_time(step, device) for step in steps))
@@ -105,10 +114,16 @@ def run_check(candidate: Candidate, family: Family, folder: Path, *, build: bool
     return CheckReport(failure=f"it failed to {stage}: {cause.strip():.2000}", lacks=lacks)
 
 
-def _too_large(network: Network, precision: str) -> str | None:
+def _model_for(role: str, family: Family) -> Model:
+    if role == "vocoder":
+        return family.vocoder
+    return family.load_network() if role == "engine" else family.load_language_model()
+
+
+def _too_large(model: Network | LanguageModel, precision: str) -> str | None:
     """The converter would refuse such a weight, and that must not pass for a fault of the builder."""
     largest = torch.finfo(DTYPES[precision]).max
-    return next((name for name, weight in network.weights.items() if weight.abs().max() > largest), None)
+    return next((name for name, weight in model.weights.items() if weight.abs().max() > largest), None)
 
 
 def _engine_steps(engine: Engine, mel: MelSpec, dim: int) -> Iterator[Callable[[], object]]:
@@ -121,6 +136,18 @@ def _engine_steps(engine: Engine, mel: MelSpec, dim: int) -> Iterator[Callable[[
         yield partial(engine.velocity, x, condition, torch.full((count,), USUAL.time), layout)
 
 
+def _decoder_steps(decoder: DecoderEngine) -> Iterator[Callable[[], object]]:
+    """A token for one sequence, and then for as many as it holds. A CPU would be long over their prompts."""
+    length = USUAL_PROMPT if decoder.device.type == "cuda" else 1
+    task = probe(decoder.spec, length, most=2 * _ROUNDS * _STEPS + 1)
+    feeds: list[Feed] = []
+    for count in (1, decoder.slots.count):
+        while len(feeds) < count and decoder.slots.has_room(task):
+            decoder.step([Feed.after(slot := decoder.start(task), 0, length)])
+            feeds.append(Feed.after(slot, length, length))
+        yield partial(decoder.step, feeds)
+
+
 def _vocoder_steps(vocode: Vocode, mel: MelSpec) -> Iterator[Callable[[], object]]:
     for frames in (USUAL_SPEECH_FRAMES, limits.MAX_FRAMES):
         yield partial(vocode, speech_mel(frames, mel).T.contiguous().numpy())
@@ -128,7 +155,7 @@ def _vocoder_steps(vocode: Vocode, mel: MelSpec) -> Iterator[Callable[[], object
 
 def _time(step: Callable[[], object], device: torch.device) -> float:
     """Milliseconds. A GPU gets steps back to back, as in serving; a CPU has one candidate, and takes one step."""
-    rounds, steps = (7, 8) if device.type == "cuda" else (1, 1)
+    rounds, steps = (_ROUNDS, _STEPS) if device.type == "cuda" else (1, 1)
 
     def run() -> None:
         for _ in range(steps):

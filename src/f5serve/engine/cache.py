@@ -94,13 +94,15 @@ def _versions(candidate: Candidate, device: torch.device) -> dict[str, str]:
 def _key(candidate: Candidate, family: Family) -> dict[str, str]:
     """With the libraries' versions, everything that decides what is built or whether it passes."""
     key = {
-        "weights": (family if candidate.role == "engine" else family.vocoder).fingerprint,
+        "weights": (family.vocoder if candidate.role == "vocoder" else family).fingerprint,
         "precision": candidate.precision,
         "device": device_name(resolve_device(family.settings)),
         "f5serve source": _source_digest(),
     }
     if candidate.role == "engine":
         key |= {"frame budget": str(family.settings.frame_budget), "kernels": str(candidate.kernels)}
+    if candidate.role == "decoder":
+        key["kernels"] = str(candidate.kernels)
     with suppress(metadata.PackageNotFoundError):
         key["kernel compiler"] = metadata.version("triton")
     with suppress(OSError, StopIteration):

@@ -1,4 +1,4 @@
-"""Choose the engine and the vocoder that a deployment runs: the fastest of those that pass the parity check."""
+"""Choose the engine, vocoder and decoder that a deployment runs: the fastest of those that pass the parity check."""
 
 import logging
 import math
@@ -26,6 +26,7 @@ from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import CheckReport
 from f5serve.engine.tensorrt.build import PRECISIONS as TENSORRT_PRECISIONS
 from f5serve.families.base import Family
+from f5serve.nn.decoder import LanguageModel
 from f5serve.nn.device import precisions_to_try, resolve_device, resolve_precision
 from f5serve.nn.dit import Network
 from f5serve.vocoders.base import Vocode, Vocoder
@@ -49,6 +50,7 @@ VOCODERS = {
     "tensorrt": _built("vocoder", "tensorrt", "f5serve.engine.tensorrt.vocoder"),
     "torch": Candidate("vocoder", "torch", f"{__name__}:open_torch_vocoder"),
 }
+DECODER = Candidate("decoder", "torch", f"{__name__}:open_torch_decoder", kernels="plain")
 FUSED_KERNELS = {
     "hopper": "f5serve.engine.cuda.hopper.kernels:HopperKernels",
     "portable": "f5serve.engine.cuda.portable:PortableKernels",
@@ -128,7 +130,12 @@ def open_engine(family: Family) -> Engine:
 
 
 def open_decoder(family: Family) -> DecoderEngine:
-    return EagerDecoder(family.load_language_model(), resolve_device(family.settings))
+    """As `open_engine`, for the family's language model."""
+    chosen = DECODER
+    if not chosen.is_reference(resolve_device(family.settings)):
+        chosen = select_decoder(family).chosen.candidate
+        log.info("The %s runs the language model", chosen)
+    return chosen.load(family.load_language_model(), family.settings, None)
 
 
 def engine_candidates(settings: Settings) -> list[Candidate]:
@@ -162,6 +169,30 @@ def select_engine(family: Family, *, afresh: bool = False) -> Selection:
     selection = _select(check_all, family, afresh)
     if (best := selection.best) and best.candidate.precision != precisions[0]:
         log.warning("This model fails its check in %s, so it runs in %s", precisions[0], best.candidate.precision)
+    return selection
+
+
+def select_decoder(family: Family, *, afresh: bool = False) -> Selection:
+    """Whatever the engine. The fused kernels in either 16-bit type, and else the plain model in float32."""
+    settings = family.settings
+    precisions = ["bf16", "fp16"] if settings.precision == "bf16" else ["fp16", "bf16"]
+    fused = [replace(DECODER, precision=precision, kernels="portable") for precision in precisions]
+    if allowed_kernels(settings) == ["plain"]:
+        fused = []
+
+    def check_all(check: Check) -> list[Result]:
+        results = []
+        for candidate in fused:
+            results.append(result := check(candidate))
+            if _can_serve(result) or result.report.lacks == "memory":
+                return results
+            if result.report.lacks != "precision":
+                break
+        return [*results, check(DECODER)]
+
+    selection = _select(check_all, family, afresh)
+    if (best := selection.best) and fused and best.candidate != fused[0]:
+        log.warning("The %s fails its check, so the language model runs on the %s", fused[0], best.candidate)
     return selection
 
 
@@ -251,6 +282,17 @@ def open_torch_engine(
     if not kernel_set.fits(network.spec):
         raise SetupError(f"the {kernels} kernels need {kernel_set.needs}")
     return FusedEngine(network, kernel_set, device, precision, settings.frame_budget, slots)
+
+
+def open_torch_decoder(model: LanguageModel, settings: Settings, folder: Path | None, *, kernels: str) -> DecoderEngine:
+    device = resolve_device(settings)
+    if kernels == "plain":
+        return EagerDecoder(model, device)
+    from f5serve.engine.decoder.fused import FusedDecoder
+
+    if not FusedDecoder.fits(model.spec):
+        raise SetupError(f"the {kernels} kernels need {FusedDecoder.needs}")
+    return FusedDecoder(model, device, settings.precision)
 
 
 def open_torch_vocoder(vocoder: Vocoder, settings: Settings, folder: Path | None) -> Vocode:

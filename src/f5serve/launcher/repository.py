@@ -29,7 +29,7 @@ from f5serve.core.fields import check_range
 from f5serve.core.settings import Settings
 from f5serve.core.writing import explained, write_file
 from f5serve.engine.build import Result
-from f5serve.engine.registry import format_table, select_engine, select_vocoder
+from f5serve.engine.registry import format_table, select_decoder, select_engine, select_vocoder
 from f5serve.engine.tensorrt.vocoder import PLAN_FILE
 from f5serve.families.registry import open_family
 from f5serve.nn.device import check_gpu_in_use, device_name, resolve_device
@@ -53,6 +53,9 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stre
     engine = (engines := select_engine(family)).chosen
     vocoder = (vocoders := select_vocoder(family, allow_plan=allow_plan)).chosen
     table, device = engines.rows() + vocoders.rows(), device_name(resolve_device(settings))
+    if family.has_language_model:
+        _ = (decoders := select_decoder(family)).chosen  # the model looks it up again as it starts
+        table += decoders.rows()
     log.info("%s", format_table(table))
     runs = engine.candidate
     log.info("Engine: %s, %s on %s. Vocoder: %s", runs.name, runs.precision, device, vocoder.candidate.name)

@@ -35,7 +35,7 @@ class TokenTask:
 
 
 def choose(logits: Tensor, outputs: Sequence[int], least: int, draws: Sequence[float], rule: Sampling) -> int:
-    """The output that follows `outputs`, from finite logits on the CPU. Of equal logits, the lower id is the likelier."""
+    """The output that follows `outputs`, from finite logits on the CPU. Of equal logits, the lower id comes first."""
     logits = logits.to(torch.float64, copy=True)
     if len(outputs) < least:
         logits[rule.stops.start : rule.stops.stop] = -torch.inf
