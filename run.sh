@@ -9,6 +9,7 @@ Usage:
   ./run.sh test-agents [ARGS]    Test the samples in examples/ with Pipecat and LiveKit, which go in .venv-agents.
                                  AGENTS_PYTHON may name a Python that has them already.
   ./run.sh START STOP [MODEL]    Run upstream's stages. MODEL is F5TTS_v1_Base unless given.
+                                 It may be any that --model takes, such as Fun-CosyVoice3-0.5B-2512.
 
 Stages:
   0  download the model            5  benchmark the server over gRPC

@@ -13,8 +13,8 @@ WITHOUT_TORCH = ["core", "demo", "text", "audio", "streaming", "client", "jobs",
 WITH_TORCH = ["asr", "checkpoint", "nn", "vocoders", "families", "engine", "runtime", "backend", "launcher"]
 ORDER = [*WITHOUT_TORCH, *WITH_TORCH, "server", "bench", "cli"]
 RELEASED_PATHS = ["f5serve.checkpoint.seeded"]  # nothing of ours imports them
-# Beside F5's own files: its converter, and the comparison with upstream's code.
-MAY_KNOW_F5 = ("f5serve.families.f5", "f5serve.families.registry", "f5serve.cli.scripts", "f5serve.bench.upstream")
+# Beside a family's own files: the converter and the downloader, and the comparison with upstream's code.
+MAY_KNOW_A_FAMILY = ("f5serve.families.registry", "f5serve.cli.scripts", "f5serve.bench.upstream")
 ROOT = Path(f5serve.__file__).parent
 
 
@@ -50,9 +50,11 @@ def test_no_package_imports_a_later_one():
     assert {name: names for name, names in found.items() if names and name not in RELEASED_PATHS} == {}
 
 
-def test_only_the_registry_names_a_family_on_the_serving_path():
-    knowing = [name for package in ORDER for name, path in modules(package) if "families.f5" in path.read_text("utf-8")]
-    assert [name for name in knowing if not name.startswith((*MAY_KNOW_F5, *RELEASED_PATHS))] == []
+@pytest.mark.parametrize("family", ["families.f5", "families.cosyvoice"])
+def test_only_the_registry_names_a_family_on_the_serving_path(family):
+    knowing = [name for package in ORDER for name, path in modules(package) if family in path.read_text("utf-8")]
+    allowed = (f"f5serve.{family}", *MAY_KNOW_A_FAMILY, *RELEASED_PATHS)
+    assert [name for name in knowing if not name.startswith(allowed)] == []
 
 
 def test_the_check_sees_each_way_to_break_the_order():

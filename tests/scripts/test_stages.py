@@ -40,3 +40,8 @@ def test_the_shell_script_passes_on_its_arguments_and_its_failure(tmp_path, monk
     command = [SCRIPTS / "export_vocos_trt.sh", "a b.onnx", tmp_path / "vocoder.plan"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 2 and "a b.onnx" in result.stderr
+
+
+def test_download_lists_a_cosyvoice_models_files(script, small_cosyvoice):
+    lines = script("prepare.py", "download", "--model", small_cosyvoice.model).out.splitlines()
+    assert sorted(map(Path, lines)) == sorted(file for file in Path(small_cosyvoice.model).rglob("*") if file.is_file())

@@ -1,14 +1,21 @@
-"""The demo voice, edited to have the extremes that published checkpoints are reported to have. Each still speaks."""
+"""The demo voice, edited to have the extremes that published checkpoints are reported to have. Each still speaks.
+
+`write_flow_variant` makes the same edits to a seeded CosyVoice model.
+"""
 
 import shutil
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+import torch
 from safetensors.torch import load_file, save_file
 
 from f5serve import demo
+from f5serve.checkpoint.tensors import count_blocks
 from f5serve.core.settings import Settings
 
-DIM, DEPTH, HEAD = 256, 10, slice(64)
+HEAD = slice(64)
 CHANNELS = [3, 70, 141, 200]
 
 
@@ -24,17 +31,18 @@ def hard_heads(weights, blocks=(0, 1, 3, 5, 8)):
             scale_rows(weights, f"transformer_blocks.{block}.attn.{layer}", HEAD, 200)
 
 
-def wide_values(weights):
+def wide_values(weights, block=6, channels=CHANNELS):
     """The same function, with values that pass float16's range."""
-    scale_rows(weights, "transformer_blocks.6.attn.to_v", CHANNELS, 2**17)
-    weights["transformer_blocks.6.attn.to_out.0.weight"][:, CHANNELS] /= 2**17
+    scale_rows(weights, f"transformer_blocks.{block}.attn.to_v", channels, 2**17)
+    weights[f"transformer_blocks.{block}.attn.to_out.0.weight"][:, channels] /= 2**17
 
 
 def outliers(weights):
     """The same function, with four channels of every normalised frame 64 times the rest."""
-    for block in (f"transformer_blocks.{index}" for index in range(DEPTH)):
-        for first in (0, 3 * DIM):
-            shifts, scales = ([first + offset + channel for channel in CHANNELS] for offset in (0, DIM))
+    dim = weights["proj_out.weight"].shape[1]
+    for block in (f"transformer_blocks.{index}" for index in range(count_blocks(weights, "transformer_blocks"))):
+        for first in (0, 3 * dim):
+            shifts, scales = ([first + offset + channel for channel in CHANNELS] for offset in (0, dim))
             scale_rows(weights, f"{block}.attn_norm.linear", shifts + scales, 64)
             weights[f"{block}.attn_norm.linear.bias"][scales] += 63  # since it is 1 + scale that multiplies
         for layer in ("attn.to_q", "attn.to_k", "attn.to_v", "ff.ff.0.0"):
@@ -59,3 +67,22 @@ def write_variant(name, folder):
     file.unlink()
     save_file({prefix + key: value for key, value in weights.items()}, file)
     return Settings(model=str(folder), chunk_seconds=demo.CHUNK_SECONDS)
+
+
+FLOW_VARIANTS = {  # they fit a model of any depth
+    "hard heads": partial(hard_heads, blocks=(0, 1)),
+    "wide values": partial(wide_values, block=1, channels=CHANNELS[:2]),
+    "outliers": outliers,
+}
+
+
+def write_flow_variant(name, settings, folder):
+    """Settings for a variant of the seeded CosyVoice model of `settings`. Its other files are links to that one's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in Path(settings.model).absolute().iterdir():
+        if file.name != "flow.pt":
+            (folder / file.name).symlink_to(file)
+    weights = torch.load(Path(settings.model, "flow.pt"))
+    FLOW_VARIANTS[name]({key.removeprefix("decoder.estimator."): value for key, value in weights.items()})
+    torch.save(weights, folder / "flow.pt")
+    return replace(settings, model=str(folder))

@@ -34,7 +34,7 @@ from f5serve.families.cosyvoice.config import (
     read_config,
     read_decoder_spec,
 )
-from f5serve.families.cosyvoice.text import Tokenizer, closed
+from f5serve.families.cosyvoice.text import SPOKEN_TAGS, Tokenizer, closed
 from f5serve.nn.decoder import DecoderSpec, LanguageModel
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Network
@@ -53,7 +53,7 @@ COSYVOICE = ModelInfo(
     Options(steps=10, cfg_strength=FlowSpec.guidance, speed=1.0),
     window_seconds=25.0,  # after a clip of 5 s, that leaves about 70 tokens of English or 80 Chinese characters
     # It reads numbers itself, in each of its languages. By script alone, German would get English ones.
-    normaliser=Normaliser("none"),
+    normaliser=Normaliser("none", tags=SPOKEN_TAGS, keeps_kanji=True),
     natural_speeds=(1.0, 1.0),
     streams_in_chunk=True,
     needs_transcript=False,

@@ -101,7 +101,7 @@ def write_seeded_model(
     """Fill `folder`, and return the settings that load it.
 
     With no `tokens_per_text_token`, the model stops at random. Each English word in `texts` is one token, as it would
-    be for the real tokenizer. Other text has about three characters a token.
+    be for the real tokenizer. Other text has two or three characters a token.
     """
     check_choice("size", size, tuple(SIZES))
     sizes, bits = SIZES[size], np.random.PCG64(seed)

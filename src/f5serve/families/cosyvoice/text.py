@@ -50,16 +50,17 @@ TAGS = (
     *(f"[{sound}]" for sound in _arpabet() + _pinyin()),
 )
 # Those that lay out the prompt are left out, so in a user's text they are ordinary characters.
-_SPOKEN_TAG = re.compile("({})".format("|".join(re.escape(tag) for tag in TAGS if not tag.startswith("<|"))))
+SPOKEN_TAGS = tuple(tag for tag in TAGS if not tag.startswith("<|"))
+_SPOKEN_TAG = re.compile(f"({'|'.join(map(re.escape, SPOKEN_TAGS))})")
 
 _WIDE = f"[{HAN}\u3001-\u303f\uff01-\uff65]"
 _CHINESE = [
     (re.compile(pattern), written)
     for pattern, written in {
         " - ": "，",
-        f" (?={_WIDE})|(?<={_WIDE}) ": "",
         "²": "平方",
         "³": "立方",
+        f" (?={_WIDE})|(?<={_WIDE}) ": "",
         r"(?<![A-Za-z\d])\.|\.(?![A-Za-z\d])": "。",
         "[（）【】`]": "",
         "——": " ",

@@ -1,0 +1,28 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from f5serve.families.cosyvoice.family import CosyVoice
+from tests.families.cosyvoice.cases import clip, write_compared_model
+
+
+@pytest.fixture(scope="session")
+def compared(tmp_path_factory):
+    return write_compared_model(tmp_path_factory.mktemp("compared"))
+
+
+@pytest.fixture(scope="session")
+def family(compared):
+    return CosyVoice(compared)
+
+
+@pytest.fixture(scope="session")
+def voice(family):
+    return family.prepare_voice(clip())
+
+
+@pytest.fixture
+def folder(compared, tmp_path):
+    """A copy, to damage or rearrange."""
+    return Path(shutil.copytree(compared.model, tmp_path / "tuned"))

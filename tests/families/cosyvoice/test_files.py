@@ -1,0 +1,232 @@
+"""Finding a model's files, and reading them as data."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from f5serve.core.errors import InputError, SetupError
+from f5serve.core.settings import Settings
+from f5serve.families.cosyvoice.config import Config, read_config, read_decoder_spec
+from f5serve.families.cosyvoice.family import COSYVOICE, CosyVoice
+from f5serve.families.cosyvoice.locate import FILES, STOCK_NAME, STOCK_REPO
+from f5serve.families.registry import open_family
+from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
+
+CONFIG, DECODER = "cosyvoice3.yaml", "CosyVoice-BlankEN/config.json"
+
+
+def opened(model, **settings):
+    return open_family(Settings(model=str(model), **settings))
+
+
+def load(folder):
+    family = opened(folder).resolved()
+    family.warm_up()
+    return family.load_network(), family.load_language_model(), family.vocoder
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+@pytest.mark.parametrize("model", [STOCK_NAME, STOCK_REPO, f"hf://{STOCK_REPO}", f"hf://{STOCK_REPO}/"])
+def test_the_stock_model_is_known_with_no_download(model, hub):  # noqa: F811
+    family = opened(model)
+    assert (family.name, family.stock, family.info_without_weights(), hub.asked) == (STOCK_NAME, True, COSYVOICE, [])
+
+
+def test_f5s_models_are_left_to_it(micro_model, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    (folder / "f5.safetensors").touch()
+    Path("demo").symlink_to(folder)
+    for model in "demo", "", "absent", "f5.safetensors", micro_model.model, "hf://a/b", "hf://a/cosyvoice/model.pt":
+        assert not CosyVoice.claims(Settings(model=model)), model
+
+
+@pytest.mark.slow
+def test_f5_starts_without_this_familys_libraries():
+    program = (
+        "import sys, f5serve.families.registry as r; r.open_family(r.Settings('demo')); "
+        "print({'onnxruntime', 'tokenizers', 'onnx'} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(("model", "place"), [(STOCK_NAME, STOCK_REPO), (f"hf://a/b/run/{CONFIG}", "a/b/run")])
+def test_only_the_needed_files_are_downloaded_and_only_once(hub, compared, family, model, place):  # noqa: F811
+    hub.files |= {f"{place}/{name}": Path(compared.model, name).read_bytes() for name in FILES}
+
+    def asked():
+        names = {path.partition("/main/")[2].removeprefix("run/") for path in hub.asked if "/main/" in path}
+        hub.asked.clear()
+        return names
+
+    assert opened(model).vocoder.fingerprint == family.vocoder.fingerprint
+    assert asked() == {CONFIG, "hift.pt"}
+    assert opened(model).resolved().fingerprint == family.fingerprint
+    assert asked() == set(FILES) - {CONFIG, "hift.pt"}
+    assert opened(model).resolved().settings.model == model
+    assert asked() == set()
+
+
+def test_a_failed_download_lists_every_file_and_where_to_put_it(hub):  # noqa: F811
+    with pytest.raises(SetupError) as caught:
+        opened(STOCK_NAME).resolved()
+    assert all(f"models/{STOCK_REPO}/{name}" in str(caught.value) for name in FILES)
+
+
+def test_a_folder_is_found_again_from_anywhere(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    family = opened("tuned").resolved()
+    assert (family.settings.model, family.name, family.stock) == (str(folder), "tuned", False)
+
+
+def test_another_language_model_may_be_named_and_a_fine_tunes_counters_are_ignored(folder, family):
+    for name, saved in ("llm.pt", "llm.rl.pt"), ("flow.pt", "flow.pt"):
+        weights = {key: 2 * value for key, value in torch.load(folder / name).items()}
+        torch.save(weights | {"epoch": 3, "step": 900}, folder / saved)
+    network, model, _ = load(folder / "llm.rl.pt")
+    assert model.weights["norm.weight"].equal(2 * family.load_language_model().weights["norm.weight"])
+    assert network.weights["output.bias"].equal(2 * family.load_network().weights["output.bias"])
+    assert opened(folder / "llm.rl.pt").name == "tuned/llm.rl.pt"
+
+
+def test_every_file_counts_in_a_fingerprint(folder):
+    seen = {opened(folder).fingerprint}
+    for name in set(FILES) - {"hift.pt"}:
+        with (folder / name).open("ab") as file:
+            file.write(b"\n")
+        seen.add(opened(folder).fingerprint)
+    assert len(seen) == len(FILES)
+
+
+def test_missing_files_are_named(folder):
+    for name in "campplus.onnx", "CosyVoice-BlankEN/merges.txt":
+        (folder / name).unlink()
+    with pytest.raises(InputError, match=r"tuned lacks CosyVoice-BlankEN/merges\.txt, campplus\.onnx$"):
+        load(folder)
+    (folder / CONFIG).unlink()
+    with pytest.raises(InputError, match=f"lacks {CONFIG}"):
+        load(folder)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_git_lfs_did_not_fetch_is_named(folder, name):
+    (folder / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
+    with pytest.raises(InputError, match=Path(name).name):
+        load(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("flow.pt", "llm.pt"),
+        ("campplus.onnx", "speech_tokenizer_v3.onnx"),
+        ("speech_tokenizer_v3.onnx", "campplus.onnx"),
+    ],
+)
+def test_a_file_in_the_place_of_another_is_named(folder, name, other):
+    (folder / name).write_bytes((folder / other).read_bytes())
+    with pytest.raises(InputError, match=name):
+        load(folder)
+
+
+@pytest.mark.parametrize("name", ["llm.pt", "flow.pt"])
+def test_weights_that_diverged_are_refused(folder, name):
+    torch.save({key: value / 0 for key, value in torch.load(folder / name).items()}, folder / name)
+    with pytest.raises(InputError, match=f"{name}, weights hold NaN"):
+        load(folder)
+
+
+@pytest.mark.parametrize(("config", "version"), [("cosyvoice.yaml", 1), ("cosyvoice2.yaml", 2)])
+def test_an_older_cosyvoice_is_named(folder, config, version):
+    (folder / CONFIG).rename(folder / config)
+    name = "CosyVoice-300M-SFT" if version == 1 else "CosyVoice2-0.5B"
+    for model in folder, name, f"hf://FunAudioLLM/{name}":
+        with pytest.raises(InputError, match=f"is a CosyVoice {version} model, and only CosyVoice 3"):
+            opened(model)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"variant": "v1"}, {"config": "a"}, {"vocab": "a"}, {"tokenizer": "char"}, {"vocoder": "a"}, {"weights": "raw"}],
+)
+def test_f5s_settings_are_refused_by_name(given):
+    with pytest.raises(InputError, match=f"--{next(iter(given))} cannot be used with a cosyvoice model"):
+        opened(STOCK_NAME, **given)
+
+
+class Touches:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_no_code_in_a_folder_runs(folder, tmp_path):
+    mark, config = tmp_path / "ran", folder / CONFIG
+    text = config.read_text(encoding="utf-8")
+    config.write_text(f"{text}\nfirst: !apply:os.mkdir [{mark}]\nsecond: !ref <nothing> / 2\n", encoding="utf-8")
+    load(folder)
+    torch.save({"weight": Touches(mark)}, folder / "llm.pt")
+    with pytest.raises(InputError, match="could run code"):
+        load(folder)
+    config.write_text(f"{text}\nfirst: !!python/object/apply:os.mkdir [{mark}]\n", encoding="utf-8")
+    with pytest.raises(InputError, match="not valid YAML"):
+        load(folder)
+    assert not mark.exists()
+
+
+def test_the_configs_values_are_used(folder):
+    path = folder / CONFIG
+    before = read_config(path)
+    changes = [
+        ("chunk_size: 25", "chunk_size: !ref 5 * <sizes[block]>\nsizes: {block: '4'}"),
+        ("inference_cfg_rate: 0.7", "inference_cfg_rate: 5e-1"),
+        ("fmax: null", "fmax: 8000"),
+        ("tau_r: 0.1", "tau_r: 0.25"),
+        ("\n", "\r\n"),
+    ]
+    for old, new in changes:
+        edit(path, old, new)
+    flow = replace(before.flow, dit=replace(before.flow.dit, block=40), guidance=0.5)
+    sampling, mel = replace(Config.sampling, repeats=3), replace(Config.mel, fmax=8_000)
+    assert read_config(path) == replace(before, flow=flow, sampling=sampling, mel=mel)
+    assert opened(folder).info_without_weights().defaults.cfg_strength == 0.5
+
+
+def test_the_rotary_base_is_read_where_newer_releases_save_it(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"rope_parameters": {"rope_type": "default", "rope_theta": 500}}))
+    assert read_decoder_spec(tmp_path / "config.json").rope_base == 500
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        (CONFIG, "sample_rate: 24000", "sample_rate: 22050", "yaml, sample_rate is 22050, but must be 24000"),
+        (CONFIG, "chunk_size: 25", "chunk_size: !ref <chunk_size>", "leads back to itself"),
+        (CONFIG, "chunk_size: 25", "other: 25", "names chunk_size, which is not there"),
+        (CONFIG, "chunk_size: 25", "chunk_size: many", "multiplies something that is not a number"),
+        (CONFIG, "<chunk_size> *", "<chunk_size> +", "neither a key nor a product"),
+        (CONFIG, "top_k: 25", "top_k: 2.5", "top_k is 2.5, but must be a whole number from 1 up"),
+        (CONFIG, "t_scheduler: cosine", "t_scheduler: linear", "t_scheduler is linear, but must be cosine"),
+        (CONFIG, "\nhift:", "\nother:", "the hift section is missing"),
+        (CONFIG, "depth: 2", "depth: 3", r"flow\.pt, weights are missing: decoder\.estimator\.transformer_blocks\.2"),
+        (DECODER, '"qwen2"', '"llama"', "json, model_type is llama, but must be qwen2"),
+        (DECODER, '"intermediate_size": 256', '"intermediate_size": 64', r"llm\.pt, .* has the shape"),
+        ("CosyVoice-BlankEN/tokenizer_config.json", "added_tokens_decoder", "other", "no added_tokens_decoder"),
+        ("CosyVoice-BlankEN/tokenizer_config.json", '"3002"', '"9000"', "9,001 tokens, but the model has 3,328"),
+    ],
+)
+def test_a_fault_in_a_config_is_named(folder, name, old, new, message):
+    edit(folder / name, old, new)
+    with pytest.raises(InputError, match=message):
+        load(folder)
