@@ -79,7 +79,7 @@ class Tokenizer:
         ids = read_json(vocab)
         lines = [line.split() for line in read_text(merges, "utf-8").splitlines() if not line.startswith("#version")]
         try:
-            self._pairs = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [tuple(line) for line in lines if line]))
+            self._pairs = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [(a, b) for a, b in filter(None, lines)]))
         except Exception as error:  # the library raises nothing narrower
             raise InputError(f"{vocab} and {merges.name} do not make a tokenizer: {error}") from None
         self._pairs.pre_tokenizer = pre_tokenizers.Sequence(
@@ -96,7 +96,7 @@ class Tokenizer:
         self.size = max(ids.values()) + 1
 
     def encode(self, text: str) -> list[int]:
-        ids = []
+        ids: list[int] = []
         for index, part in enumerate(_SPOKEN_TAG.split(unicodedata.normalize("NFC", text))):
             ids += [self.tags[part]] if index % 2 else self._pairs.encode(part).ids
         return ids
