@@ -75,7 +75,7 @@ def test_huge_key_biases_cost_little_precision_since_the_keys_are_centred(monkey
     ("outputs", "rule", "sequences", "steps"),
     [
         (120, Sampling(3, 0.8, 2, 1, range(110, 120)), 4, 6),
-        pytest.param(6_761, STOCK_RULE, 64, 24, marks=pytest.mark.gpu),
+        pytest.param(6_761, STOCK_RULE, 128, 32, marks=pytest.mark.gpu),
         pytest.param(120, replace(RULE, window=40, repeats=2), 32, 48, marks=pytest.mark.gpu),
         pytest.param(49_152, Sampling(1, 1.0, 0, 1, range(2, 3)), 4, 4, marks=pytest.mark.gpu),
     ],

@@ -138,8 +138,8 @@ class FusedDecoder:
 
     def _attention(self, rows: int, layer: Layer, cache: Tensor) -> None:
         spec, batch = self.spec, self._batch
-        heads, group = {"KV_HEADS": spec.kv_heads, "HEAD_DIM": spec.head_dim}, spec.heads // spec.kv_heads
-        records = batch.rows, batch.sequences
+        heads: dict[str, Any] = {"KV_HEADS": spec.kv_heads, "HEAD_DIM": spec.head_dim}
+        records, group = (batch.rows, batch.sequences), spec.heads // spec.kv_heads
         operands = self._normed, layer.qkv, layer.qkv_bias, layer.centre, self._weights.rope
         self._gemm(kernels.qkv, "qkv", rows, *operands, self._queries, cache, batch.row_count, *records, **heads)
         kernels.attention[rows, spec.kv_heads](

@@ -279,10 +279,11 @@ def sample(
                 others = tl.where(ids == token, -INFINITY, logit)
                 top = tl.max(others)
                 if top > -INFINITY:
-                    weight = tl.exp(others - top)
+                    # Many tokens are less likely than the rounding of a float32 sum.
+                    weight = tl.exp(others.to(tl.float64) - top.to(tl.float64))
                     # A parallel sum can rise by rounding alone, and that must not let in a masked token.
                     sums = tl.where(weight > 0, tl.cumsum(weight, 0), 0.0)
-                    passes = sums > tl.load(tape + 2).to(tl.float32, bitcast=True) * tl.max(sums)
+                    passes = sums > tl.load(tape + 2).to(tl.float32, bitcast=True).to(tl.float64) * tl.max(sums)
                     token = tl.min(tl.where(passes, ids, N - 1))
         tl.store(out + row, tl.where(finite, token, NOT_FINITE))
         tl.store(tape + TAPE_FIELDS, tl.minimum(FIRST_OUTPUT + token, LAST_INPUT))

@@ -29,7 +29,7 @@ MEDIAN, MOVED, CHANGED, MISDRAWN = "median token", "mean total variation", "shar
 MEDIAN_BOUNDS = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 5e-2}
 MOVED_BOUND = 5e-2
 NONE = 1e-6  # a bound on a share that a single token passes
-SUM_ERROR = 1e-5  # of a running sum of probabilities in float32. A draw this near an edge may fall on either side
+SUM_ERROR = 1e-5  # of the nucleus's running sum, in float32. A draw this near an edge may fall on either side
 OUTPUTS, REFERENCE_OUTPUTS = 32, 3
 USUAL_PROMPT = 180
 
@@ -131,7 +131,7 @@ def _bits(found: Trace) -> Tensor:
 
 def _follows_rule(found: Trace, rule: Sampling) -> list[bool]:
     """For each output, as far as the one that would end the task."""
-    followed = []
+    followed: list[bool] = []
     for index, (output, logits, draws) in enumerate(zip(found.outputs, found.logits, found.task.draws(), strict=True)):
         if not logits.isfinite().all():
             return [*followed, output == NOT_FINITE]
