@@ -131,6 +131,9 @@ class _Monitor(Observer):
         self._metrics.note("batch_frames_sum", frames)
         self._metrics.note("batch_frames_count")
 
+    def decoded(self) -> None:
+        self.watchdog.moved()
+
     def staged(self, stage: str, seconds: float) -> None:
         self._metrics.note("stage_seconds_sum", seconds, stage=stage)
         self._metrics.note("stage_seconds_count", stage=stage)

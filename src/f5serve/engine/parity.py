@@ -20,8 +20,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from f5serve import demo
-from f5serve.audio.decode import decode, resample
 from f5serve.core import limits
 from f5serve.engine.base import Engine
 from f5serve.engine.eager import EagerEngine, RoundedEngine
@@ -29,8 +27,9 @@ from f5serve.families.base import Conditioning, Family
 from f5serve.nn.device import true_float32
 from f5serve.nn.dit import Network
 from f5serve.nn.layout import Layout, Streamed
-from f5serve.nn.mel import MelSpec, log_mel
+from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.base import Vocode, Vocoder
+from f5serve.vocoders.probe import VOCODER_BOUND, VOCODER_LENGTHS, frame_errors, speech_mel, vocoder_probe, worst_frame
 
 STRETCH, MEDIAN, WORST = "worst stretch", "median frame", "worst frame"
 
@@ -42,8 +41,6 @@ ROUNDING_SLACK = {"fp32": 4, "fp16": 4, "bf16": 3, "fp8": 2}
 # Bits of mantissa in the blocks' GEMMs, and elsewhere. Some engines' float32 is TF32, which has those of float16.
 MANTISSAS = {"fp32": (10, 10), "fp16": (10, 10), "bf16": (7, 7), "fp8": (3, 10)}
 NEIGHBOUR_BOUND = 1e-4  # at any precision, since rounding does not depend on the neighbours either
-VOCODER_BOUND = 2e-2
-VOCODER_LENGTHS = (limits.MIN_SPEECH_FRAMES, 600, 777, limits.MAX_FRAMES)
 
 
 @dataclass(frozen=True)
@@ -106,18 +103,6 @@ class Probe:
         return noise.lerp(speech_mel(self.frames, spec), self.time)
 
 
-def speech_mel(frames: int, spec: MelSpec) -> Tensor:
-    """[frames, channels] of the clip, over and over."""
-    mel = _clip_mel(spec)
-    return mel[torch.arange(frames) % len(mel)]
-
-
-@cache
-def _clip_mel(spec: MelSpec) -> Tensor:
-    samples, rate = decode(demo.clip()[0])
-    return log_mel(torch.tensor(resample(samples, rate, spec.sample_rate)), spec)
-
-
 SHORTEST = Probe(50, time=0.9)  # about the shortest reference and speech together
 ODD = Probe(333, time=0.05)
 USUAL = Probe(1_100, time=0.3)
@@ -147,8 +132,7 @@ def check_vocoder(vocode: Vocode, vocoder: Vocoder, device: torch.device) -> Che
     reference, spec = vocoder.reference().to(device), vocoder.mel
     rows: list[CheckRow] = []
     for frames in VOCODER_LENGTHS:
-        # From inside a word, so that the shortest is not silent.
-        mel = speech_mel(frames + 100, spec)[100:].T.contiguous()
+        mel = vocoder_probe(frames, spec)
         with true_float32(), torch.inference_mode():
             expected = reference(mel[None].to(device))[0].cpu()
         found, length = torch.tensor(vocode(mel.numpy())), (frames - vocoder.lost_frames) * spec.hop_length
@@ -163,18 +147,6 @@ def check_vocoder(vocode: Vocode, vocoder: Vocoder, device: torch.device) -> Che
             error = worst_frame(part[: end - start], whole[start:end])
             rows.append(CheckRow("part of a stream", end - start, error, VOCODER_BOUND))
     return CheckReport.judging(rows)
-
-
-def frame_errors(found: Tensor, expected: Tensor) -> Tensor:
-    """The distance between each two rows, over the root mean square length of an expected row."""
-    if not (found.isfinite().all() and expected.isfinite().all()):
-        return torch.full((len(expected),), math.inf)
-    typical = expected.double().square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
-    return (found.double() - expected).norm(dim=1) / typical
-
-
-def worst_frame(found: Tensor, expected: Tensor) -> float:
-    return float(frame_errors(found, expected).max())
 
 
 def _batches(frame_budget: int) -> list[tuple[str, Sequence[Probe]]]:

@@ -83,6 +83,7 @@ class CosyVoice(Family):
         super().__init__(settings)
         if given := [f"--{name}" for name in _F5_SETTINGS if getattr(settings, name) != getattr(Settings, name)]:
             raise InputError(f"{' and '.join(given)} cannot be used with a {COSYVOICE.family} model")
+        COSYVOICE.options_for(settings.defaults)  # a default that it refuses shows before the long download
         self.folder = locate.locate(settings.model)
         self._loading = threading.Lock()
 
