@@ -101,6 +101,7 @@ def _key(candidate: Candidate, family: Family) -> dict[str, str]:
     }
     if candidate.role == "engine":
         key |= {"frame budget": str(family.settings.frame_budget), "kernels": str(candidate.kernels)}
+        key["block cache"] = str(family.settings.block_cache_mb)
     if candidate.role == "decoder":
         key["kernels"] = str(candidate.kernels)
     with suppress(metadata.PackageNotFoundError):
