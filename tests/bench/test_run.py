@@ -95,14 +95,16 @@ def test_the_model_makes_every_frame_of_the_standard_request():
     assert (chunk.options.duration, chunk.tempo) == (6.4, 1)
 
 
-@pytest.mark.parametrize("model", [{}, {"sample_rate": 32_000, "hop_length": 320}])
-def test_the_standard_request_has_500_prompt_frames_and_600_new_ones(bench, serve, model):
+@pytest.mark.parametrize(
+    ("model", "expected"), [({}, [500, 600]), ({"sample_rate": 32_000, "hop_length": 320}, [533, 640])]
+)
+def test_the_standard_request_lasts_as_long_at_any_frame_rate(bench, serve, model, expected):
     triton, info = serve(**model), ModelInfo.described(model)
     bench(f"{triton.flags} --workload standard")
     (call,) = triton.calls
     pace = info.pace(call.clip)
     frames = [seconds * info.frame_rate for seconds in (pace.seconds, pace.seconds_for(call.text, call.options))]
-    assert frames == pytest.approx([500, 600])
+    assert frames == pytest.approx(expected)
     assert (call.options.steps, call.options.cfg_strength) == (16, 2)
 
 

@@ -9,7 +9,7 @@ from f5serve.client import balancer as balancing
 from f5serve.client import replicas
 from f5serve.client.balancer import Balancer
 from f5serve.core.chunk import Chunk
-from f5serve.core.errors import BusyError, InputError, OutOfMemoryError, UnavailableError
+from f5serve.core.errors import BusyError, InputError, LanguageModelError, OutOfMemoryError, UnavailableError
 from f5serve.core.options import Options
 from tests.support.scripted_triton import PATIENCE, hang, refuse, scripted_triton, seconds_of_sound
 from tests.support.servers import wait_for
@@ -75,7 +75,9 @@ def test_a_replicas_own_trouble_is_retried_on_another(over, clip, kind):
     assert len(first.calls) == 1
 
 
-@pytest.mark.parametrize(("kind", "tries"), [(InputError, 1), (OutOfMemoryError, 2), (BusyError, 3)])
+@pytest.mark.parametrize(
+    ("kind", "tries"), [(InputError, 1), (LanguageModelError, 1), (OutOfMemoryError, 2), (BusyError, 3)]
+)
 def test_what_fails_everywhere_is_tried_a_bounded_number_of_times(over, clip, kind, tries):
     balancer, *tritons = over(*[refuse(kind("the cause"))] * 3)
     with pytest.raises(kind, match="the cause"):

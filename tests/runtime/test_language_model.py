@@ -12,7 +12,7 @@ from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import SynthesisError, UnavailableError
+from f5serve.core.errors import LanguageModelError, UnavailableError
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.families.cosyvoice.family import CosyVoice
@@ -128,6 +128,8 @@ def test_a_model_that_never_stops_gives_a_clear_error_and_serves_the_next_reques
     with load()[0] as pipeline:
         with monkeypatch.context() as patch:
             patch.setattr(CosyVoice, "_lengths", lambda *_: (59, 60))  # and a stop at 59 is as bad
-            with pytest.raises(SynthesisError, match=r"The language model (did not stop within 60|stopped after 59)"):
+            with pytest.raises(
+                LanguageModelError, match=r"The language model (did not stop within 60|stopped after 59)"
+            ):
                 start(pipeline, on_part).result(PATIENCE)
         assert len(start(pipeline, on_part, "Hello there.").result(PATIENCE))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from f5serve.core.errors import NonFiniteError, SynthesisError
+from f5serve.core.errors import LanguageModelError, NonFiniteError
 from f5serve.core.futures import resolved
 from f5serve.families.base import FlowTask, TokenPlan
 from f5serve.nn.sampling import TokenTask
@@ -107,7 +107,9 @@ def test_a_stream_tries_again_only_while_none_of_it_can_have_been_heard():
     assert stages.audio.result(0).tolist() == np.repeat(speech(30), 2).tolist()
     stages = Stages(speech(400), speech(30))
     stages.run(random.Random(0))
-    with pytest.raises(SynthesisError, match=r"did not stop within 400 speech tokens, the limit for this text\. Try"):
+    with pytest.raises(
+        LanguageModelError, match=r"did not stop within 400 speech tokens, the limit for this text\. Try"
+    ):
         stages.audio.result(0)
 
 
@@ -127,7 +129,7 @@ def test_a_model_that_never_stops_or_says_nothing_is_tried_again_and_then_fails(
         return resolved(answers.pop(0))
 
     assert speech_tokens(plan(), generate).result(0) == speech(50)
-    with pytest.raises(SynthesisError, match=f"{message}.*last of {ATTEMPTS} attempts"):
+    with pytest.raises(LanguageModelError, match=f"{message}.*last of {ATTEMPTS} attempts"):
         speech_tokens(plan(), generate).result(0)
     assert seeds[:2] == seeds[2:4] and seeds[0] == 7 and len(set(seeds)) == ATTEMPTS
 

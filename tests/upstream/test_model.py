@@ -39,7 +39,7 @@ CONFIGS = {
 TEXT = "Some call me nature, 你好。"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task(FlowTask):
     options: Options  # for upstream, which makes its own grid and weights
 

@@ -35,7 +35,7 @@ from f5serve.text.pace import Pace
 
 Pieces = AsyncGenerator[Piece, None]
 _QUICK_SEND_BYTES = 2 * 2**20
-_FAILURES = ("input", "internal", "out_of_memory", "non_finite")
+_FAILURES = ("input", "internal", "out_of_memory", "non_finite", "language_model")
 
 
 class RequestHandler(ModelProcess):

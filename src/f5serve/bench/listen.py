@@ -42,6 +42,8 @@ F5_SUSPECTS = """\
   vocabulary  --vocab must be the file that it was trained with, in the same order
   tokenizer   try --tokenizer char, or legacy-pinyin for a model from before December 2024
   weights     after a short fine-tune, try --weights raw
+  numbers     models read digits badly: have --language en, zh or auto spell them out, or write them in words
+  sway        an unusual --sway can garble a good model
 """
 FILE_SUSPECTS = """\
   files       all of the folder's files must be trained ones, and belong to one model
@@ -49,8 +51,7 @@ FILE_SUSPECTS = """\
 SUSPECTS = """\
   transcript  --reference-text must be exactly what the clip says
   language    the clip, --text and --language must be in a language that the model and Whisper know
-  numbers     models read digits badly: have --language en, zh or auto spell them out, or write them in words
-  options     a high --speed, few --steps, or an unusual --cfg-strength or --sway can garble a good model"""
+  options     a high --speed, few --steps, or an unusual --cfg-strength can garble a good model"""
 
 
 class Listener:

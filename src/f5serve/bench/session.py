@@ -58,13 +58,16 @@ class Session:
         options = replace(options, duration=options.duration or workload.duration).seeded()
         self._target = target
         self._sender = Sender(target, options, info)
+        sent = asdict(options)
+        if not options.instructions:  # so that a report without them keeps the first release's keys
+            del sent["instructions"]
         self.report = Report(
             kind=kind,
             name=workload.name,
             created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             deployment={key: deployment.get(key) for key in _DESCRIBED} | {"versions": versions},
             client={"f5serve": __version__, "grpcio": grpc.__version__, "python": platform.python_version()},
-            settings={"route": target.route, "entries": len(workload.utterances), **asdict(options)},
+            settings={"route": target.route, "entries": len(workload.utterances), **sent},
         )
 
     def warm_up(self, requests: int) -> list[Outcome]:

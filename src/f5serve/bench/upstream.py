@@ -20,11 +20,11 @@ import torch
 from f5serve.core.errors import SetupError
 from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
-from f5serve.families.cosyvoice.locate import STOCK_NAME as COSYVOICE_3
 from f5serve.families.f5.checkpoint import ROTARY_FREQUENCIES, Checkpoint
 from f5serve.families.f5.config import config_document
 from f5serve.families.f5.seeded import write_seeded_model
 from f5serve.families.f5.spec import STOCK_SPECS
+from f5serve.streaming.model_info import COSYVOICE_3
 
 
 def import_upstream(name: str) -> ModuleType:

@@ -14,6 +14,7 @@ from f5serve.core.extras import needs_extra
 with needs_extra("server", "Loading a model"):
     import yaml
 
+TAG = "!"  # the key under which a tagged mapping holds its tag, such as name:package.function
 _MOST_HOPS = 16  # from reference to reference
 _KEY = re.compile(r"<([^<>]+)>")
 
@@ -28,7 +29,7 @@ class _Loader(yaml.SafeLoader):
 
     def tagged(self, tag: str, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node)
+            return self.construct_mapping(node) | {TAG: tag}
         if isinstance(node, yaml.SequenceNode):
             return self.construct_sequence(node)
         return _Reference(node.value) if tag in ("ref", "copy") else node.value or {}

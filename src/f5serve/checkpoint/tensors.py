@@ -20,13 +20,18 @@ Shapes = dict[str, tuple[int, ...]]
 CONVNEXT_NAMES = {"dwconv": "depthwise", "pwconv1": "expand", "pwconv2": "contract"}  # as published, and ours
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(32).startswith(b"version https://git-lfs"):
+            raise ValueError("it is a Git LFS pointer, so run git lfs pull")
+
+
 def read_file(path: Path) -> dict[str, Any]:
     """Mapped into memory, so that tensors which nobody uses, such as an optimiser's, are never read."""
     try:
+        refuse_lfs_pointer(path)
         with path.open("rb") as file:
             head = file.read(32)
-        if head.startswith(b"version https://git-lfs"):
-            raise ValueError("it is a Git LFS pointer, so run git lfs pull")
         if head[8:9] == b"{":  # a safetensors file starts with the length of a JSON header
             return load_file(path)
         if head.startswith(b"PK") and not zipfile.is_zipfile(path):
@@ -38,7 +43,8 @@ def read_file(path: Path) -> dict[str, Any]:
             contents = torch.load(path if mapped else file, map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
         raise InputError(
-            f"{path} holds more than tensors, and loading it could run code. Save its weights alone as safetensors"
+            f"{path} holds more than tensors, and loading it could run code. "
+            "Save its weights alone under that name, with safetensors or torch.save"
         ) from error
     except Exception as error:  # each reader has errors of its own for a damaged file
         raise InputError(f"Cannot read the weights in {path}: {error}") from error

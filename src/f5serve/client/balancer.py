@@ -13,7 +13,14 @@ from f5serve.client.parts import Resumption
 from f5serve.client.replicas import Replica, Replicas
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputError, UnavailableError
+from f5serve.core.errors import (
+    BusyError,
+    EngineDeadError,
+    F5ServeError,
+    InputError,
+    LanguageModelError,
+    UnavailableError,
+)
 from f5serve.core.event_loop import spawn
 from f5serve.streaming.model_info import F5_TTS
 
@@ -92,7 +99,7 @@ class Balancer:
                         replica.ready = False
                     elif not isinstance(latest, BusyError):
                         faults += 1
-                    if isinstance(latest, InputError) or faults > FAULTS_ALLOWED:
+                    if isinstance(latest, InputError | LanguageModelError) or faults > FAULTS_ALLOWED:
                         raise
                     if not isinstance(error, BusyError):  # a full replica says more than a missing one
                         error = latest

@@ -70,6 +70,7 @@ _ERRORS: dict[str, type[F5ServeError]] = {
         errors.SynthesisError,
         errors.OutOfMemoryError,
         errors.NonFiniteError,
+        errors.LanguageModelError,
         errors.EngineDeadError,
         errors.SetupError,
     )

@@ -37,6 +37,12 @@ class NonFiniteError(SynthesisError):
     cause = "non_finite"
 
 
+class LanguageModelError(SynthesisError):
+    """It never stopped, or stopped at once. The same seed would do so again."""
+
+    cause = "language_model"
+
+
 class EngineDeadError(SynthesisError):
     """The engine can do no more work, and the process must be restarted."""
 

@@ -190,7 +190,7 @@ class Pipeline:
         assert self._worker.generator
         began, due_in, urgent = time.monotonic(), way.due - time.monotonic(), urgent * way.first
         tokens = self._worker.generator.generate(task, on_tokens=on_tokens, due_in=due_in, bulk=way.bulk, urgent=urgent)
-        when_done(tokens, lambda done: done.cancelled() or self._end_stage("tokens", way.span, began))
+        when_done(tokens, lambda done: None if done.cancelled() else self._end_stage("tokens", way.span, began))
         return tokens
 
     def _solve(self, way: _Way, task: FlowTask, **hop: Any) -> Future[Tensor]:

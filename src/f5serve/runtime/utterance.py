@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from f5serve.core.errors import SynthesisError
+from f5serve.core.errors import LanguageModelError
 from f5serve.core.futures import fail, link, resolve, resolved, then, when_done
 from f5serve.core.options import MAX_SEED
 from f5serve.families.base import FlowTask, TokenPlan
@@ -51,7 +51,7 @@ def speech_tokens(
         else:
             fault = f"stopped after {len(kept):,} speech tokens, too few to say this text"
         tried = f", in the last of {attempts} attempts" * (attempts > 1)
-        raise SynthesisError(f"The language model {fault}{tried}. Try another seed, or check the clip's transcript")
+        raise LanguageModelError(f"The language model {fault}{tried}. Try another seed, or check the clip's transcript")
 
     return attempt(0)
 

@@ -18,6 +18,7 @@ from f5serve.text.pace import Pace
 from f5serve.text.request_lexicon import request_entries
 
 STOCK_LANGUAGE = "auto"  # the default for published models. A fine-tune's language cannot be guessed
+COSYVOICE_3 = "Fun-CosyVoice3-0.5B-2512"
 F5_STOCK_MODELS = ("demo", "F5TTS_v1_Base", "F5TTS_Base", "F5TTS_v1_Small", "F5TTS_Small")
 
 

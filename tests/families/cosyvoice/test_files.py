@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
 from f5serve.families.cosyvoice.config import Config, read_config, read_decoder_spec
 from f5serve.families.cosyvoice.family import COSYVOICE, CosyVoice
-from f5serve.families.cosyvoice.locate import FILES, STOCK_NAME, STOCK_REPO
+from f5serve.families.cosyvoice.locate import FILES, MERGES, STOCK_NAME, STOCK_REPO
 from f5serve.families.registry import open_family
 from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
 
@@ -120,8 +121,9 @@ def test_missing_files_are_named(folder):
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_that_git_lfs_did_not_fetch_is_named(folder, name):
     (folder / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
-    with pytest.raises(InputError, match=Path(name).name):
+    with pytest.raises(InputError, match=Path(name).name) as caught:
         load(folder)
+    assert "git lfs pull" in str(caught.value) or not name.endswith((".pt", ".onnx"))
 
 
 @pytest.mark.parametrize(
@@ -136,6 +138,20 @@ def test_a_file_in_the_place_of_another_is_named(folder, name, other):
     (folder / name).write_bytes((folder / other).read_bytes())
     with pytest.raises(InputError, match=name):
         load(folder)
+
+
+@pytest.mark.parametrize("kept", [0, 0.9])
+def test_merges_that_are_cut_short_are_refused(folder, kept):
+    lines = (folder / MERGES).read_bytes().splitlines(keepends=True)
+    (folder / MERGES).write_bytes(b"".join(lines[: int(kept * len(lines))]))
+    with pytest.raises(InputError, match=r"merges\.txt has .* cut short"):
+        load(folder)
+
+
+def test_weights_saved_again_with_safetensors_load_under_their_old_name(folder):
+    weights = torch.load(folder / "flow.pt")
+    save_file(weights, folder / "flow.pt")
+    assert torch.equal(load(folder)[0].weights["output.bias"], weights["decoder.estimator.proj_out.bias"])
 
 
 @pytest.mark.parametrize("name", ["llm.pt", "flow.pt"])
@@ -216,6 +232,8 @@ def test_the_rotary_base_is_read_where_newer_releases_save_it(tmp_path):
         (CONFIG, "chunk_size: 25", "other: 25", "names chunk_size, which is not there"),
         (CONFIG, "chunk_size: 25", "chunk_size: many", "multiplies something that is not a number"),
         (CONFIG, "<chunk_size> *", "<chunk_size> +", "neither a key nor a product"),
+        (CONFIG, "ras_sampling", "nucleus_sampling", "sampling is nucleus_sampling, but must be ras_sampling"),
+        (MERGES, "\ne t\n", "\ne\n", "merges.txt has the line 'e', and each must be two tokens"),
         (CONFIG, "top_k: 25", "top_k: 2.5", "top_k is 2.5, but must be a whole number from 1 up"),
         (CONFIG, "t_scheduler: cosine", "t_scheduler: linear", "t_scheduler is linear, but must be cosine"),
         (CONFIG, "\nhift:", "\nother:", "the hift section is missing"),

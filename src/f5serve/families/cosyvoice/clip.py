@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from f5serve.audio.decode import resample
+from f5serve.checkpoint.tensors import refuse_lfs_pointer
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
@@ -52,6 +53,7 @@ class _Onnx:
         options.enable_cpu_mem_arena = False  # it would keep the memory of the longest clips for good
         self.path = path
         try:
+            refuse_lfs_pointer(path)
             self._session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower class
             raise InputError(f"Cannot load {path}, so copy or download it again: {error}") from None
@@ -59,6 +61,8 @@ class _Onnx:
     def run(self, *inputs: np.ndarray) -> Any:
         """The first output, flattened."""
         names = [each.name for each in self._session.get_inputs()]
+        if len(names) != len(inputs):
+            raise InputError(f"{self.path} takes {len(names)} inputs, and CosyVoice 3's file takes {len(inputs)}")
         try:
             return self._session.run(None, dict(zip(names, inputs, strict=True)))[0].flatten()
         except Exception as error:

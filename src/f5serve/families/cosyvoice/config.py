@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from f5serve.checkpoint.config import read_json, require
-from f5serve.checkpoint.hyperyaml import HyperYaml
+from f5serve.checkpoint.hyperyaml import TAG, HyperYaml
 from f5serve.core.errors import InputError
 from f5serve.nn.decoder import DecoderSpec
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec
@@ -21,6 +21,7 @@ OUTPUTS = CODES + 200
 START, TASK = CODES, CODES + 2  # outputs that are fed in to lay out a prompt
 MEL = SlaneyMelSpec(24_000, 80, 1_920, 1_920, 480, 12_000)
 FRAMES_PER_TOKEN = 2
+_SAMPLER = "ras_sampling"
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,7 @@ def _flow(document: HyperYaml) -> FlowSpec:
 
 def _sampling(given: dict[str, Any]) -> Sampling:
     stock = Config.sampling
+    require({"sampling": str(given.get(TAG, _SAMPLER)).rpartition(".")[2]}, {"sampling": _SAMPLER})
     window = _number(given, "win_size", stock.window)
     repeats = math.ceil(window * _number(given, "tau_r", stock.repeats / stock.window, least=0.001))
     top_k, top_p = _number(given, "top_k", stock.top_k), _number(given, "top_p", stock.top_p, least=0.001)

@@ -6,9 +6,9 @@ from pathlib import Path
 from f5serve.checkpoint import hub
 from f5serve.checkpoint.hub import HubFile, Source
 from f5serve.core.errors import InputError
-from f5serve.streaming.model_info import F5_STOCK_MODELS
+from f5serve.streaming.model_info import COSYVOICE_3, F5_STOCK_MODELS
 
-STOCK_NAME = "Fun-CosyVoice3-0.5B-2512"
+STOCK_NAME = COSYVOICE_3
 STOCK_REPO = f"FunAudioLLM/{STOCK_NAME}"
 
 CONFIG, LANGUAGE_MODEL, FLOW, VOCODER = "cosyvoice3.yaml", "llm.pt", "flow.pt", "hift.pt"

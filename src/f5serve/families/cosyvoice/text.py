@@ -12,6 +12,7 @@ from f5serve.text.files import read_text
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 END_OF_PROMPT = "<|endofprompt|>"
+_LEAST_MERGED = 0.99  # of the tokens longer than a byte. A few may be special ones, which no merge makes
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -78,8 +79,16 @@ class Tokenizer:
 
         ids = read_json(vocab)
         lines = [line.split() for line in read_text(merges, "utf-8").splitlines() if not line.startswith("#version")]
+        if odd := next((line for line in lines if len(line) not in (0, 2)), None):
+            raise InputError(f"{merges} has the line {' '.join(odd)!r:.60}, and each must be two tokens")
+        pairs = [(first, second) for first, second in filter(None, lines)]
+        if len(pairs) < _LEAST_MERGED * (longer := sum(len(token) > 1 for token in ids)):
+            raise InputError(
+                f"{merges} has {len(pairs):,} merges for the {longer:,} longer tokens of {vocab.name}. "
+                "It is cut short, so copy or download it again"
+            )
         try:
-            self._pairs = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [(a, b) for a, b in filter(None, lines)]))
+            self._pairs = tokenizers.Tokenizer(tokenizers.models.BPE(ids, pairs))
         except Exception as error:  # the library raises nothing narrower
             raise InputError(f"{vocab} and {merges.name} do not make a tokenizer: {error}") from None
         self._pairs.pre_tokenizer = pre_tokenizers.Sequence(

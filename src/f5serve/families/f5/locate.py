@@ -11,7 +11,7 @@ from f5serve.core.settings import Settings
 from f5serve.families.f5.config import read_config
 from f5serve.families.f5.contents import holds_dit, holds_vocoder, refuse_adapter
 from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
-from f5serve.streaming.model_info import F5_STOCK_MODELS
+from f5serve.streaming.model_info import COSYVOICE_3, F5_STOCK_MODELS
 
 PUBLISHED = {
     "F5TTS_v1_Base": HubFile("SWivid/F5-TTS", "F5TTS_v1_Base/model_1250000.safetensors"),
@@ -107,7 +107,8 @@ def _weights(model: str) -> Source:
     path = Path(model).expanduser()
     if not (model and path.exists()):
         raise InputError(
-            f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of {', '.join(STOCK_SPECS)}, demo"
+            f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of "
+            f"{', '.join([*STOCK_SPECS, COSYVOICE_3])}, demo"
         )
     return _weights_in(path) if path.is_dir() else path
 
