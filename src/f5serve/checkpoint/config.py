@@ -2,7 +2,8 @@
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,15 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path} holds no JSON object")
     return document
+
+
+@contextmanager
+def faults_in(where: Path | str) -> Iterator[None]:
+    """Name the file in any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {where}, {error}") from None
 
 
 def section(parent: dict[str, Any], key: str) -> dict[str, Any]:

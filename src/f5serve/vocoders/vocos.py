@@ -11,11 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from f5serve.checkpoint import tensors
-from f5serve.checkpoint.config import read_yaml, require, section
+from f5serve.checkpoint.config import faults_in, read_yaml, require, section
 from f5serve.checkpoint.digest import file_digest
 from f5serve.checkpoint.tensors import Shapes, layer
 from f5serve.core import limits
-from f5serve.core.errors import InputError
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 from f5serve.nn.mel import MelSpec
 from f5serve.nn.weights import with_weights
@@ -74,16 +73,13 @@ class Vocos(Vocoder):
     def __init__(self, state: dict[str, Any], path: Path, config: Path | None) -> None:
         """`state` is from the file at `path`, under the published names. One that a model carries has no `config`."""
         weights = {name: w for name, w in tensors.only_tensors(state, path).items() if not name.startswith(_CONSTANTS)}
-        try:
+        with faults_in(path if config else f"the vocoder of {path}, which must be a Vocos"):
             self.spec = VocosSpec(
                 dim=tensors.dimension(weights, "backbone.embed.weight"),
                 ff_dim=tensors.dimension(weights, "backbone.convnext.0.pwconv1.weight"),
                 depth=tensors.count_blocks(weights, "backbone.convnext"),
             )
             tensors.check_layout(weights, self.spec.stock_shapes())
-        except InputError as error:
-            where = path if config else f"the vocoder of {path}, which must be a Vocos"
-            raise InputError(f"In {where}, {error}") from None
         if config:
             self._check_config(config)
         tensors.check_finite(weights, str(path))
@@ -99,14 +95,12 @@ class Vocos(Vocoder):
     def _check_config(self, path: Path) -> None:
         """Refuse a Vocos whose weights load but whose sound would be wrong."""
         document = read_yaml(path)
-        try:
+        with faults_in(f"the vocoder's config {path}"):
             for name, expected in self.spec.stock_config().items():
                 part = section(document, name)
                 require(part, {"class_path": expected["class_path"]})
                 defaults = {"padding": "same"} if name == "head" else {}
                 require(defaults | section(part, "init_args"), expected["init_args"])
-        except InputError as error:
-            raise InputError(f"In the vocoder's config {path}, {error}") from None
 
 
 class VocosBlock(nn.Module):

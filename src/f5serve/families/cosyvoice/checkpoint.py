@@ -5,9 +5,10 @@ from pathlib import Path
 import torch
 
 from f5serve.checkpoint import tensors
+from f5serve.checkpoint.config import faults_in
 from f5serve.checkpoint.tensors import Shapes, Weights, layer, owned
 from f5serve.families.cosyvoice.conditioning import BEHIND
-from f5serve.families.cosyvoice.config import CODES, FlowSpec, faults_in
+from f5serve.families.cosyvoice.config import CODES, FlowSpec
 from f5serve.families.stock_dit import (
     INPUT_BIAS,
     INPUT_WEIGHT,

@@ -1,13 +1,11 @@
 """What cosyvoice3.yaml and the language model's config.json say. A key that is left out has its published value."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from f5serve.checkpoint.config import read_json, require
+from f5serve.checkpoint.config import faults_in, read_json, require
 from f5serve.checkpoint.hyperyaml import TAG, HyperYaml
 from f5serve.core.errors import InputError
 from f5serve.nn.decoder import DecoderSpec
@@ -85,14 +83,6 @@ def read_decoder_spec(path: Path) -> DecoderSpec:
             rope_base=_number(given, "rope_theta", 1e6),
             eps=_number(given, "rms_norm_eps", 1e-6, least=0),
         )
-
-
-@contextmanager
-def faults_in(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {path}, {error}") from None
 
 
 def _flow(document: HyperYaml) -> FlowSpec:

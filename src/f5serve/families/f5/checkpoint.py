@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from f5serve.checkpoint import tensors
+from f5serve.checkpoint.config import faults_in
 from f5serve.checkpoint.digest import digest_of, file_digest
 from f5serve.checkpoint.tensors import Shapes, Weights, dimension
 from f5serve.core.errors import InputError
@@ -47,10 +48,8 @@ class Checkpoint:
         self.file = file = locate_weights(settings)
         self.name, self._version = file.name, _version(file.weights)
         weights, self._choice = _choose_weights(file.weights, settings.weights)
-        try:
+        with faults_in(file.weights):
             spec = _spec(weights, file, settings.variant)
-        except InputError as error:
-            raise InputError(f"In {file.weights}, {error}") from None
         if file.declared is None and settings.variant is None:
             raise InputError(variant_question(file.weights))
         self.spec = replace(spec, tokenizer=settings.tokenizer or spec.tokenizer)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from f5serve.checkpoint.config import read_yaml, require, section
+from f5serve.checkpoint.config import faults_in, read_yaml, require, section
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_choice, check_range
 from f5serve.core.settings import TOKENIZERS
@@ -43,15 +43,13 @@ _MEL_SECTION = {
 def read_config(path: Path) -> ModelSpec:
     """A training config, or just its `arch` mapping, which is how community models are described."""
     document = read_yaml(path)
-    try:
+    with faults_in(f"the config {path}"):
         model: dict[str, Any] = {"arch": document} if "dim" in document else section(document, "model")
         require(model, {"backbone": "DiT"})
         require(section(model, "mel_spec") if "mel_spec" in model else {}, _MEL_SECTION)
         tokenizer = model.get("tokenizer", "pinyin")
         check_choice("tokenizer", tokenizer, tuple(_TOKENIZERS))
         return _spec(section(model, "arch"), _TOKENIZERS[tokenizer])
-    except InputError as error:
-        raise InputError(f"In the config {path}, {error}") from None
 
 
 def config_document(spec: ModelSpec) -> dict[str, Any]:

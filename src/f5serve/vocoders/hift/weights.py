@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from f5serve.checkpoint import tensors
+from f5serve.checkpoint.config import faults_in
 from f5serve.checkpoint.tensors import Shapes, Weights
-from f5serve.core.errors import InputError
 from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.hift.network import HiFTNetwork
 from f5serve.vocoders.hift.spec import HiFTSpec
@@ -41,10 +41,8 @@ def read_weights(spec: HiFTSpec, mel: MelSpec, state: Mapping[str, Tensor], path
     layout: Shapes = {}
     for name, shape in shapes.items():
         layout |= dict(zip(parts[name], [(shape[0], 1, 1), shape], strict=True)) if parts[name] else {name: shape}
-    try:
+    with faults_in(path):
         tensors.check_layout(stored, layout)
-    except InputError as error:
-        raise InputError(f"In {path}, {error}") from None
 
     weights = {}
     for name in shapes:
