@@ -106,7 +106,7 @@ def operations(spec: DiTSpec, task: FlowTask) -> int:
 class EngineBench:
     def __init__(self, family: Family, network: Network, runs: EngineRuns) -> None:
         self._family, self._spec, self._runs = family, network.spec, runs
-        self._device, self._seconds = resolve_device(family.settings), NEW_SECONDS
+        self._device = resolve_device(family.settings)
         self._task, *self._mixed = with_steps(family, [task_of(family), *mixed_tasks(family, runs.requests)])
         reference = self._sampler(EagerEngine(network, self._device, "fp32", family.settings.frame_budget))
         with true_float32():
@@ -118,7 +118,7 @@ class EngineBench:
             mel, speed = worker.solve(self._task).result(), self._speed(worker, self._task)
             mixed_rate = sum(task.frames for task in self._mixed) / _saturate(worker, self._mixed)
             by_steps = {n: self._speed(worker, *with_steps(self._family, [self._task], n)) for n in self._runs.steps}
-        equal_rate = self._task.frames * speed.audio_per_second / self._seconds
+        equal_rate = self._task.frames * speed.audio_per_second / NEW_SECONDS
         figures = self._figures(name, worker.sampler.engine.precision, speed, mel)
         return replace(figures, mixed_share=mixed_rate / equal_rate, by_steps=by_steps)
 
@@ -146,7 +146,7 @@ class EngineBench:
         batch = min(UPSTREAM_BATCH, self._runs.requests)
         single = _median_seconds(lambda: sample(1), self._runs.repeats)
         batched = _median_seconds(lambda: sample(batch), min(3, self._runs.repeats))
-        return self._figures("upstream", precision, Speed(1000 * single, batch * self._seconds / batched), mel)
+        return self._figures("upstream", precision, Speed(1000 * single, batch * NEW_SECONDS / batched), mel)
 
     def _sampler(self, engine: Engine) -> Sampler:
         return Sampler(engine, self._family.load_conditioning(engine.device, engine.precision))
@@ -154,12 +154,12 @@ class EngineBench:
     def _speed(self, worker: Worker, task: FlowTask) -> Speed:
         single = _median_seconds(lambda: worker.solve(task).result(), self._runs.repeats)
         saturated = _saturate(worker, [task] * self._runs.requests)
-        return Speed(1000 * single, self._runs.requests * self._seconds / saturated)
+        return Speed(1000 * single, self._runs.requests * NEW_SECONDS / saturated)
 
     def _figures(self, name: str, precision: str, speed: Speed, mel: Tensor) -> Figures:
         new = slice(len(self._task.prompt), None)
         error = (mel[new].double() - self._expected[new]).norm() / self._expected[new].norm()
-        rate = operations(self._spec, self._task) * speed.audio_per_second / self._seconds
+        rate = operations(self._spec, self._task) * speed.audio_per_second / NEW_SECONDS
         peak = torch.cuda.max_memory_reserved(self._device) / 1e9 if self._device.type == "cuda" else None
         return Figures(name, precision, speed, float(error), rate / 1e12, peak)
 

@@ -1,7 +1,7 @@
 """What cosyvoice3.yaml and the language model's config.json say. A key that is left out has its published value."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -142,8 +142,7 @@ def _tuples(value: Any, depth: int = 2) -> Any:
 def _mel(given: dict[str, Any]) -> SlaneyMelSpec:
     sizes = {"num_mels": MEL.channels, "n_fft": MEL.n_fft, "win_size": MEL.win_length, "hop_size": MEL.hop_length}
     require(given, sizes | {"sampling_rate": MEL.sample_rate, "fmin": 0, "center": False})
-    fmax = _number(given, "fmax", MEL.fmax, least=1_000)
-    return SlaneyMelSpec(MEL.sample_rate, MEL.channels, MEL.n_fft, MEL.win_length, MEL.hop_length, fmax)
+    return replace(MEL, fmax=_number(given, "fmax", MEL.fmax, least=1_000))
 
 
 def _number(given: dict[str, Any], key: str, stock: float, least: float = 1) -> Any:

@@ -193,7 +193,7 @@ class CosyVoice(Family):
         options = chunk.options
         if not (text := self.tokenizer.encode(closed(chunk.text))):
             raise InputError("text is empty")
-        prompt = self._prompt(voice, text, " ".join((options.instructions or "").split()))
+        prompt = self._prompt(voice, text, options.instructions or "")
 
         def flow_task(tokens: Sequence[int]) -> FlowTask:
             conditions = Conditions((*voice.tokens, *tokens), voice.speaker)
