@@ -10,7 +10,7 @@ from torch import Tensor
 from f5serve.core import limits
 from f5serve.engine.cuda import triton_kernels
 from f5serve.engine.cuda.batch import SLAB, Batch
-from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
+from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear, Norm
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 
 TILE_ROWS = 128  # queries in an attention tile
@@ -73,6 +73,12 @@ class PortableKernels:
             num_warps=rows // 16,
             num_stages=3,
         )
+
+    def residual(self, x: Tensor, layer: Linear, hidden: Tensor, gates: Tensor, norm: Norm | None) -> None:
+        """Add the gated layer to `hidden`, and then take the norm of the sum."""
+        self.linear(x, layer, hidden, Epilogue.GATE, gates)
+        if norm:
+            self.norm(hidden, *norm)
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
         triton_kernels.attention[(self.spec.heads, len(qkv) // TILE_ROWS + limits.MAX_SEQUENCES)](
