@@ -20,6 +20,7 @@ _FAMILIES = {
     "refusals_total": ("COUNTER", "Requests turned away because the queue was full or the server was stopping"),
     "cancellations_total": ("COUNTER", "Requests that their callers cancelled"),
     "queue_depth": ("GAUGE", "Requests that have a chunk waiting or running"),
+    "load": ("GAUGE", "Live work as a share of capacity. New live streams are refused at about 1"),
     "open_streams": ("GAUGE", "Requests to f5_tts_stream that have not ended"),
     "audio_seconds_total": ("COUNTER", "Audio delivered"),
     "batch_frames_sum": ("COUNTER", "Mel frames in all flow steps"),

@@ -94,6 +94,11 @@ class Pipeline:
         """How many requests have a chunk in flight."""
         return len(self._admission)
 
+    @property
+    def load_share(self) -> float:
+        """The live work as a share of what can be served."""
+        return self.pending / self._family.settings.max_queue
+
     def voice(self, clip: Clip, *, span: Span = UNTRACED) -> Voice:
         with self._stage("voice", span):
             return self._voices.get(reference_key(clip), partial(self._family.prepare_voice, clip))
