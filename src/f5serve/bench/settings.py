@@ -75,7 +75,7 @@ class Source(_Checked):
     )
     audio_root: Path | None = declared(None, "The folder that the manifest's paths start from, if not its own.")
     workload: str | None = declared(
-        None, "Bundled English text in the bundled voice.", among=("standard", "sentences", "paragraphs")
+        None, "Bundled English text in the bundled voice.", among=("standard", "sentences", "paragraphs", "replies")
     )
     huggingface_dataset: str = declared(
         "yuekai/seed_tts", "A test set's name on the hub, or its local folder or Parquet file."

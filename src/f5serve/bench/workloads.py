@@ -13,6 +13,7 @@ from f5serve.core.extras import needs_extra
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 
 _COLUMNS = ("id", "prompt_text", "prompt_audio", "target_text")  # of a data set, as in yuekai/seed_tts
+_SENTENCE_COUNTS = {"replies": (1, 2, 3), "paragraphs": (5, 6, 7, 8)}
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,13 @@ class Workload:
     upstream_name: str | None = None  # in the names of upstream's files, where it is not `name`
 
 
-def load_workload(source: Source, otherwise: str | None = None, info: ModelInfo = F5_TTS) -> Workload:
-    """The chosen workload. With none chosen, the bundled one named `otherwise`, else the default data set."""
+def load_workload(
+    source: Source, otherwise: str | None = None, info: ModelInfo = F5_TTS, *, through_gateway: bool = False
+) -> Workload:
+    """The chosen workload. With none chosen, the bundled one named `otherwise`, else the default data set.
+
+    Over gRPC, "paragraphs" are the bundled file's own, so that stored reports can still be compared with new ones.
+    """
     split = "".join(c if c.isalnum() or c in "-_" else "_" for c in source.split_name)  # as in test[:10%]
     audio, transcript = (source.reference_audio, source.reference_text) if source.reference_audio else demo.clip()
     if source.target_text:
@@ -37,7 +43,8 @@ def load_workload(source: Source, otherwise: str | None = None, info: ModelInfo 
         duration = None if "duration" in info.refused_options else NEW_SECONDS  # a language model chooses its own
         return Workload(bundled, [standard_utterance(info)], duration)
     if bundled:
-        texts = enumerate(passages(bundled)[: source.limit], start=1)
+        mixed = bundled == "replies" or (through_gateway and bundled == "paragraphs")
+        texts = enumerate((listener_texts if mixed else passages)(bundled)[: source.limit], start=1)
         return Workload(bundled, [Utterance(f"{number:02}", transcript, audio, text) for number, text in texts])
     return Workload(split, _read_data_set(source.huggingface_dataset, source.split_name, source.limit))
 
@@ -47,6 +54,19 @@ def passages(unit: str) -> list[str]:
     content = Path(__file__).with_name("passages.txt").read_text(encoding="utf-8")
     parts = content.split("\n\n" if unit == "paragraphs" else "\n")
     return [" ".join(part.split()) for part in parts if part.strip()]
+
+
+def listener_texts(name: str) -> list[str]:
+    """Runs of the bundled sentences, of each length from each sentence on, with the lengths in turn.
+
+    In the bundled voice, "replies" have one to three and average 8 s. "paragraphs" have five to eight and average 25 s.
+    """
+    sentences, counts = passages("sentences"), _SENTENCE_COUNTS[name]
+    return [
+        " ".join((2 * sentences)[first : first + counts[(first + turn) % len(counts)]])
+        for turn in range(len(counts))
+        for first in range(len(sentences))
+    ]
 
 
 def _read_data_set(name: str, split: str, limit: int | None) -> list[Utterance]:
