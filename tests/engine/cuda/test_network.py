@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from f5serve.engine.cuda import modulation
-from f5serve.engine.cuda.layers import FP8_MAX, fp8_gains
+from f5serve.engine.cuda.layers import FP8_MAX
+from f5serve.engine.cuda.ranges import fp8_gains
 from f5serve.engine.eager import plain_dit
 from f5serve.engine.parity import worst_frame
 from f5serve.families.f5.seeded import write_seeded_model

@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.nn.dit import Block
-
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
+GEMMS = ("qkv", "out", "ff_in", "ff_out")  # a block's layers that FP8 can apply to
 
 
 class Epilogue(IntEnum):
@@ -43,7 +42,7 @@ class Norm(NamedTuple):
 
 @dataclass(frozen=True)
 class Gains:
-    """What each GEMM's input is multiplied by before it is stored, to fill the range of FP8."""
+    """What each GEMM's input is multiplied by before it is stored, to fill the range of FP8. In 16 bits it is 1."""
 
     qkv: float = 1.0
     out: float = 1.0
@@ -63,33 +62,6 @@ def fp8_linear(layer: nn.Linear, device: torch.device, gain: float) -> Linear:
     weight = layer.weight.to(device)
     scale = weight.abs().amax(dim=1).clamp(min=1e-12) / FP8_MAX
     return Linear((weight / scale[:, None]).clamp(-FP8_MAX, FP8_MAX).to(FP8), layer.bias.to(device), scale / gain)
-
-
-def fp8_gains(block: Block, modulation: Tensor) -> Gains:
-    """Gains from the weights alone, given the block's modulation at a spread of times, [times, 6 * dim].
-
-    A normalised frame has length sqrt(dim), which bounds it and every dot product with it whatever the audio. Attention
-    averages values and GELU shrinks, so the bounds hold after those too. They are some 32 times a usual value, and
-    FP8 keeps its precision over a range of 28,000. So nothing is calibrated, and no request affects another's scale.
-    """
-    shift, scale, _, ff_shift, ff_scale, _ = modulation.float().chunk(6, dim=-1)
-    length = block.spec.dim**0.5
-
-    def of_input(scale: Tensor, shift: Tensor) -> Tensor:
-        return length * (1 + scale).abs() + shift.abs()
-
-    def of_output(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        weight, bias = weight.to(scale.device), bias.to(scale.device)
-        return length * F.linear((1 + scale).square(), weight.square()).sqrt() + F.linear(shift, weight, bias).abs()
-
-    values = slice(2 * block.spec.attention_dim, None)
-    bounds = (
-        of_input(scale, shift),
-        of_output(block.qkv.weight[values], block.qkv.bias[values], scale, shift),
-        of_input(ff_scale, ff_shift),
-        of_output(block.ff_in.weight, block.ff_in.bias, ff_scale, ff_shift),
-    )
-    return Gains(*(FP8_MAX / max(bound.max().item(), 1e-6) for bound in bounds))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """`nn.dit.DiT` as a series of fused kernels over buffers that are made once."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -7,24 +8,13 @@ import torch
 from torch import Tensor
 
 from f5serve.engine.cuda.blockwise import BlockwiseKernels
-from f5serve.engine.cuda.layers import (
-    FP8,
-    Epilogue,
-    Gains,
-    Linear,
-    Norm,
-    fp8_gains,
-    fp8_linear,
-    half_convolution,
-    half_linear,
-)
+from f5serve.engine.cuda.layers import GEMMS, Epilogue, Gains, Linear, Norm, fp8_linear, half_convolution, half_linear
 from f5serve.engine.cuda.modulation import Modulation
 from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.engine.cuda.ranges import fp8_gains, with_values_in_range
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Block, DiT
 from f5serve.nn.layout import Layout
-
-GAIN_TIMES = 65  # FP8 gains cover the modulation at this many times; between them, any excess saturates
 
 
 @dataclass(frozen=True)
@@ -37,19 +27,30 @@ class FusedBlock:
 
 
 class FusedNetwork:
-    """In FP8, the blocks' four GEMMs take FP8 inputs and weights. All else stays in float16."""
+    """In FP8, a block's four GEMMs take FP8 inputs and weights, but for `float16_layers`. All else stays in float16."""
 
-    def __init__(self, dit: DiT, kernels: PortableKernels, precision: str, cache_slots: int = 0) -> None:
-        half, fp8 = DTYPES[precision], precision == "fp8"
+    def __init__(
+        self,
+        dit: DiT,
+        kernels: PortableKernels,
+        precision: str,
+        cache_slots: int = 0,
+        float16_layers: Collection[tuple[int, str]] | None = None,
+    ) -> None:
+        """`float16_layers` holds pairs of a block's index and one of `GEMMS`."""
+        half = DTYPES[precision]
         spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.rope.device
         self.kernels, self._spec = kernels, spec
         self._blockwise = BlockwiseKernels(spec, capacity, cache_slots, device, half) if spec.block else None
         self._modulation = Modulation(dit, device, half)
-        samples = self._modulation.at(torch.linspace(0, 1, GAIN_TIMES, device=device)).split(6 * spec.dim, dim=1)
-        self._blocks = [
-            self._fuse(block, device, half, fp8_gains(block, modulation) if fp8 else None)
-            for block, modulation in zip(cast(list[Block], dit.blocks), samples, strict=False)
-        ]
+        modulations = self._modulation.spread()
+        if half == torch.float16:
+            dit = with_values_in_range(dit, modulations)
+        self.float16_layers = frozenset(float16_layers or ())
+        self._blocks = []
+        for index, (block, modulation) in enumerate(zip(cast(list[Block], dit.blocks), modulations, strict=True)):
+            narrow = [name for name in GEMMS if precision == "fp8" and (index, name) not in self.float16_layers]
+            self._blocks.append(self._fuse(block, modulation, narrow))
         channels = -(-spec.channels // 64) * 64
         self._input, self._output = (
             half_linear(dit.input, device, half, channels),
@@ -61,11 +62,14 @@ class FusedNetwork:
         def buffer(width: int, dtype: torch.dtype = half) -> Tensor:
             return torch.zeros(capacity, width, dtype=dtype, device=device)
 
-        narrow = FP8 if fp8 else half
+        def inputs(*names: str) -> dict[torch.dtype, Tensor]:
+            """A buffer for each type that these layers take."""
+            weights = [getattr(block, name).weight for block in self._blocks for name in names]
+            return {dtype: buffer(weights[0].shape[1], dtype) for dtype in {weight.dtype for weight in weights}}
+
         self._x, self._velocity = buffer(channels), buffer(spec.channels, torch.float32)
         self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
-        self._normed, self._attn_out = buffer(spec.dim, narrow), buffer(spec.attention_dim, narrow)
-        self._expanded = buffer(spec.ff_dim, narrow)
+        self._normed, self._attn_out, self._expanded = inputs("qkv", "ff_in"), inputs("out"), inputs("ff_out")
         self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
 
     def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
@@ -79,18 +83,11 @@ class FusedNetwork:
     def run(self, rows: int) -> Tensor:
         """The velocity of what was loaded, which must fit in `rows`."""
         kernels, dim = self.kernels, self._spec.dim
-        hidden, spare, qkv, normed, attn_out, expanded, joined = (
-            buffer[:rows]
-            for buffer in (
-                self._hidden,
-                self._spare,
-                self._qkv,
-                self._normed,
-                self._attn_out,
-                self._expanded,
-                self._joined,
-            )
-        )
+        hidden, spare, qkv, joined = (buffer[:rows] for buffer in (self._hidden, self._spare, self._qkv, self._joined))
+
+        def input_of(layer: Linear, buffers: dict[torch.dtype, Tensor]) -> Tensor:
+            return buffers[layer.weight.dtype][:rows]
+
         *modulations, final_scale, final_shift = self._modulation.table.split(dim, dim=1)
 
         kernels.linear(self._x[:rows], self._input, hidden, Epilogue.ADD)
@@ -102,17 +99,19 @@ class FusedNetwork:
             joined[:, dim:] = hidden
         shifts, scales, gates = (modulations[part::3] for part in range(3))  # of attention and feed-forward in turn
         gains = [gain for block in self._blocks for gain in (block.gains.qkv, block.gains.ff_in)]
+        normed = [input_of(layer, self._normed) for block in self._blocks for layer in (block.qkv, block.ff_in)]
         final = Norm(spare, final_scale, final_shift)
-        first, *later = (Norm(normed, *each) for each in zip(scales, shifts, gains, strict=True))
+        first, *later = (Norm(*each) for each in zip(normed, scales, shifts, gains, strict=True))
         after = [*later, None if self._long_skip else final]
         kernels.norm(hidden, *first)
         for index, block in enumerate(self._blocks):
-            kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
+            attn_out, expanded = input_of(block.out, self._attn_out), input_of(block.ff_out, self._expanded)
+            kernels.linear(normed[2 * index], block.qkv, qkv, Epilogue.ROTATE)
             kernels.attention(qkv, attn_out, block.gains.out)
             if self._blockwise:
                 self._blockwise.attention(index, qkv, attn_out, block.gains.out)
             kernels.residual(attn_out, block.out, hidden, gates[2 * index], after[2 * index])
-            kernels.linear(normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
+            kernels.linear(normed[2 * index + 1], block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
             kernels.residual(expanded, block.ff_out, hidden, gates[2 * index + 1], after[2 * index + 1])
         if self._long_skip:
             joined[:, :dim] = hidden
@@ -121,10 +120,15 @@ class FusedNetwork:
         kernels.linear(spare, self._output, self._velocity[:rows], Epilogue.STORE)
         return self._velocity
 
-    def _fuse(self, block: Block, device: torch.device, half: torch.dtype, gains: Gains | None) -> FusedBlock:
+    def _fuse(self, block: Block, modulation: Tensor, narrow: Collection[str]) -> FusedBlock:
+        """The layers named in `narrow` take FP8, and the rest the type of `modulation`."""
+        device, half = modulation.device, modulation.dtype
+        possible = fp8_gains(block, modulation) if narrow else Gains()
+        gains = {name: getattr(possible, name) for name in narrow}
+
         def convert(name: str) -> Linear:
             layer = getattr(block, name)
-            linear = fp8_linear(layer, device, getattr(gains, name)) if gains else half_linear(layer, device, half)
+            linear = fp8_linear(layer, device, gains[name]) if name in gains else half_linear(layer, device, half)
             return self.kernels.arrange(linear)
 
         qkv = convert("qkv")
@@ -132,4 +136,4 @@ class FusedNetwork:
             qkv = replace(
                 qkv, head_norm=torch.stack([*block.q_norm.parameters(), *block.k_norm.parameters()]).to(device)
             )
-        return FusedBlock(qkv, convert("out"), convert("ff_in"), convert("ff_out"), gains or Gains())
+        return FusedBlock(qkv, convert("out"), convert("ff_in"), convert("ff_out"), Gains(**gains))
