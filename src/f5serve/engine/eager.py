@@ -1,8 +1,11 @@
 """The plain model as an engine: for CPUs, for float32, and for GPUs that our kernels do not support."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 
+from f5serve.engine.cuda.layers import GEMMS, Layer
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Block, DiT, Network
 from f5serve.nn.layout import Layout
@@ -35,10 +38,19 @@ class RoundedEngine(EagerEngine):
     It shows what rounding alone does to a model, on any device, and nothing in it overflows.
     """
 
-    def __init__(self, network: Network, device: torch.device, gemm_bits: int, other_bits: int, budget: int) -> None:
-        """`gemm_bits` is for the inputs and weights of each block's four GEMMs."""
+    def __init__(
+        self,
+        network: Network,
+        device: torch.device,
+        gemm_bits: int,
+        other_bits: int,
+        budget: int,
+        spared: Collection[Layer] = (),
+    ) -> None:
+        """`gemm_bits` is for the inputs and weights of each block's four GEMMs, but for those in `spared`."""
         super().__init__(network, device, "fp32", budget)
-        gemms = [layer for block in self._dit.blocks for layer in (block.qkv, block.out, block.ff_in, block.ff_out)]
+        blocks = enumerate(self._dit.blocks)
+        gemms = [getattr(block, name) for index, block in blocks for name in GEMMS if (index, name) not in spared]
         for module in self._dit.modules():
             if isinstance(module, nn.Linear | nn.Conv1d):
                 bits = gemm_bits if module in gemms else other_bits

@@ -22,7 +22,8 @@ from torch import Tensor
 
 from f5serve.core import limits
 from f5serve.engine.base import Engine
-from f5serve.engine.eager import EagerEngine, RoundedEngine
+from f5serve.engine.cuda.fp8_choice import fp8_choice_on
+from f5serve.engine.eager import EagerEngine, RoundedEngine, plain_dit
 from f5serve.families.base import Conditioning, Family
 from f5serve.nn.device import true_float32
 from f5serve.nn.dit import Network
@@ -227,8 +228,11 @@ class _EngineCheck:
 
     @cached_property
     def _rounded(self) -> Engine:
-        engine = self._engine
-        return RoundedEngine(self._network, engine.device, *MANTISSAS[engine.precision], engine.frame_budget)
+        """A layer that should stay in float16 earns no allowance for FP8. Only the `torch` engine has such layers."""
+        engine, network = self._engine, self._network
+        mixed = (engine.name, engine.precision) == ("torch", "fp8")
+        spared = fp8_choice_on(engine.device, plain_dit(network)).float16_layers if mixed else ()
+        return RoundedEngine(network, engine.device, *MANTISSAS[engine.precision], engine.frame_budget, spared)
 
     def _reference(self, probe: Probe) -> Tensor:
         with true_float32():

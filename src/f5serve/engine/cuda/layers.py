@@ -12,6 +12,8 @@ FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
 GEMMS = ("qkv", "out", "ff_in", "ff_out")  # a block's layers that FP8 can apply to
 
+Layer = tuple[int, str]  # a block's index, and one of GEMMS
+
 
 class Epilogue(IntEnum):
     """What a GEMM does with its result, after the bias. The kernels know these numbers."""

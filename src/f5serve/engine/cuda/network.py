@@ -1,5 +1,6 @@
 """`nn.dit.DiT` as a series of fused kernels over buffers that are made once."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import cast
@@ -8,13 +9,26 @@ import torch
 from torch import Tensor
 
 from f5serve.engine.cuda.blockwise import BlockwiseKernels
-from f5serve.engine.cuda.layers import GEMMS, Epilogue, Gains, Linear, Norm, fp8_linear, half_convolution, half_linear
+from f5serve.engine.cuda.fp8_choice import choose_fp8
+from f5serve.engine.cuda.layers import (
+    GEMMS,
+    Epilogue,
+    Gains,
+    Layer,
+    Linear,
+    Norm,
+    fp8_linear,
+    half_convolution,
+    half_linear,
+)
 from f5serve.engine.cuda.modulation import Modulation
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.engine.cuda.ranges import fp8_gains, with_values_in_range
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Block, DiT
 from f5serve.nn.layout import Layout
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,9 +49,9 @@ class FusedNetwork:
         kernels: PortableKernels,
         precision: str,
         cache_slots: int = 0,
-        float16_layers: Collection[tuple[int, str]] | None = None,
+        float16_layers: Collection[Layer] | None = None,
     ) -> None:
-        """`float16_layers` holds pairs of a block's index and one of `GEMMS`."""
+        """Unless they are given, the `float16_layers` are chosen from the weights."""
         half = DTYPES[precision]
         spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.rope.device
         self.kernels, self._spec = kernels, spec
@@ -46,6 +60,9 @@ class FusedNetwork:
         modulations = self._modulation.spread()
         if half == torch.float16:
             dit = with_values_in_range(dit, modulations)
+        if precision == "fp8" and float16_layers is None:
+            log.info("%s", choice := choose_fp8(dit, modulations))
+            float16_layers = choice.float16_layers
         self.float16_layers = frozenset(float16_layers or ())
         self._blocks = []
         for index, (block, modulation) in enumerate(zip(cast(list[Block], dit.blocks), modulations, strict=True)):
