@@ -10,8 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.engine.cuda import triton_kernels
 from f5serve.engine.cuda.layers import Convolution, Epilogue
+from f5serve.engine.cuda.triton_kernels import attend, empty_softmax, mish, store_attention
 from f5serve.nn import layout
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec
 from f5serve.nn.layout import Layout
@@ -83,21 +83,11 @@ class BlockwiseKernels:
 
 
 @triton.jit
-def _attend(
-    query: tl.tensor,
-    key: tl.tensor,
-    value: tl.tensor,
-    present: tl.tensor,
-    peak: tl.tensor,
-    total: tl.tensor,
-    attn_out: tl.tensor,
-    HEAD_DIM: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    to_log2 = 1.4426950409 / HEAD_DIM**0.5
-    score = tl.where(present[None, :], tl.dot(query, tl.trans(key)), float("-inf"))
-    new_peak = tl.maximum(peak, tl.max(score, 1) * to_log2)
-    weight, fade = tl.exp2(score * to_log2 - new_peak[:, None]), tl.exp2(peak - new_peak)
-    return new_peak, total * fade + tl.sum(weight, 1), tl.dot(weight.to(value.dtype), value, attn_out * fade[:, None])
+def _own_record(table: tl.tensor) -> tuple[tl.tensor, ...]:
+    """This program's record, with a pointer to its list of slots."""
+    record = table + 1 + tl.program_id(1) * RECORD
+    row, frames, index, cached = tl.load(record), tl.load(record + 1), tl.load(record + 2), tl.load(record + 3)
+    return row, frames, index, cached, table + tl.load(record + 4), tl.load(record + 5)
 
 
 @triton.jit
@@ -115,29 +105,24 @@ def attention(
     BM: tl.constexpr,
 ) -> None:
     if tl.program_id(1) < tl.load(table):
-        record = table + 1 + tl.program_id(1) * RECORD
-        row, frames, index = tl.load(record), tl.load(record + 1), tl.load(record + 2)
-        cached, slots, own_slot = tl.load(record + 3), table + tl.load(record + 4), tl.load(record + 5)
+        row, frames, index, cached, slots, own_slot = _own_record(table)
         frame, channel = tl.arange(0, BM), tl.program_id(0) * HEAD_DIM + tl.arange(0, HEAD_DIM)
         own, whole = (frame < frames)[:, None], (frame < BLOCK)[:, None]
         in_batch = qkv + (row + frame)[:, None] * 3 * WIDTH + channel[None, :]
         in_cache = cache + frame[:, None] * 2 * PART + channel[None, :]
         query = tl.load(in_batch, own, 0.0)
-        peak = tl.full((BM,), float("-inf"), tl.float32)
-        total = tl.zeros((BM,), tl.float32)
-        attn_out = tl.zeros((BM, HEAD_DIM), tl.float32)
+        softmax = empty_softmax(query)
         for other in range(cached):
             keys = in_cache + tl.load(slots + other).to(tl.int64) * SLOT
             key, value = tl.load(keys, whole, 0.0), tl.load(keys + PART, whole, 0.0)
-            peak, total, attn_out = _attend(query, key, value, frame < BLOCK, peak, total, attn_out, HEAD_DIM)
+            softmax = attend(softmax, query, key, value, frame < BLOCK)
         for other in range(cached, index):
             keys = in_batch + (other - index) * BLOCK * 3 * WIDTH + WIDTH
             key, value = tl.load(keys, whole, 0.0), tl.load(keys + WIDTH, whole, 0.0)
-            peak, total, attn_out = _attend(query, key, value, frame < BLOCK, peak, total, attn_out, HEAD_DIM)
+            softmax = attend(softmax, query, key, value, frame < BLOCK)
         key, value = tl.load(in_batch + WIDTH, own, 0.0), tl.load(in_batch + 2 * WIDTH, own, 0.0)
-        peak, total, attn_out = _attend(query, key, value, frame < frames, peak, total, attn_out, HEAD_DIM)
-        attn_out *= (gain / total)[:, None]
-        tl.store(out + (row + frame)[:, None] * WIDTH + channel[None, :], attn_out.to(out.dtype.element_ty), own)
+        softmax = attend(softmax, query, key, value, frame < frames)
+        store_attention(softmax, out + (row + frame)[:, None] * WIDTH + channel[None, :], own, gain)
         if own_slot >= 0:
             kept = in_cache + own_slot.to(tl.int64) * SLOT
             tl.store(kept, key, own)
@@ -163,9 +148,7 @@ def convolution(
 ) -> None:
     """One group of a causal position convolution, then Mish. It reaches back no further than the block before."""
     if tl.program_id(1) < tl.load(table):
-        record = table + 1 + tl.program_id(1) * RECORD
-        row, frames, index = tl.load(record), tl.load(record + 1), tl.load(record + 2)
-        cached, slots, own_slot = tl.load(record + 3), table + tl.load(record + 4), tl.load(record + 5)
+        row, frames, index, cached, slots, own_slot = _own_record(table)
         frame, channel = tl.arange(0, BM), tl.arange(0, PADDED)
         column = tl.program_id(0) * WIDTH + channel
         inside = (frame < frames)[:, None] & (channel < WIDTH)[None, :]
@@ -181,7 +164,7 @@ def convolution(
             readable = inside & ((other >= 0) | (index > 0))[:, None]
             source = tl.load(rows[:, None] + column[None, :], readable, 0.0)
             y = tl.dot(source, tl.load(taps + tap * PADDED * PADDED), y)
-        y = triton_kernels.mish(y + tl.load(bias + column, channel < WIDTH, 0.0)[None, :])
+        y = mish(y + tl.load(bias + column, channel < WIDTH, 0.0)[None, :])
         place = (row + frame)[:, None] * DIM + column[None, :]
         if EPILOGUE == ADD:
             y += tl.load(out + place, inside).to(tl.float32)

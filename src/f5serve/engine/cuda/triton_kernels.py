@@ -18,6 +18,9 @@ GATE = tl.constexpr(layers.Epilogue.GATE.value)
 GELU = tl.constexpr(layers.Epilogue.GELU.value)
 ROTATE = tl.constexpr(layers.Epilogue.ROTATE.value)
 
+# Each query's peak score, total weight and weighted values so far. Kernels quote the name, which the compiler refuses.
+Softmax = tuple[tl.tensor, tl.tensor, tl.tensor]
+
 
 @triton.jit
 def norm(
@@ -109,6 +112,34 @@ def linear(
 
 
 @triton.jit
+def empty_softmax(query: tl.tensor) -> "Softmax":
+    rows: tl.constexpr = query.shape[0]
+    return tl.full((rows,), float("-inf"), tl.float32), tl.zeros((rows,), tl.float32), tl.zeros(query.shape, tl.float32)
+
+
+@triton.jit
+def attend(
+    softmax: "Softmax", query: tl.tensor, key: tl.tensor, value: tl.tensor, present: tl.tensor | None
+) -> "Softmax":
+    """Take in one more block of keys: those that are `present`, or all."""
+    peak, total, attn_out = softmax
+    to_log2: tl.constexpr = 1.4426950409 / query.shape[1] ** 0.5
+    score = tl.dot(query, tl.trans(key))
+    if present is not None:
+        score = tl.where(present[None, :], score, float("-inf"))
+    new_peak = tl.maximum(peak, tl.max(score, 1) * to_log2)
+    weight, fade = tl.exp2(tl.fma(score, to_log2, -new_peak[:, None])), tl.exp2(peak - new_peak)
+    attn_out = tl.dot(weight.to(value.dtype), value, attn_out * fade[:, None])
+    return new_peak, tl.fma(total, fade, tl.sum(weight, 1)), attn_out
+
+
+@triton.jit
+def store_attention(softmax: "Softmax", target: tl.tensor, inside: tl.tensor, gain: tl.tensor) -> None:
+    _, total, attn_out = softmax
+    tl.store(target, (attn_out * (gain / total)[:, None]).to(target.dtype.element_ty), inside)
+
+
+@triton.jit
 def attention(
     qkv: tl.tensor,
     out: tl.tensor,
@@ -127,23 +158,18 @@ def attention(
         channel = tl.program_id(0) * HEAD_DIM + tl.arange(0, HEAD_DIM)
         sequence = qkv + start * 3 * WIDTH + channel[None, :]
         query = tl.load(sequence + position[:, None] * 3 * WIDTH, (position < length)[:, None], 0.0)
-        to_log2 = 1.4426950409 / HEAD_DIM**0.5
-        peak = tl.full((BM,), float("-inf"), tl.float32)
-        total = tl.zeros((BM,), tl.float32)
-        attn_out = tl.zeros((BM, HEAD_DIM), tl.float32)
-        for first in range(0, length, BN):
-            other = first + tl.arange(0, BN)
-            keys = sequence + other[:, None] * 3 * WIDTH + WIDTH
-            score = tl.dot(query, tl.trans(tl.load(keys, (other < length)[:, None], 0.0)))
-            score = tl.where((other < length)[None, :], score, float("-inf"))
-            new_peak = tl.maximum(peak, tl.max(score, 1) * to_log2)
-            weight, fade = tl.exp2(score * to_log2 - new_peak[:, None]), tl.exp2(peak - new_peak)
-            value = tl.load(keys + WIDTH, (other < length)[:, None], 0.0)
-            attn_out = tl.dot(weight.to(value.dtype), value, attn_out * fade[:, None])
-            peak, total = new_peak, total * fade + tl.sum(weight, 1)
-        attn_out *= (gain / total)[:, None]
+        other = tl.arange(0, BN)
+        keys = sequence + other[:, None] * 3 * WIDTH + WIDTH
+        last = (length - 1) // BN * BN  # only this block of keys can reach past the sequence
+        softmax = empty_softmax(query)
+        for first in range(0, last, BN):
+            block = keys + first * 3 * WIDTH
+            softmax = attend(softmax, query, tl.load(block), tl.load(block + WIDTH), None)
+        block, present = keys + last * 3 * WIDTH, last + other < length
+        key, value = tl.load(block, present[:, None], 0.0), tl.load(block + WIDTH, present[:, None], 0.0)
+        softmax = attend(softmax, query, key, value, present)
         target = out + (start + position)[:, None] * WIDTH + channel[None, :]
-        tl.store(target, attn_out.to(out.dtype.element_ty), (position < length)[:, None])
+        store_attention(softmax, target, (position < length)[:, None], gain)
 
 
 @triton.jit
