@@ -17,6 +17,7 @@ from f5serve.families.registry import open_family
 from f5serve.nn.layout import Layout
 from tests.engine import doubles
 from tests.families.hum import Hum
+from tests.support.emulated import EmulatedEngine
 from tests.support.harsh import write_variant
 
 pytestmark = pytest.mark.slow
@@ -66,7 +67,7 @@ def rounding(network, precision):
     if precision == "fp16":
         return EagerEngine(network, CPU, precision, limits.MIN_FRAME_BUDGET)
     if precision == "fp8":
-        return doubles.Fp8(network)
+        return EmulatedEngine(network, precision)
     engine = RoundedEngine(network, CPU, 7, 7, limits.MIN_FRAME_BUDGET)
     engine.precision = precision
     return engine
@@ -80,7 +81,8 @@ def rounding(network, precision):
         ("three hard heads", "fp8", True),
         ("outliers", "fp16", True),
         ("outliers", "fp8", True),
-        ("wide values", "fp16", False),
+        ("wide values", "fp16", False),  # on the plain kernels
+        ("wide values", "fp8", True),
         ("wide values", "bf16", True),
     ],
 )
@@ -90,6 +92,22 @@ def test_harsh_variants_pass_in_the_precisions_that_they_speak_in(variant, preci
     report = check_engine(rounding(harsh, precision), family, harsh)
     assert (report.failure is None, report.lacks) == (passes, None if passes else "precision")
     assert report.error > 1e-3
+
+
+@pytest.mark.usefixtures("short_only")
+def test_a_layer_that_should_stay_in_float16_earns_no_allowance_for_fp8(family, network):
+    """Large channels that cancel in one layer, so that FP8's rounding of that layer swamps all else."""
+    weights = {name: value.clone() for name, value in network.weights.items()}
+    generator = torch.Generator().manual_seed(0)
+    large, columns = 5 + 5 * torch.rand(32, generator=generator), torch.randn(network.spec.dim, 32, generator=generator)
+    weights["blocks.0.ff_in.weight"][:32], weights["blocks.0.ff_in.bias"][:32] = 0, large
+    weights["blocks.0.ff_out.weight"][:, :32] = (columns - (columns @ large).outer(large) / large.dot(large)) / 2
+    cancelling = replace(network, weights=weights)
+    assert check_engine(EmulatedEngine(cancelling, "fp8"), family, cancelling).failure is None
+    all_in_fp8 = EmulatedEngine(cancelling, "fp8", float16_layers=())
+    assert {row.measure for row in failed(check_engine(all_in_fp8, family, cancelling))} == {MEDIAN}
+    all_in_fp8.name = "trtllm"  # which spares no layer
+    assert check_engine(all_in_fp8, family, cancelling).failure is None
 
 
 def ignores_the_mask(layout):

@@ -6,6 +6,7 @@
 import shutil
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -67,6 +68,21 @@ def write_variant(name, folder):
     file.unlink()
     save_file({prefix + key: value for key, value in weights.items()}, file)
     return Settings(model=str(folder), chunk_seconds=demo.CHUNK_SECONDS)
+
+
+def network_variant(name, network):
+    """The same edit to a network in memory, which is left as it is. The edit works on views under the stock names."""
+    weights = {key: value.clone() for key, value in network.weights.items()}
+    views = {"proj_out.weight": weights["output.weight"]}
+    for index, kind in product(range(network.spec.depth), ("weight", "bias")):
+        layers = dict(
+            zip(("attn.to_q", "attn.to_k", "attn.to_v"), weights[f"blocks.{index}.qkv.{kind}"].chunk(3), strict=True)
+        )
+        for stock, ours in ("attn_norm.linear", "modulation"), ("attn.to_out.0", "out"), ("ff.ff.0.0", "ff_in"):
+            layers[stock] = weights[f"blocks.{index}.{ours}.{kind}"]
+        views |= {f"transformer_blocks.{index}.{layer}.{kind}": view for layer, view in layers.items()}
+    VARIANTS[name](views)
+    return replace(network, weights=weights)
 
 
 FLOW_VARIANTS = {  # they fit a model of any depth

@@ -24,13 +24,13 @@ FRAMES = 64
 def fp8_errors(dit: DiT, modulations: Sequence[Tensor]) -> dict[Layer, float]:
     """Relative to the velocity, as an RMS over a trial at each of `TIMES`. A trial is fixed noise, with no condition.
 
-    It runs in float32 on the device of `modulations`, which holds one block at a time.
     A trial starts as one exact run. At each block, four copies of that run branch off, each with one of the block's
-    layers in FP8, and go on exactly from there.
+    layers in FP8, and go on exactly from there. It all runs in float32 on the device of `modulations`, which holds one
+    block at a time.
     """
     device, generator = modulations[0].device, torch.Generator().manual_seed(0)
     noise = torch.randn(len(TIMES), FRAMES, dit.spec.channels, generator=generator).to(device)
-    with true_float32(), torch.inference_mode():
+    with true_float32(), torch.no_grad():
         ends = deepcopy(dit, {id(dit.blocks): nn.ModuleList()}).to(device)
         runs = [_Runs(ends, x, time) for x, time in zip(noise, TIMES, strict=True)]
         for block, modulation in zip(cast(list[Block], dit.blocks), modulations, strict=True):
@@ -57,6 +57,7 @@ class _Runs:
 
     def branch_through(self, block: Block, narrow: dict[str, tuple[float, Linear]]) -> None:
         def in_fp8(run: int, gain: float, layer: Linear, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+            assert layer.scale is not None
             own = slice(run * FRAMES, (run + 1) * FRAMES)
             x = (inputs[0][own] * gain).clamp(-FP8_MAX, FP8_MAX).to(FP8)
             output[own] = F.linear(x.float(), layer.weight.float()) * layer.scale + layer.bias
