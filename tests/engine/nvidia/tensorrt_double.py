@@ -25,7 +25,7 @@ class Gpu:
     """Stands in for the `tensorrt` module and for CUDA's streams, and records what happens on them."""
 
     def __init__(self, monkeypatch):
-        self.programs, self.events, self.bindings = {}, [], []
+        self.programs, self.events, self.bindings, self.shapings = {}, [], [], []
         self.has_memory = self.runs = True
         current = Stream(self, "current")
         monkeypatch.setattr(torch.cuda, "device", lambda device: nullcontext())
@@ -87,6 +87,7 @@ class Context:
         self._shapes, self._addresses = {}, {}
 
     def set_input_shape(self, name, shape):
+        self._gpu.shapings.append(name)
         ranges = self._program.inputs[name][1]
         if not all(least <= size <= most for size, (least, _, most) in zip(shape, ranges, strict=True)):
             return bool(self._gpu.fail("Set dimension does not satisfy any optimization profiles"))
@@ -97,6 +98,8 @@ class Context:
         return self._program.output_shape(self._shapes) if name == self._program.output else self._shapes[name]
 
     def set_tensor_address(self, name, memory):
+        if memory % 256:
+            return bool(self._gpu.fail("The address is not aligned to 256 bytes"))
         self._addresses[name] = memory
         self._gpu.bindings.append(name)
         return True
@@ -105,8 +108,8 @@ class Context:
         if not self._gpu.runs:
             return bool(self._gpu.fail("an illegal memory access was encountered"))
         self._gpu.events.append(f"run on {stream_handle}")
+        output = self._memory(self._program.output).fill_(math.nan)  # any layer may use it as scratch
         result = self._program.run({name: self._memory(name).clone() for name in self._program.inputs})
-        output = self._memory(self._program.output)
         assert (result.shape, result.dtype) == (output.shape, output.dtype)
         output.copy_(result)
         return True

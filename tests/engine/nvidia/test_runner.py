@@ -5,12 +5,13 @@ import sys
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from f5serve.core import limits
 from f5serve.core.errors import SetupError, SynthesisError
 from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
-from f5serve.engine.tensorrt.runner import PlanEngine
+from f5serve.engine.tensorrt.runner import ALIGNMENT, PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, axis_ranges, layout_inputs, unfused_sequences
 from f5serve.nn.layout import Layout
 from tests.engine.nvidia.models import V1, step_inputs
@@ -37,17 +38,79 @@ def engine(plan):
     return PlanEngine("tensorrt", plan, SETTINGS)
 
 
-def test_steps_of_any_shape_run_on_buffers_that_were_bound_once(gpu, engine):
-    results = set()
+def placed(tensor, offset=0):
+    """A copy that lies `offset` bytes past an address that TensorRT takes. A GPU's tensors start at one."""
+    memory = torch.empty(tensor.nbytes + ALIGNMENT + offset, dtype=torch.uint8)
+    start = -memory.data_ptr() % ALIGNMENT + offset
+    return memory[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
+class Copies(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.count = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        self.count += operation is torch.ops.aten.copy_.default
+        return operation(*arguments, **keywords or {})
+
+
+def work_of(gpu, engine, x, condition, time, layout):
+    """The shapes that a step sets, the addresses that it binds and how many copies it makes. Its result is checked."""
+    expected = 2 * x + time[layout.sequence, None]
+    for calls in (gpu.shapings, gpu.bindings, gpu.events):
+        calls.clear()
+    with Copies() as copies:
+        velocity = engine.velocity(x, condition, time, Layout(layout.lengths))
+    assert torch.equal(velocity, expected)
+    return sorted(gpu.shapings), sorted(gpu.bindings), copies.count - gpu.events.count("run on plan")  # the double's
+
+
+def test_a_batch_that_has_not_changed_sets_nothing_and_copies_only_its_times(gpu, engine):
+    x, condition, time, layout = step_inputs(V1.dit, (9, 30))
+    x, time = placed(x), placed(time, 4)
+    assert work_of(gpu, engine, x, condition, time, layout) == (
+        ["longest", "sequence", "time", "x"],
+        ["longest", "sequence", "x"],
+        2,
+    )
+    for _ in range(2):
+        assert work_of(gpu, engine, x.add_(1), condition, time.mul_(0.5), layout) == ([], [], 1)
+    assert work_of(gpu, engine, placed(x + 1), condition, time, layout) == ([], ["x"], 1)
+
+
+def test_batches_that_alternate_keep_their_own_layouts(gpu, engine):
+    batches = [step_inputs(V1.dit, lengths) for lengths in [(9, 30), (30, 9), (3, 4, 5, 5, 4, 3)]]
+    batches = [(placed(x, 4), condition, placed(time, 4), layout) for x, condition, time, layout in batches]
+    first, again = ([work_of(gpu, engine, *batch) for batch in batches] for _ in range(2))
+    assert [copies for *_, copies in first] == [3, 3, 8]
+    assert [copies for *_, copies in again] == [2, 2, 6]
+    assert again[1][:2] == ([], ["longest", "sequence"])  # the same shapes, and other values
+
+
+def test_a_layout_that_was_dropped_for_newer_ones_is_made_again(gpu, engine):
+    for length in [*range(1, 2 * limits.MAX_SEQUENCES + 4), 1, 2]:
+        work_of(gpu, engine, *step_inputs(V1.dit, (length, 2)))
+
+
+def test_an_input_that_tensorrt_cannot_read_in_place_is_copied(gpu, engine):
+    x, condition, time, layout = step_inputs(V1.dit, (9, 30))
+    for unfit in (placed(x, 16), placed(x.T.contiguous()).T):
+        work_of(gpu, engine, unfit, condition, time, layout)
+    assert torch.equal(
+        engine.velocity(placed(x.double()), condition, time, layout), 2 * x + time[layout.sequence, None]
+    )
+    work_of(gpu, engine, engine.velocity(x, condition, time, layout), condition, time, layout)
+
+
+def test_steps_of_any_shape_run(gpu, engine):
     for lengths in [(4096, 4096), (5,), (9, 1, 30), (3, 4, 5, 6, 7, 8, 9), (256,) * 32]:
         x, condition, time, layout = step_inputs(V1.dit, lengths)
         gpu.events.clear()
         velocity = engine.velocity(x, condition, time, layout)
         assert torch.equal(velocity, 2 * x + time[layout.sequence, None])
         assert gpu.events.count("run on plan") == -(-len(lengths) // 3)
-        results.add(velocity.data_ptr())
-    assert len(results) == 1
-    assert sorted(gpu.bindings) == ["longest", "sequence", "time", "velocity", "x"]
+    assert gpu.bindings.count("velocity") == 1
 
 
 def test_a_run_is_ordered_between_the_callers_work(gpu, engine):
@@ -56,6 +119,7 @@ def test_a_run_is_ordered_between_the_callers_work(gpu, engine):
 
 
 def test_a_shape_outside_the_profile_fails_that_step_alone(engine):
+    engine.velocity(*step_inputs(V1.dit, (5,)))
     with pytest.raises(SynthesisError, match=r"takes longest up to \[4096\], and was given \[4097\].*profiles"):
         engine.velocity(*step_inputs(V1.dit, (4097,)))
     x, condition, time, layout = step_inputs(V1.dit, (5,))
