@@ -1,11 +1,11 @@
 """Check a reference clip and its transcript, and bring the clip to the form that the model learnt from."""
 
-import hashlib
 import unicodedata
 
 import numpy as np
 
 from f5serve.audio.decode import resample
+from f5serve.audio.digest import Digests
 from f5serve.audio.silence import has_noisy_ends, trim_silence
 from f5serve.core import limits
 from f5serve.core.clip import Clip
@@ -17,6 +17,8 @@ TARGET_RMS = 0.1
 _CLOSING_SECONDS = 0.05  # of silence, as upstream adds
 _MAX_PEAK = 8.0  # float files overshoot 1 a little; PCM integers sent as floats reach thousands
 _LETTERS_A_SECOND = (1.5, 35.0)  # ordinary speech has about 12
+
+_digests = Digests()
 
 
 def prepare_reference(clip: Clip, rate: int, *, needs_transcript: bool = True) -> tuple[Clip, float]:
@@ -57,9 +59,7 @@ def is_noisy(clip: Clip, rate: int) -> bool:
 def reference_key(clip: Clip) -> str:
     """Equal only for equal clips. The hash is cryptographic, so that no caller can aim at another's voice."""
     check_range("sample_rate", clip.rate, limits.SAMPLE_RATES, whole=True)
-    digest = hashlib.sha256(ascii((int(clip.rate), clip.transcript)).encode())
-    digest.update(np.ascontiguousarray(clip.samples, dtype=np.float32).data)
-    return digest.hexdigest()
+    return _digests.of(clip)
 
 
 def _at_rate(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
