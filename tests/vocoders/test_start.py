@@ -17,7 +17,9 @@ def test_the_samples_from_a_frame_on_are_the_end_of_the_whole(opened, device, tm
     (path := tmp_path / "vocos.bin").touch()
     vocos = Vocos({name: 0.2 * torch.randn(shape) for name, shape in shapes.items()}, path, None)
     vocode, mel = opened(vocos, torch.device(device)), torch.randn(100, 20).numpy()
+    whole = vocode(mel)
+    vocode(torch.randn(100, 50).numpy())  # which must leave no trace, in the buffers or in the samples already given
     for start in (0, 7, 19):
-        assert np.array_equal(vocode(mel, start), vocode(mel)[start * 256 :])
+        assert np.array_equal(vocode(mel, start), whole[start * 256 :])
     with pytest.raises(InputError, match="from 0 to 19, the last frame, not 20"):
         vocode(mel, 20)

@@ -154,19 +154,26 @@ class _VocosRunner:
             self._stream = torch.cuda.Stream(self._device, priority=-1)  # short work, so it goes ahead of the DiT's
             # A row for each frame: its mel, then 1 unless it is padding.
             self._rows = torch.zeros(limits.MAX_FRAMES, self._mel_spec.channels + 1, device=self._device)
-            self._graphs = Graphs(self._run, LENGTH_BUCKETS, self._device)
+            # Pinned, or the driver would copy through a buffer of its own, and could hold up other threads' launches.
+            self._host_rows = torch.zeros(self._rows.shape, pin_memory=True)
+            self._host_samples = torch.zeros(limits.MAX_FRAMES * self._mel_spec.hop_length, pin_memory=True)
+            with torch.cuda.stream(self._stream):
+                self._graphs = Graphs(self._run, LENGTH_BUCKETS, self._device)
 
     def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
         """[channels, frames] to (frames - 1 - start) * hop samples."""
-        (channels, frames), hop = mel.shape, self._mel_spec.hop_length
+        frames, hop = mel.shape[1], self._mel_spec.hop_length
         check_span(frames, start)
         if self._device.type == "cpu":
             return self._vocos(torch.tensor(mel)[None])[0, start * hop :].numpy()
-        rows = np.zeros((bucket_for(frames, LENGTH_BUCKETS), channels + 1), np.float32)
-        rows[:frames, :-1], rows[:frames, -1] = mel.T, 1
+        bucket, kept = bucket_for(frames, LENGTH_BUCKETS), slice(start * hop, (frames - 1) * hop)
         with self._lock, torch.cuda.stream(self._stream):
-            self._rows[: len(rows)].copy_(torch.from_numpy(rows), non_blocking=True)
-            return self._graphs.replay(frames)[0, start * hop : (frames - 1) * hop].cpu().numpy()
+            rows = self._host_rows.numpy()
+            rows[:frames, :-1], rows[:frames, -1], rows[frames:bucket] = mel.T, 1, 0
+            self._rows[:bucket].copy_(self._host_rows[:bucket], non_blocking=True)
+            self._host_samples[kept].copy_(self._graphs.replay(frames)[0, kept], non_blocking=True)
+            self._stream.synchronize()
+            return self._host_samples.numpy()[kept].copy()
 
     def _run(self, bucket: int) -> Tensor:
         rows = self._rows[None, :bucket]
