@@ -134,6 +134,20 @@ def test_the_stream_models_small_config_tells_when_the_description_has_changed(m
     assert digests[0] == digests[1] != digests[2]
 
 
+def test_f5_tts_gets_a_copy_of_the_vocoder_on_a_gpu_or_when_asked(micro_model, tmp_path, monkeypatch):
+    def written():
+        return parameters(build(replace(micro_model, device="cpu"), tmp_path)["f5_tts"])["local_vocoder"]
+
+    assert written() == "never"
+    monkeypatch.setattr(repository, "device_name", lambda device: "NVIDIA L4")
+    assert written() == "idle"
+    monkeypatch.setenv("F5SERVE_LOCAL_VOCODER", "always")
+    assert written() == "always"
+    monkeypatch.setenv("F5SERVE_LOCAL_VOCODER", "yes")
+    with pytest.raises(InputError, match="F5SERVE_LOCAL_VOCODER must be one of auto, never, idle, always, not 'yes'"):
+        written()
+
+
 def test_a_plan_that_passed_goes_to_the_tensorrt_backend_and_leaves_when_it_is_not_wanted(
     micro_model, tmp_path, monkeypatch
 ):
@@ -142,7 +156,10 @@ def test_a_plan_that_passed_goes_to_the_tensorrt_backend_and_leaves_when_it_is_n
     with monkeypatch.context() as patch:
         passed = Result(VOCODERS["tensorrt"], CheckReport(), {}, tmp_path)
         patch.setattr(repository, "select_vocoder", lambda family, allow_plan: Selection((passed,), passed))
-        config = build(micro_model, tmp_path / "models", allow_plan=True)["vocoder"]
+        patch.setenv("F5SERVE_LOCAL_VOCODER", "always")
+        written = build(micro_model, tmp_path / "models", allow_plan=True)
+    config = written["vocoder"]
+    assert parameters(written["f5_tts"])["local_vocoder"] == "never"
     assert (config.backend, config.default_model_filename) == ("tensorrt", "vocoder.plan")
     assert config.instance_group[0].kind == model_config_pb2.ModelInstanceGroup.KIND_GPU
     assert [(tensor.name, tensor.dims) for tensor in (*config.input, *config.output)] == [

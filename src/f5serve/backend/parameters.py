@@ -17,6 +17,8 @@ ALPHABET = "alphabet"  # that part of it stands alone, where the first release r
 FAILURE_NOTE = "failure_note"  # the file in which `serve` notes that Triton did not start with this model's choice
 STREAM_BUFFER = "stream_buffer_mb"
 REFERENCE_RATE = "reference_audio_sample_rate"
+LOCAL_VOCODER = "local_vocoder"  # when f5_tts runs the vocoder in its own process
+LOCAL_VOCODER_CHOICES = ("never", "idle", "always")
 
 
 def settings_text(settings: Settings) -> dict[str, str]:

@@ -12,13 +12,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from f5serve.audio.digest import glance_at
 from f5serve.backend import capacity
 from f5serve.backend.calls import Call, PartedReply
 from f5serve.backend.handler import Pieces, RequestHandler
 from f5serve.backend.metrics import Metrics
-from f5serve.backend.vocoder import VocoderClient, limit_threads
+from f5serve.backend.vocoder import limit_threads
+from f5serve.backend.vocoder_route import VocoderRoute
 from f5serve.backend.watchdog import STALL_SECONDS, Watchdog
-from f5serve.core import limits
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.futures import link, resolved, then
@@ -31,8 +32,6 @@ from f5serve.runtime.pipeline import Pipeline
 from f5serve.streaming.chunker import estimated_seconds
 from f5serve.streaming.stream import Synthesize, audio_of
 
-_GLANCED_SAMPLES = 64
-
 
 class SpeechModel(RequestHandler):
     kinds = ("whole", "chunk")
@@ -40,30 +39,31 @@ class SpeechModel(RequestHandler):
     def open(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         limit_threads(settings)
         self._audio = MemoryBudget("The replies to long requests", capacity.WHOLE_AUDIO_MB, capacity.SMALL_AUDIO_MB)
-        self._vocode = VocoderClient(self.control.fail)
+        self._vocode = VocoderRoute(parameters, self.control.fail)
         monitor = _Monitor(self.metrics, self.control.fail)
         self._pipeline = Pipeline.load(settings, vocode=self._vocode, observer=monitor)
+        self._vocode.open(settings, lambda: self._pipeline.pending)
         self.info = self._pipeline.info
         self._voices: WeakValueDictionary[int, Voice] = WeakValueDictionary()  # for as long as the pipeline keeps them
         monitor.watchdog.start(lambda: self._pipeline.pending, STALL_SECONDS[resolve_device(settings).type])
         self.metrics.gauge("queue_depth", lambda: self._pipeline.pending)
+        self.metrics.gauge("load", lambda: self._pipeline.load_share)
         self.metrics.declare(["first_audio_seconds"], kind="chunk")
         self.metrics.declare(["audio_seconds_total", "voice_cache_hits_total", "voice_cache_misses_total"])
         self.metrics.declare(["batch_frames_sum", "batch_frames_count"])
 
     def warm(self) -> None:
-        for frames in (limits.MIN_SPEECH_FRAMES, limits.MAX_FRAMES):
-            self._vocode(np.zeros((self._pipeline.mel.channels, frames), np.float32))
+        self._vocode.warm(self._pipeline.mel.channels)
 
     def execute(self, requests: list[Any]) -> None:
         super().execute(requests)
         self.control.took_a_call()
 
     def has_voice(self, clip: Clip) -> bool:
-        return _glance(clip) in self._voices
+        return glance_at(clip) in self._voices
 
     def begin(self, call: Call) -> Future[np.ndarray] | Pieces:
-        glance = _glance(call.clip)
+        glance = glance_at(call.clip)
         voice = self._voices[glance] = self._pipeline.voice(call.take_clip(), span=call.span)
         synthesize = partial(self._pipeline.synthesize, voice, span=call.span)
         if call.chunk:
@@ -113,12 +113,6 @@ class SpeechModel(RequestHandler):
     def finalize(self) -> None:
         super().finalize()
         self._pipeline.close()
-
-
-def _glance(clip: Clip) -> int:
-    """Tells clips apart well enough to choose a thread, at far less cost than the voice cache's own key."""
-    few = clip.samples[:: max(1, len(clip.samples) // _GLANCED_SAMPLES)]
-    return hash((clip.rate, clip.transcript, len(clip.samples), few.tobytes()))
 
 
 class _Monitor(Observer):

@@ -19,7 +19,7 @@ from f5serve.core.errors import BusyError, EngineDeadError, F5ServeError, InputE
 from f5serve.core.settings import Settings
 from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
-from f5serve.vocoders.base import check_span
+from f5serve.vocoders.base import Vocode, check_span
 
 _START = "start"  # a request parameter: the frame from which samples are wanted
 _FAULTS_ALLOWED = 8  # in a row. The tensorrt backend never says that its CUDA context is lost; it only keeps failing
@@ -50,13 +50,32 @@ class VocoderClient:
         return samples
 
 
+class GuardedVocoder:
+    """A `Vocode` on this process's device. A lack of memory fails one call, and any other fault stops the server."""
+
+    def __init__(self, vocode: Vocode, fail: Callable[[BaseException], None]) -> None:
+        self._vocode, self._fail = vocode, fail
+
+    def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
+        try:
+            return self._vocode(mel, start)
+        except torch.OutOfMemoryError:
+            error: F5ServeError = OutOfMemoryError(f"out of GPU memory in the vocoder, for {mel.shape[1]} frames")
+        except F5ServeError:
+            raise
+        except Exception as cause:  # the input was sound, so the device is not: a lost CUDA context never comes back
+            self._fail(error := EngineDeadError(f"the vocoder has stopped: {type(cause).__name__}: {cause}"))
+        raise error  # from here it has no context, whose frames would hold the GPU's memory
+
+
 class VocoderModel(ModelProcess):
     """f5_tts is answered in `execute`. Clients wait for a thread of their own, so that they cannot hold it up."""
 
     def load(self, settings: Settings, parameters: Mapping[str, str]) -> None:
         limit_threads(settings)
         vocoder = open_family(settings).vocoder
-        self._channels, self._vocode = vocoder.mel.channels, vocoder.open(resolve_device(settings))
+        self._channels = vocoder.mel.channels
+        self._vocode = GuardedVocoder(vocoder.open(resolve_device(settings)), self.control.fail)
         self._clients = ThreadPoolExecutor(1, "f5serve-clients")
         self._places = threading.Semaphore(VOCODER_CALLS)
 
@@ -90,14 +109,8 @@ class VocoderModel(ModelProcess):
     def _answer(self, mel: np.ndarray, start: int) -> Any:
         try:
             return wire.response({WAVEFORM: self._vocode(mel, start)[None]})
-        except torch.OutOfMemoryError:
-            return wire.error_response(OutOfMemoryError(f"out of GPU memory in the vocoder, for {mel.shape[1]} frames"))
         except F5ServeError as error:
             return wire.error_response(error)
-        except Exception as cause:  # the input was sound, so the device is not: a lost CUDA context never comes back
-            dead = EngineDeadError(f"the vocoder has stopped: {type(cause).__name__}: {cause}")
-            self.control.fail(dead)
-            return wire.error_response(dead)
 
     def _checked(self, mel: np.ndarray) -> np.ndarray:
         channels, frames = mel.shape

@@ -92,7 +92,31 @@ def plant_in_vocoder(gate):
     Vocos.open = lambda self, device: partial(held, real_open(self, device))
 
 
-PLANTERS = {"f5_tts": [plant_in_handler, plant], "f5_tts_stream": [plant_in_handler], "vocoder": [plant_in_vocoder]}
+def plant_in_local_vocoder(gate):
+    """f5_tts's own copy raises while the file "vocoder" says what, and has no room if it says so at the start."""
+    import torch
+
+    from f5serve.vocoders.vocos import Vocos
+
+    real_open, fault = Vocos.open, gate.with_name("vocoder")
+
+    def check():
+        if fault.exists():
+            raise torch.OutOfMemoryError() if fault.read_text() == "memory" else RuntimeError(fault.read_text())
+
+    def open_faulty(self, device):
+        check()
+        vocode = real_open(self, device)
+        return lambda mel, start=0: check() or vocode(mel, start)
+
+    Vocos.open = open_faulty
+
+
+PLANTERS = {
+    "f5_tts": [plant_in_handler, plant, plant_in_local_vocoder],
+    "f5_tts_stream": [plant_in_handler],
+    "vocoder": [plant_in_vocoder],
+}
 for model, planters in PLANTERS.items():
     if f"/{model}/1/".encode() in Path("/proc/self/cmdline").read_bytes():
         for planter in planters:
