@@ -12,18 +12,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
-from benchmarks.gateway import PROCESSES, SPAWN, ask, connect, listen_together
 from f5serve import demo
-from f5serve.bench.standard import NEW_SECONDS, TEXT, standard_utterance
+from f5serve.bench.report import Report, find_report, load_report
+from f5serve.bench.speech_api import SpeechApi
+from f5serve.bench.standard import TEXT, standard_utterance
 from f5serve.cli.main import main
+from f5serve.core.errors import SynthesisError
 from f5serve.families.cosyvoice.family import COSYVOICE, CosyVoice
 from f5serve.families.cosyvoice.seeded import write_seeded_model
 from tests.support.servers import Server, start_server
@@ -31,7 +31,6 @@ from tests.support.servers import Server, start_server
 FIRST_AUDIO_MS, AUDIO_A_SECOND, LOADED_FIRST_AUDIO_MS, GPU_GIGABYTES = 60, 200, 300, 16
 REPEATS, NEW_TOKENS = 20, 160
 TEXTS = TEXT, demo.clip()[1]  # each of whose words is one token, as for the real tokenizer
-STANDARD = {"text": TEXT, "voice": "standard"}
 
 
 def write_model(folder: Path) -> None:
@@ -52,45 +51,45 @@ def f5serve(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "f5serve", *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
 
+def run_bench(*arguments: object) -> Report:
+    with tempfile.TemporaryDirectory() as folder:
+        f5serve("bench", *arguments, f"--log-dir={folder}")
+        return load_report(find_report(Path(folder)))
+
+
 def bench(server: Server, *flags: object) -> dict[str, Any]:
     """`f5serve bench run` on whole requests."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = "run", "--workload=standard", f"--server-addr={server.grpc}", f"--metrics-port={server.ports[2]}"
-        f5serve("bench", *command, f"--log-dir={folder}", *flags)
-        (level,) = json.loads(Path(folder, "report-standard.json").read_bytes())["levels"]
-    summary = level["summary"]
+    triton = f"--server-addr={server.grpc}", f"--metrics-port={server.ports[2]}"
+    (level,) = run_bench("run", "--workload=standard", *triton, *flags).levels
+    summary = level.summary
     return {
         "seconds_of_audio_each": summary["audio_seconds"] / summary["requests"],
         "median_ms": summary["latency_p50_ms"],
         "audio_seconds_a_second": summary["audio_seconds_per_second"],
-        "stages_ms": {stage: round(each["mean_ms"], 1) for stage, each in level["stages"].items()},
+        "stages_ms": {stage: round(each["mean_ms"], 1) for stage, each in level.stages.items()},
     }
 
 
 def first_audio(url: str) -> float:
-    with connect(url) as connection:
-        connection.connect()
-        time.sleep(0.02)
-        began = time.perf_counter()
-        response = ask(connection, "pcm", **STANDARD)
-        response.read1()
-        waited = time.perf_counter() - began
-        response.read()
-    return 1000 * waited
+    time.sleep(0.02)
+    outcome = SpeechApi(url).listen("standard", {"input": TEXT, "voice": "standard", "response_format": "pcm"})
+    if outcome.cause:
+        raise SynthesisError(outcome.error)
+    return 1000 * outcome.first_audio
 
 
 def hold(url: str, listeners: int, seconds: float) -> dict[str, Any]:
-    """They join over the length of one reply, and each then plays one reply after another."""
-    with ProcessPoolExecutor(PROCESSES, SPAWN) as processes:
-        list(processes.map(time.sleep, [2] * PROCESSES))  # until they have started
-        begun = time.perf_counter() + 0.5
-        starts = begun + np.random.default_rng(0).uniform(0, NEW_SECONDS, listeners)
-        end = begun + NEW_SECONDS + seconds
-        group = partial(listen_together, url, "pcm", 2 * COSYVOICE.sample_rate, end, **STANDARD)
-        heard = [each for part in processes.map(group, np.array_split(starts, PROCESSES)) for each in part]
-    median, high = np.percentile([1000 * each.first_audio for each in heard], [50, 95])
-    dry = sum(each.ran_dry for each in heard)
-    return {"replies": len(heard), "ran_dry": dry, "median_ms": median, "p95_ms": high}
+    """`f5serve bench streams`, with the standard request as every reply."""
+    gateway = f"--url={url}", "--format=pcm", "--voice=standard", f"--target-text={TEXT}"
+    report = run_bench("streams", *gateway, f"--counts={listeners}", f"--seconds={seconds}")
+    summary = report.levels[0].summary
+    return {
+        "replies": summary["requests"],
+        "failed": summary["failures"],
+        "ran_dry": summary.get("ran_dry", 0),
+        "median_ms": summary.get("first_audio_p50_ms"),
+        "p95_ms": summary.get("first_audio_p95_ms"),
+    }
 
 
 def gpu_gigabytes() -> float:
@@ -112,7 +111,8 @@ def measure(
         yield f"{count} callers", figures, figures["audio_seconds_a_second"] >= AUDIO_A_SECOND
     for count in listeners:
         figures = hold(server.gateway, count, seconds)
-        yield f"{count} listeners", figures, figures["p95_ms"] < LOADED_FIRST_AUDIO_MS and not figures["ran_dry"]
+        faults = figures["failed"] or figures["ran_dry"]
+        yield f"{count} listeners", figures, not faults and figures["p95_ms"] < LOADED_FIRST_AUDIO_MS
     yield "GPU gigabytes", (used := gpu_gigabytes()), used < GPU_GIGABYTES
 
 

@@ -10,26 +10,29 @@ hold. A load holds if no stream runs dry, and under 15 ms is added at the 95th p
 import json
 import multiprocessing
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import psutil
 import typer
 
 from benchmarks import sockets
-from benchmarks.sockets import Heard
 from f5serve import demo
 from f5serve.audio.decode import decode
+from f5serve.bench import traffic
+from f5serve.bench.report import Outcome
+from f5serve.bench.speech_api import SpeechApi
 from f5serve.client.grpc import GrpcClient
 from f5serve.gateway.voices.clips import check_clip, read_upload
 from f5serve.streaming.chunker import plan_chunks
@@ -154,30 +157,19 @@ def spread(milliseconds: np.ndarray) -> str:
     return "{:.1f} ms (95th percentile {:.1f}, of {})".format(*np.percentile(milliseconds, [50, 95]), len(milliseconds))
 
 
-def listen(url: str, format: str, bytes_a_second: float, end: float, start: float, **fields: Any) -> list[Heard]:
-    """Play one stream after another in real time, each from its first byte, and hang up at the end."""
-    heard = []
-    while start < end:
-        time.sleep(max(0.0, start - time.perf_counter()))
-        with connect(url) as connection:
-            asked = time.perf_counter()
-            response, first, dry = ask(connection, format, **fields), None, False
-            while start < end and (data := response.read1()):
-                now = time.perf_counter()
-                if first is None:
-                    first = start = now
-                dry |= now > start
-                start += len(data) / bytes_a_second
-            heard.append(Heard(first - asked, dry))
+def listen_together(url: str, format: str, end: float, starts: np.ndarray) -> list[Outcome]:
+    """From each start, a listener plays one stream after another, and hangs up after `end`."""
+    api, fields, heard = SpeechApi(url), {"input": TEXT, "response_format": format}, []
+
+    def send(number: int, due: float | None) -> Outcome:
+        heard.append(outcome := api.listen(str(number), fields, due, until=end))
+        if outcome.cause:
+            raise RuntimeError(outcome.error)
+        return outcome
+
+    now = time.perf_counter()
+    traffic.listeners(send, threading.Event(), joins=(starts - now).tolist(), seconds=end - now)
     return heard
-
-
-def listen_together(
-    url: str, format: str, bytes_a_second: float, end: float, starts: np.ndarray, **fields: Any
-) -> list[Heard]:
-    with ThreadPoolExecutor(len(starts) + 1) as threads:
-        listeners = threads.map(partial(listen, url, format, bytes_a_second, end, **fields), starts)
-        return [each for heard in listeners for each in heard]
 
 
 def usage(gateway: GatewayProcess) -> tuple[float, float, float]:
@@ -191,14 +183,11 @@ def usage(gateway: GatewayProcess) -> tuple[float, float, float]:
 def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, seconds: float) -> bool:
     """Listeners join, and then all listen while first audio is timed."""
     probed = "pcm" if format == SOCKET else format
-    with connect(gateway.url) as connection:
-        coded, plain = (len(ask(connection, each, steps=UNPACED_STEPS).read()) for each in (probed, "pcm"))
     with ProcessPoolExecutor(PROCESSES, SPAWN) as processes:
         list(processes.map(time.sleep, [2] * PROCESSES))  # until they have started
         begun = time.perf_counter() + 2
         full, starts = begun + JOIN_SECONDS, begun + np.linspace(0, JOIN_SECONDS, streams, False)
-        # A listener is done once it holds the audio up to its end, so that lies a chunk beyond the timing's.
-        group = partial(listen_together, gateway.url, format, 2 * INFO.sample_rate * coded / plain, full + seconds + 20)
+        group = partial(listen_together, gateway.url, format, full + seconds)
         if format == SOCKET:
             group = partial(sockets.talk_together, gateway.url, full + seconds)
         groups = processes.map(group, [starts[index::PROCESSES] for index in range(PROCESSES)])
@@ -207,7 +196,8 @@ def holds(gateway: GatewayProcess, triton: str, format: str, streams: int, secon
         added = added_first_audio(gateway.url, triton, probed, TEXT, seconds)
         after, elapsed = usage(gateway), time.perf_counter() - full
         heard = [each for group in groups for each in group]
-    dry, first_audio = sum(each.ran_dry for each in heard), np.array([1000 * each.first_audio for each in heard])
+    dry = sum(each.underruns > 0 for each in heard)
+    first_audio = np.array([1000 * each.first_audio for each in heard])
     print(
         f"{streams:4} {format} listeners: {dry} of {len(heard)} ran dry. Their first audio {spread(first_audio)}. "
         f"Added under load {spread(added)}. {(after[0] - before[0]) / elapsed:.2f} cores in the gateway and "

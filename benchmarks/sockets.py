@@ -5,12 +5,12 @@ import json
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from websockets.asyncio.client import ClientConnection, connect
 
+from f5serve.bench.report import Outcome
 from tests.support.agent import TELEPHONE, Agent, message, socket_url
 from tests.support.gateway import gateway_process
 from tests.support.texts import passage
@@ -20,14 +20,8 @@ REPLY = f"Of course, that comes to $12.50 in all. {passage(40)}"
 TOKEN_CHARACTERS, TOKENS_A_SECOND = 4, 100
 
 
-@dataclass
-class Heard:
-    first_audio: float
-    ran_dry: bool
-
-
-async def _turn(socket: ClientConnection, id: str) -> tuple[Heard, float]:
-    """With the time at which its audio will have been played. First audio counts from the first token."""
+async def _turn(socket: ClientConnection, id: str) -> Outcome:
+    """Its times count from the first token."""
 
     async def write() -> None:
         for start in range(0, len(REPLY), TOKEN_CHARACTERS):
@@ -35,38 +29,34 @@ async def _turn(socket: ClientConnection, id: str) -> tuple[Heard, float]:
             await asyncio.sleep(1 / TOKENS_A_SECOND)
         await socket.send(message("", id))
 
-    asked, writing = time.perf_counter(), asyncio.create_task(write())
-    first, played, dry, words = None, 0.0, False, 0
+    outcome, words = Outcome(id, REPLY, started=time.perf_counter()), 0
+    writing = asyncio.create_task(write())
     while (answer := json.loads(await socket.recv()))["type"] != "done":
         if answer["type"] == "error":
             raise RuntimeError(answer["error"])
         if answer["type"] == "timestamps":
             words += len(answer["word_timestamps"]["words"])
         elif (samples := len(answer["data"]) * 3 // 8) > 1:  # one keeps the context alive
-            now = time.perf_counter()
-            if first is None:
-                first = played = now
-            dry |= now > played
-            played = max(played, now) + samples / TELEPHONE["sample_rate"]
+            outcome.play(time.perf_counter() - outcome.started, samples / TELEPHONE["sample_rate"])
     await writing
     if words != len(REPLY.split()):
         raise RuntimeError(f"{words} of {len(REPLY.split())} words were timed")
-    return Heard(first - asked, dry), played
+    return outcome
 
 
-def talk_together(url: str, end: float, starts: np.ndarray) -> list[Heard]:
+def talk_together(url: str, end: float, starts: np.ndarray) -> list[Outcome]:
     """From each start, one socket speaks reply after reply with no gap, each fed token by token."""
 
-    async def talk(start: float) -> list[Heard]:
+    async def talk(start: float) -> list[Outcome]:
         heard = []
         async with connect(socket_url(url), proxy=None) as socket:
             while start < end:
                 await asyncio.sleep(start - time.perf_counter())
-                turn, start = await _turn(socket, f"turn-{len(heard)}")
-                heard.append(turn)
+                heard.append(turn := await _turn(socket, f"turn-{len(heard)}"))
+                start = turn.started + turn.played_until
         return heard
 
-    async def together() -> list[list[Heard]]:
+    async def together() -> list[list[Outcome]]:
         return await asyncio.gather(*map(talk, starts))
 
     return [each for heard in asyncio.run(together()) for each in heard]

@@ -17,7 +17,7 @@ SCORING = "compute-wer asr-model asr-language speaker-model score-device"
 FLAGS = {
     "run": f"{REQUESTS} {SCORING} num-tasks log-interval batch-size requests seconds warmup",
     "sweep": f"{REQUESTS} rates seconds target-ms time-limit",
-    "streams": f"{REQUESTS} counts seconds target-ms time-limit",
+    "streams": f"{REQUESTS} counts seconds target-ms time-limit url api-key voice format",
     "score": SCORING,
     "compare": "speed-tolerance wer-tolerance similarity-tolerance",
 }
@@ -57,6 +57,7 @@ def test_the_http_clients_flags_are_pinned():
         ("streams --log-dir /dev/null/out", "Cannot write in /dev/null/out"),
         ("sweep --rates 5,fast", "Each of --rates must be a number"),
         ("streams --target-ms 0", "--target-ms must be"),
+        ("streams --format pcm", "--format has no effect without --url"),
         ("sweep --rates 0", "Each of --rates must be"),
         ("streams --counts 1.5", "Each of --counts must be a whole number"),
     ],

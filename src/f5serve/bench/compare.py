@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from f5serve.bench.report import LOADS, Report, Summary
+from f5serve.bench.report import LOADS, MAX_DRY_SHARE, Report, Summary
 from f5serve.bench.settings import Tolerances
 from f5serve.bench.tables import FIGURES, Table, figure, setup
 from f5serve.core.errors import InputError
@@ -56,7 +56,9 @@ def _setups(baseline: Report, candidate: Report) -> Table:
 
 
 def _is_worse(key: str, old: Summary, new: Summary, tolerances: Tolerances) -> bool:
-    if key in ("failures", "underruns"):
+    if key == "dry_share":
+        return new[key] >= MAX_DRY_SHARE
+    if key == "failures" or (key == "underruns" and "dry_share" not in new):
         return new[key] * old["requests"] > old[key] * new["requests"]
     if key in ("wer", "cer"):
         return new[key] - old[key] > tolerances.wer_tolerance / 100

@@ -1,15 +1,18 @@
 """The JSON report: what became of each request, the figures that follow, and all that later scoring needs."""
 
 import json
+import platform
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from f5serve import __version__
 from f5serve.bench.wer import BY_CHARACTER
 from f5serve.core.errors import InputError
 from f5serve.core.writing import reason, write_file
@@ -18,6 +21,9 @@ from f5serve.text.files import read_text
 VERSION = 1
 LOADS = {"run": "tasks", "sweep": "requests/s", "streams": "streams"}  # each kind of report, and its unit of load
 PERCENTILES = (50, 90, 95, 99)
+GATEWAY = "gateway"  # the route whose levels are judged as listeners would judge them
+REFUSED = "refused"  # the cause of a request that the gateway answered with 429
+DRY_SECONDS, MAX_DRY_SHARE = 0.05, 0.005
 
 Summary = dict[str, float]  # a figure that was not measured is absent
 
@@ -44,6 +50,8 @@ class Outcome:
     units: int | None = None  # words, or characters, in `text`
     similarity: float | None = None
 
+    retry_after = 0.0  # how long its listener waits after a failure. It is no field, so no report stores it
+
     def play(self, arrived: float, seconds: float) -> None:
         """Take a stream's next piece, for a listener who starts at the first and pauses whenever audio runs out."""
         if self.first_audio is None:
@@ -56,6 +64,10 @@ class Outcome:
     @property
     def played_until(self) -> float:
         return (self.first_audio or 0.0) + self.stalled_seconds + self.audio_seconds
+
+    @property
+    def ran_dry(self) -> bool:
+        return self.stalled_seconds > DRY_SECONDS
 
     @property
     def error_rate(self) -> float | None:
@@ -91,6 +103,18 @@ class Report:
     scorers: dict[str, str] = field(default_factory=dict)
     levels: list[Level] = field(default_factory=list)
 
+    @classmethod
+    def begin(
+        cls, kind: str, name: str, deployment: dict[str, Any], libraries: dict[str, str], settings: dict[str, Any]
+    ) -> "Report":
+        created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+        client = {"f5serve": __version__, **libraries, "python": platform.python_version()}
+        return cls(kind, name, created, deployment, client, settings)
+
+    @property
+    def through_gateway(self) -> bool:
+        return self.settings["route"] == GATEWAY
+
     @property
     def wait(self) -> str:
         """The time that a user of this route waits."""
@@ -98,7 +122,8 @@ class Report:
 
     def meets_target(self, level: Level) -> bool:
         waited = level.summary.get(f"{self.wait}_p95_ms")
-        faults = level.summary["failures"] or level.summary.get("underruns")
+        dry = level.summary.get("dry_share", 0) >= MAX_DRY_SHARE
+        faults = level.summary["failures"] or (dry if self.through_gateway else level.summary.get("underruns"))
         return self.target_ms is not None and waited is not None and waited <= self.target_ms and not faults
 
     @property
@@ -140,15 +165,15 @@ def summarise(outcomes: Sequence[Outcome], seconds: float) -> Summary:
     }
     if audio_seconds:
         summary |= {"rtf": seconds / audio_seconds, "audio_seconds_per_second": audio_seconds / seconds}
-    summary |= _spread("latency", [outcome.latency for outcome in good])
+    summary |= spread("latency", [outcome.latency for outcome in good])
     if waits := [outcome.first_audio for outcome in outcomes if outcome.first_audio is not None]:
-        summary |= _spread("first_audio", waits)
+        summary |= spread("first_audio", waits)
         summary["underruns"] = sum(outcome.underruns for outcome in outcomes)
         summary["stalled_seconds"] = sum(outcome.stalled_seconds for outcome in outcomes)
     return summary | _quality(outcomes)
 
 
-def _spread(name: str, seconds: Sequence[float]) -> Summary:
+def spread(name: str, seconds: Sequence[float]) -> Summary:
     if not seconds:
         return {}
     milliseconds = np.array(seconds) * 1000

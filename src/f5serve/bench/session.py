@@ -1,28 +1,25 @@
 """One benchmark against one server: warm-up, then levels of load, gathered in a report."""
 
 import logging
-import platform
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, replace
-from datetime import datetime, timezone
 from itertools import cycle, islice
+from typing import Any
 
 import grpc
 
-from f5serve import __version__
 from f5serve.audio.speech import Speech
+from f5serve.bench.halt import ABANDONED, INTERRUPTED, Halt
 from f5serve.bench.report import LOADS, Level, Outcome, Report
 from f5serve.bench.sender import Sender
 from f5serve.bench.settings import Source, Target
 from f5serve.bench.stages import read_totals, stages_between
 from f5serve.bench.traffic import Traffic
-from f5serve.bench.workloads import load_workload
+from f5serve.bench.workloads import Workload, load_workload
 from f5serve.client.grpc import GrpcClient
-from f5serve.core.errors import UnavailableError
 from f5serve.core.options import Options
 from f5serve.streaming.model_info import ModelInfo
 
@@ -30,12 +27,6 @@ log = logging.getLogger(__name__)
 
 Keep = Callable[[int, Outcome, list[Speech]], None]
 
-INTERRUPTED, OUT_OF_TIME, ABANDONED = "interrupted", "out_of_time", "abandoned"
-MESSAGES = {
-    INTERRUPTED: "The benchmark was stopped",
-    OUT_OF_TIME: "The benchmark reached its time limit",
-    ABANDONED: "Cancelled, since this load had already missed its target",
-}
 _QUIET_SECONDS = 10.0  # the longest that finished requests go without a line of progress
 _BUSY_CLIENT = 0.9  # of one core, which is all that Python's threads have between them
 _DESCRIBED = ("model", "engine", "precision", "gpu")
@@ -52,23 +43,12 @@ class Session:
         versions = {**deployment.get("versions", {}), "tritonserver": self.client.triton_version()}
         info = ModelInfo.described(deployment)
         self.workload = workload = load_workload(source, otherwise, info)
-        options = info.options_for(options)  # so that the report holds what was used
-        if options.seed is None and not source.target_text:  # so that two runs of a test set differ by the server alone
-            options = replace(options, seed=0)
-        options = replace(options, duration=options.duration or workload.duration).seeded()
+        options = fixed_options(info.options_for(options), source, workload)  # so that the report holds what was used
         self._target = target
         self._sender = Sender(target, options, info)
-        sent = asdict(options)
-        if not options.instructions:  # so that a report without them keeps the first release's keys
-            del sent["instructions"]
-        self.report = Report(
-            kind=kind,
-            name=workload.name,
-            created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            deployment={key: deployment.get(key) for key in _DESCRIBED} | {"versions": versions},
-            client={"f5serve": __version__, "grpcio": grpc.__version__, "python": platform.python_version()},
-            settings={"route": target.route, "entries": len(workload.utterances), **sent},
-        )
+        described = {key: deployment.get(key) for key in _DESCRIBED} | {"versions": versions}
+        settings = {"route": target.route, "entries": len(workload.utterances), **recorded(options)}
+        self.report = Report.begin(kind, workload.name, described, {"grpcio": grpc.__version__}, settings)
 
     def warm_up(self, requests: int) -> list[Outcome]:
         """Send the first utterances one at a time. They are in no figure."""
@@ -91,84 +71,81 @@ class Session:
         end_at_fault: bool = False,
     ) -> tuple[Level, str | None]:
         """Run `traffic` over the utterances, round and round. The second result is why it was halted, if it was."""
-        utterances, outcomes, lock = self.workload.utterances, [], threading.Lock()
+        utterances = self.workload.utterances
         client = GrpcClient(self._target.address, self._target.model)
         client.ready()  # so that no request pays for connecting
-        halt = _Halt(client)
+        halt = Halt(client.close)
         before = read_totals(self._target.metrics_address)
-        start = logged = time.perf_counter()
-        processor_start = time.process_time()
+        progress = Progress(f"{load:.4g} {LOADS[self.report.kind]}", total, log_every)
+        start, processor_start = time.perf_counter(), time.process_time()
 
         def fault() -> None:
             if end_at_fault:
                 halt(ABANDONED)
 
         def send(number: int, due: float | None) -> Outcome:
-            nonlocal logged
             outcome, pieces = self._sender.send(client, utterances[number % len(utterances)], due, fault)
             outcome.started -= start
-            if outcome.cause == UnavailableError.cause and halt.cause:
-                outcome.cause, outcome.error = halt.cause, MESSAGES[halt.cause]
-            elif outcome.cause:
+            halt.explain(outcome)
+            if outcome.cause:
                 fault()
             if keep:
                 keep(number, outcome, pieces)
-            with lock:
-                outcomes.append(outcome)
-                now = time.perf_counter()
-                if (log_every and len(outcomes) % log_every == 0) or now - logged > _QUIET_SECONDS:
-                    logged = now
-                    _log_progress(f"{load:.4g} {LOADS[self.report.kind]}", outcomes, total, now - start)
+            progress.add(outcome)
             return outcome
 
         with closing(client), halt.armed(time_limit):
             traffic(send, halt.stop)
         self.report.interrupted = halt.cause == INTERRUPTED
         seconds = time.perf_counter() - start
-        client_cpu = (time.process_time() - processor_start) / seconds
-        if client_cpu > _BUSY_CLIENT:
-            log.warning(
-                "The load generator used %.0f%% of a core, so it may be what limits this load", 100 * client_cpu
-            )
-        outcomes.sort(key=lambda outcome: outcome.started)
+        cpu = client_cpu(time.process_time() - processor_start, seconds)
+        outcomes = sorted(progress.outcomes, key=lambda outcome: outcome.started)
         level = Level.of(load, outcomes, seconds, stages_between(before, read_totals(self._target.metrics_address)))
-        level.summary["client_cpu"] = client_cpu
+        level.summary["client_cpu"] = cpu
         return level, halt.cause
 
     def close(self) -> None:
         self.client.close()
 
 
-class _Halt:
-    """Ends a level at once. Closing the level's own connection cancels all its requests, on the server too."""
+class Progress:
+    """Gathers a level's outcomes from any thread, and logs after every `log_every` of them or a long quiet."""
 
-    def __init__(self, client: GrpcClient) -> None:
-        self._client = client
-        self._first = threading.Lock()
-        self.stop = threading.Event()
-        self.cause: str | None = None
+    def __init__(self, label: str, total: int | None = None, log_every: int = 0) -> None:
+        self._label, self._total, self._log_every = label, total, log_every
+        self._lock = threading.Lock()
+        self._start = self._logged = time.perf_counter()
+        self.outcomes: list[Outcome] = []
 
-    def __call__(self, cause: str) -> None:
-        if self._first.acquire(blocking=False):
-            self.cause = cause
-            self.stop.set()
-            self._client.close()
+    def add(self, outcome: Outcome) -> None:
+        with self._lock:
+            self.outcomes.append(outcome)
+            now = time.perf_counter()
+            if (self._log_every and len(self.outcomes) % self._log_every == 0) or now - self._logged > _QUIET_SECONDS:
+                self._logged = now
+                self._log(now - self._start)
 
-    @contextmanager
-    def armed(self, seconds: float | None) -> Iterator[None]:
-        """Halt on Ctrl-C, and after `seconds`."""
-        timer = threading.Timer(threading.TIMEOUT_MAX if seconds is None else seconds, self, [OUT_OF_TIME])
-        timer.start()
-        # On a thread, since the handler may have cut in on code that holds one of gRPC's locks.
-        previous = signal.signal(signal.SIGINT, lambda *_: threading.Thread(target=self, args=[INTERRUPTED]).start())
-        try:
-            yield
-        finally:
-            timer.cancel()
-            signal.signal(signal.SIGINT, previous)
+    def _log(self, seconds: float) -> None:
+        done, failed, total = len(self.outcomes), sum(each.cause is not None for each in self.outcomes), self._total
+        left = f", about {seconds * (total - done) / done:.0f} s left" if total and done < total else ""
+        of = f"/{total}" if total else ""
+        log.info("%s: %d%s done, %d failed, %.0f s%s", self._label, done, of, failed, seconds, left)
 
 
-def _log_progress(label: str, outcomes: list[Outcome], total: int | None, seconds: float) -> None:
-    done, failed = len(outcomes), sum(outcome.cause is not None for outcome in outcomes)
-    left = f", about {seconds * (total - done) / done:.0f} s left" if total and done < total else ""
-    log.info("%s: %d%s done, %d failed, %.0f s%s", label, done, f"/{total}" if total else "", failed, seconds, left)
+def fixed_options(options: Options, source: Source, workload: Workload) -> Options:
+    """With the workload's duration and a seed, so that two runs of a test set differ by the server alone."""
+    if options.seed is None and not source.target_text:
+        options = replace(options, seed=0)
+    return replace(options, duration=options.duration or workload.duration).seeded()
+
+
+def recorded(options: Options) -> dict[str, Any]:
+    """A report without instructions keeps the first release's keys."""
+    return {name: value for name, value in asdict(options).items() if value or name != "instructions"}
+
+
+def client_cpu(processor_seconds: float, seconds: float) -> float:
+    """As a share of one core, with a warning if that may be the limit."""
+    if (share := processor_seconds / seconds) > _BUSY_CLIENT:
+        log.warning("The load generator used %.0f%% of a core, so it may be what limits this load", 100 * share)
+    return share

@@ -10,6 +10,7 @@ from f5serve.core.fields import check_range, declarations, declared
 from f5serve.core.languages import language_code
 
 MAX_IN_FLIGHT = 4_096  # each is a thread
+GATEWAY_SWEEP = {"seconds": 90.0, "target_ms": 120.0}  # the defaults for listeners through the gateway
 _SECONDS = (0.001, 86_400)
 _MILLISECONDS = (0.001, 10**8)
 _COUNT = (1, 10**9)
@@ -61,6 +62,16 @@ class Target(_Checked):
         if self.like_gateway:
             return "chunks"
         return "stream" if self.streaming or self.model_name == protocol.STREAM_MODEL else "whole"
+
+
+@dataclass(frozen=True, repr=False)  # it holds a secret
+class Gateway:
+    """Listeners who call the speech API, in place of Triton."""
+
+    url: str | None = declared(None, "The gateway, such as http://localhost:8080. Without it, listeners call Triton.")
+    api_key: str | None = declared(None, "The gateway's key, if it has any.")
+    voice: str | None = declared(None, "A stored voice's name or id, in place of the workload's clips.")
+    format: str = declared("mp3", "What the listeners ask for: any format of the speech API.")
 
 
 @dataclass(frozen=True)
@@ -127,7 +138,12 @@ class Sweep(_Checked):
 
 @dataclass(frozen=True)
 class StreamSweep(Sweep):
-    target_ms: float = declared(300, "The limit on p95 of first audio.", within=_MILLISECONDS)
+    seconds: float = declared(
+        20, f"How long each count is held: {GATEWAY_SWEEP['seconds']:g} with --url.", within=_SECONDS
+    )
+    target_ms: float = declared(
+        300, f"The limit on p95 of first audio: {GATEWAY_SWEEP['target_ms']:g} with --url.", within=_MILLISECONDS
+    )
 
 
 def parse_loads(flag: str, text: str | None, *, whole: bool) -> list[float]:

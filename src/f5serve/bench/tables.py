@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from f5serve.bench.report import LOADS, PERCENTILES, Report, Summary
+from f5serve.bench.report import LOADS, MAX_DRY_SHARE, PERCENTILES, Report, Summary
 
 WAITS = {"latency": "Latency", "first_audio": "First audio"}
 FIGURES = {  # a summary's keys, with their labels and formats
@@ -20,6 +20,12 @@ FIGURES = {  # a summary's keys, with their labels and formats
     },
     "underruns": ("Underruns", ".0f"),
     "stalled_seconds": ("Stalled, s", ".2f"),
+    "accepted": ("Accepted", ".0f"),
+    "ran_dry": ("Ran dry", ".0f"),
+    "dry_share": ("Ran dry, of accepted", ".2%"),
+    "refusals": ("Refused", ".0f"),
+    "refusal_p50_ms": ("Refusal p50, ms", ".1f"),
+    "refusal_p95_ms": ("Refusal p95, ms", ".1f"),
     "client_cpu": ("Client CPU, of one core", ".0%"),
     "wer": ("Word error rate", ".2%"),
     "cer": ("Character error rate", ".2%"),
@@ -83,6 +89,8 @@ def headline(report: Report) -> str:
         scores = "".join(f" {FIGURES[key][0]} {figure(summary, key)}." for key in _SCORES if key in summary)
         return f"{interrupted}{counts}. {speed}; {waits}.{scores}"
     faults = "failure" if report.wait == "latency" else "failure or underrun"
+    if report.through_gateway:
+        faults = f"refusal or failure, and under {MAX_DRY_SHARE:.1%} dry"
     target = f"p95 {WAITS[report.wait].lower()} within {report.target_ms:g} ms and no {faults}"
     if not report.levels:
         return f"{interrupted}No load was held to its end."

@@ -7,7 +7,7 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -55,18 +55,34 @@ def open_loop(send: Send, stop: threading.Event, *, arrivals: list[float]) -> No
     _together(arriving())
 
 
-def listeners(send: Send, stop: threading.Event, *, joins: list[float], seconds: float) -> None:
-    """Each listener asks when it joins, and again whenever its playback ends, until `seconds` have passed."""
+def steady_joins(count: int, lengths: Sequence[float]) -> tuple[list[int], list[float]]:
+    """Each listener's first utterance and when it asks for it, as if all had long been playing these lengths in turn.
+
+    So requests come at their steady rate from the start, with no wave when the short ones come round again.
+    """
+    ends = np.cumsum(lengths)
+    moments = np.array(arrival_times(count, ends[-1], seed=count))
+    playing = np.searchsorted(ends, moments)
+    return (playing + 1).tolist(), (ends[playing] - moments).tolist()
+
+
+def listeners(
+    send: Send, stop: threading.Event, *, joins: Sequence[float], seconds: float, firsts: Sequence[int] | None = None
+) -> None:
+    """Each listener asks when it joins, and again whenever its playback ends, until `seconds` have passed.
+
+    One that is told to retry waits that long, and asks for the same again.
+    """
     start = time.perf_counter()
 
-    def listen(listener: int, due: float) -> None:
-        for number in itertools.count(listener):
-            if due >= start + seconds or stop.wait(due - time.perf_counter()):
-                return
+    def listen(number: int, due: float) -> None:
+        while due < start + seconds and not stop.wait(due - time.perf_counter()):
             outcome = send(number, due)
-            due += max(outcome.played_until, outcome.latency)
+            due += max(outcome.played_until, outcome.latency + outcome.retry_after)
+            number += not outcome.retry_after
 
-    _together(partial(listen, listener, start + join) for listener, join in enumerate(joins))
+    numbers = range(len(joins)) if firsts is None else firsts
+    _together(partial(listen, number, start + join) for number, join in zip(numbers, joins, strict=True))
 
 
 def _together(jobs: Iterable[Callable[[], object]]) -> None:

@@ -8,8 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from f5serve.bench.settings import Loop, Scoring, Source, StreamSweep, Sweep, Target, Tolerances, parse_loads
-from f5serve.cli.flags import Command, flag, with_flags
+from f5serve.bench.settings import (
+    GATEWAY_SWEEP,
+    Gateway,
+    Loop,
+    Scoring,
+    Source,
+    StreamSweep,
+    Sweep,
+    Target,
+    Tolerances,
+    parse_loads,
+)
+from f5serve.cli.flags import Command, flag, refuse_flags, with_flags
 from f5serve.cli.main import load_command, main
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
@@ -98,8 +109,11 @@ def sweep(
 
 @app.command()
 @with_flags("levels", StreamSweep)
+@with_flags("gateway", Gateway, "Gateway")
 @_with_requests
 def streams(
+    context: typer.Context,
+    gateway: Gateway,
     target: Target,
     source: Source,
     options: Options,
@@ -107,15 +121,24 @@ def streams(
     counts: Annotated[str | None, flag("counts", "Listeners, such as 50,100. Searched for if left out.")] = None,
     log_dir: LogDir = _FOLDER,
 ) -> None:
-    """Find the most real-time streams that play without a gap."""
+    """Find the most real-time listeners that a server holds, through the gateway with --url or else over gRPC."""
+    from f5serve.bench.audience import Audience
     from f5serve.bench.session import Session
-    from f5serve.bench.sweeps import sweep_streams
+    from f5serve.bench.sweeps import sweep_listeners, sweep_streams
 
     loads, target = parse_loads("--counts", counts, whole=True), replace(target, streaming=True)
-    with closing(Session("streams", target, source, options, otherwise="paragraphs")) as session:
-        path = session.report.writable_path(log_dir)
-        sweep_streams(session, levels, loads)
-    _publish(session.report, path)
+    if gateway.url:
+        refuse_flags(context, ["server_addr", "server_port", "like_gateway"], "with --url")
+        levels = replace(levels, **{name: value for name, value in GATEWAY_SWEEP.items() if _left_out(context, name)})
+        with closing(Audience(gateway, target, source, options)) as audience:
+            report, path = audience.report, audience.report.writable_path(log_dir)
+            sweep_listeners(audience, levels, loads)
+    else:
+        refuse_flags(context, ["api_key", "voice", "format"], "without --url")
+        with closing(Session("streams", target, source, options, otherwise="paragraphs")) as session:
+            report, path = session.report, session.report.writable_path(log_dir)
+            sweep_streams(session, levels, loads)
+    _publish(report, path)
 
 
 @app.command()
@@ -160,6 +183,11 @@ def client_grpc() -> None:
     program = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     program.command(context_settings={"help_option_names": ["-h", "--help"]})(run)
     main(program, "client_grpc.py", default_map={"log_dir": "tests/client_grpc"})
+
+
+def _left_out(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is None or source.name == "DEFAULT"
 
 
 def _publish(report: "Report", path: Path) -> None:
