@@ -1,17 +1,15 @@
 // Attention within each of a batch's sequences, for heads of 64 channels, by one resident block a multiprocessor.
 //
-// One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the exponentials cost as
-// much as the GEMMs, so the two overlap: while one warpgroup takes a softmax, the others use the tensor cores.
-// Each starts the scores of a block of keys together with the weighing of the block before.
+// One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the softmax costs as much as
+// the GEMMs, so the two overlap: the warpgroups take turns at the tensor cores, and take a softmax in between. A turn is
+// the weighing of one block of keys and the scores of the next, which may be the first of another tile.
 //
 // A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
 //
 // Given: HEADS, GROUPS, BN, STAGES, Out (u16 for halves, u8 for FP8), score(sums, queries, keys, accumulate) and
 // weigh(sums, weights, values, accumulate), each for 16 terms of its sum.
 
-constexpr int HEAD_DIM = 64, WIDTH = HEADS * HEAD_DIM;
-constexpr int QUERY_BYTES = GROUPS * 64 * ROW_BYTES, KEY_BYTES = BN * ROW_BYTES;
-constexpr float TO_LOG2 = 1.4426950409f / 8;  // with the scores' 1 / sqrt(HEAD_DIM)
+constexpr int WIDTH = HEADS * HEAD_DIM, QUERY_BYTES = GROUPS * 64 * ROW_BYTES, KEY_BYTES = BN * ROW_BYTES;
 
 struct Queries : Tile {
   __device__ Queries(const int4* tiles, int item) : Tile(tiles, item, HEADS) {}
@@ -21,30 +19,35 @@ struct Queries : Tile {
   __device__ int lead() const { return max(BN - length, 0); }
 };
 
-// The running softmax of a thread's two queries. Four neighbouring threads share each.
-struct Softmax {
-  float peak[2] = {-3e38f, -3e38f}, total[2] = {0, 0}, fade[2];
+// Among four neighbouring threads: thread q ends with word q of each.
+DEVICE void transpose(u32 (&words)[4]) {
+  UNROLL for (int step = 1; step <= 2; step *= 2)
+    UNROLL for (int i = 0; i < 4; ++i)
+      if (!(i & step)) {
+        const bool upper = threadIdx.x & step;
+        const u32 other = __shfl_xor_sync(~0u, upper ? words[i] : words[i + step], step);
+        words[i] = upper ? other : words[i], words[i + step] = upper ? words[i + step] : other;
+      }
+}
 
-  // Turns scores into weights, and sets `fade`, by which all that came before must shrink.
-  __device__ __forceinline__ void update(float (&scores)[BN / 2]) {
-    UNROLL for (int r = 0; r < 2; ++r) {
-      float even = scores[2 * r], odd = scores[2 * r + 1];
-      UNROLL for (int i = 4 + 2 * r; i < BN / 2; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
-      float top = fmaxf(even, odd);
-      top = fmaxf(top, __shfl_xor_sync(~0u, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(~0u, top, 2));
-      top = fmaxf(top * TO_LOG2, peak[r]);
-      fade[r] = exp2_fast(peak[r] - top), peak[r] = top, total[r] *= fade[r];
-    }
-    UNROLL for (int i = 0; i < BN / 2; ++i) {
-      scores[i] = exp2_fast(fmaf(scores[i], TO_LOG2, -peak[i / 2 % 2]));
-      total[i / 2 % 2] += scores[i];
-    }
+// One head of one frame, of which a thread has two channels in each eight. It stores 16 bytes at a time.
+DEVICE void store_head(u16* to, const float (&pairs)[8][2], bool wanted) {
+  UNROLL for (int half = 0; half < 2; ++half) {
+    u32 w[4];
+    UNROLL for (int i = 0; i < 4; ++i) w[i] = to_halves(pairs[4 * half + i][0], pairs[4 * half + i][1]);
+    transpose(w);
+    store_words(to + 32 * half + threadIdx.x % 4 * 8, {w[0], w[1], w[2], w[3]}, wanted);
   }
-};
-
-DEVICE void store_pair(u16* to, float a, float b) { *(u32*)to = to_halves(a, b); }
-DEVICE void store_pair(u8* to, float a, float b) { *(u16*)to = to_fp8s(a, b); }
+}
+DEVICE void store_head(u8* to, const float (&pairs)[8][2], bool wanted) {
+  u32 w[4];
+  UNROLL for (int i = 0; i < 4; ++i)
+    w[i] = to_fp8s(pairs[2 * i][0], pairs[2 * i][1]) | u32(to_fp8s(pairs[2 * i + 1][0], pairs[2 * i + 1][1])) << 16;
+  transpose(w);
+  const uint4 ordered{__byte_perm(w[0], w[1], 0x5410), __byte_perm(w[2], w[3], 0x5410),
+                      __byte_perm(w[0], w[1], 0x7632), __byte_perm(w[2], w[3], 0x7632)};
+  store_words(to + threadIdx.x % 4 * 16, ordered, wanted);
+}
 
 extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel(
     const __grid_constant__ TensorMap query_map, const __grid_constant__ TensorMap key_map, Out* out,
@@ -59,6 +62,7 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
   }
   __syncthreads();
   admit_next_kernel();
+  prefetch_line(tiles + blockIdx.x / HEADS);
   await_earlier_kernels();
 
   if (group == GROUPS) {
@@ -77,79 +81,76 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
           copy_tile(stage + KEY_BYTES, key_map, 2 * WIDTH + tile.channel, row, ring.filled());
         }
       }
-  } else {
-    take_registers<GROUPS>();
-    const int lane = threadIdx.x % 32;
-    for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
-      const Queries tile(tiles, item_of(wave));
-      if (group >= tile.slabs) {  // nothing to do but keep in step
-        query_ring.pass();
-        for (int block = tile.blocks(); block; --block, ring.advance()) ring.pass();
-        continue;
-      }
-      const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
-      float scores[BN / 2], attn_out[HEAD_DIM / 2] = {};
-      u32 weights[BN / 16][4];
-      Softmax softmax;
-      u64 values;  // of the block that `weights` belongs to
-      u32 in_use;
-
-      const auto start_scores = [&] {
-        const u64 key = describe(keys + ring.stage * 2 * KEY_BYTES);
-        mma_begin();
-        UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(scores, query + 2 * i, key + 2 * i, i);
-        mma_commit();
-      };
-      const auto start_weighing = [&] {
-        pin(attn_out), mma_begin();
-        UNROLL for (int i = 0; i < BN / 16; ++i) weigh(attn_out, weights[i], values + i * ROW_BYTES, 1);
-        mma_commit();
-      };
-      const auto end_weighing = [&] {
-        mma_wait<0>(), pin(attn_out);
-        if (lane == 0) barrier_arrive(in_use);
-      };
-      const auto keep_weights = [&] {
-        UNROLL for (int i = 0; i < BN / 4; ++i) weights[i / 4][i % 4] = to_halves(scores[2 * i], scores[2 * i + 1]);
-        values = describe(keys + ring.stage * 2 * KEY_BYTES + KEY_BYTES), in_use = ring.freed();
-        ring.advance();
-      };
-
-      query_ring.await_filled(), ring.await_filled();
-      start_scores();
-      mma_wait<0>(), pin(scores);
-      const int first_key = lane % 4 * 2 - tile.lead();
-      UNROLL for (int i = 0; i < BN / 2; ++i)
-        if (u32(first_key + i / 4 * 8 + i % 2) >= u32(tile.odd_keys())) scores[i] = -3e38f;
-      softmax.update(scores);
-      keep_weights();
-#pragma unroll 1
-      for (int block = tile.blocks(); block > 1; --block) {
-        ring.await_filled();
-        start_scores();
-        start_weighing();
-        mma_wait<1>(), pin(scores);
-        softmax.update(scores);
-        pin(scores);
-        end_weighing();
-        UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) attn_out[i] *= softmax.fade[i / 2 % 2];
-        keep_weights();
-      }
-      if (lane == 0) barrier_arrive(query_ring.freed());
-      start_weighing();
-      end_weighing();
-
-      UNROLL for (int r = 0; r < 2; ++r) {
-        float total = softmax.total[r];
-        total += __shfl_xor_sync(~0u, total, 1);
-        total += __shfl_xor_sync(~0u, total, 2);
-        const float factor = __fdividef(gain, total);
-        const int position = tile.first + threadIdx.x / 32 * 16 + lane / 4 + 8 * r;
-        Out* to = out + (tile.start + position) * WIDTH + tile.channel + lane % 4 * 2;
-        if (position < tile.length)
-          UNROLL for (int i = 0; i < HEAD_DIM / 8; ++i)
-            store_pair(to + 8 * i, attn_out[4 * i + 2 * r] * factor, attn_out[4 * i + 2 * r + 1] * factor);
-      }
-    }
+    return;
   }
+
+  take_registers<GROUPS>();
+  const int lane = threadIdx.x % 32, next_group = (group + 1) % GROUPS;
+  Scores scores;
+  float sums[HEAD_DIM / 2];
+  Softmax softmax;
+  // While a tile is `unfinished`, the weights of its latest block have yet to meet their values.
+  bool unfinished = false;
+  u32 values, in_use;
+  int place, frames_left;  // in the output, and in the sequence, from the thread's first query
+
+  const auto start_weighing = [&] {
+    UNROLL for (int i = 0; i < STRIPS; ++i) weigh(sums, softmax.weights[i], describe(values) + i * ROW_BYTES, 1);
+  };
+  const auto end_weighing = [&] {
+    mma_wait<0>(), pin(sums);
+    barrier_arrive(in_use);
+  };
+  const auto take_turn = [&](u64 query, bool weighs) {
+    const u32 stage = keys + ring.stage * 2 * KEY_BYTES;
+    ring.await_filled(), await_turn(group);
+    if (weighs) pin(sums);
+    mma_begin();
+    if (weighs) start_weighing();
+    UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(scores, query + 2 * i, describe(stage) + 2 * i, i);
+    mma_commit(), give_turn(next_group);
+    if (weighs) end_weighing();
+    else mma_wait<0>();
+    pin(scores);
+    values = stage + KEY_BYTES, in_use = ring.freed();
+    ring.advance();
+  };
+  const auto store_tile = [&] {
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const float factor = __fdividef(gain, sum_of_four_threads(softmax.total[r]));
+      float pairs[8][2];
+      UNROLL for (int i = 0; i < 16; ++i) pairs[i / 2][i % 2] = sums[i / 2 * 4 + 2 * r + i % 2] * factor;
+      store_head(out + place + 8 * r * WIDTH, pairs, 8 * r < frames_left);
+    }
+  };
+  const auto finish_tile = [&] {
+    pin(sums), mma_begin(), start_weighing(), mma_commit(), end_weighing();
+    store_tile();
+  };
+
+  if (next_group == 0) give_turn(0);
+  for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
+    const Queries tile(tiles, item_of(wave));
+    if (group >= tile.slabs) {  // nothing to do but keep in step
+      if (unfinished) finish_tile();
+      unfinished = false;
+      query_ring.pass();
+      for (int block = tile.blocks(); block; --block, ring.advance())
+        ring.pass(), await_turn(group), give_turn(next_group);
+      continue;
+    }
+    const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
+    query_ring.await_filled();
+    if (unfinished) take_turn(query, true), store_tile();
+    else take_turn(query, false);
+
+    const int position = tile.first + threadIdx.x / 32 * 16 + lane / 4;
+    place = (tile.start + position) * WIDTH + tile.channel, frames_left = tile.length - position, unfinished = true;
+    UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) sums[i] = 0;
+    softmax.begin(scores, tile.lead(), tile.lead() + tile.odd_keys());
+#pragma unroll 1
+    for (int block = tile.blocks(); block > 1; --block) take_turn(query, true), softmax.update(scores, sums);
+    barrier_arrive(query_ring.freed());
+  }
+  if (unfinished) finish_tile();
 }

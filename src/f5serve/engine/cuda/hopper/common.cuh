@@ -36,8 +36,10 @@ DEVICE void publish_barriers() { asm volatile("fence.mbarrier_init.release.clust
 DEVICE void barrier_expect(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
+// Once for a warp. After a branch, the compiler would no longer trust the warp to agree on its addresses.
 DEVICE void barrier_arrive(u32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(barrier), "r"(threadIdx.x % 32) : "memory");
 }
 DEVICE void barrier_arrive_at(u32 barrier, u32 block_in_cluster) {
   asm volatile("{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
@@ -68,10 +70,7 @@ struct Ring {
   __device__ void await_filled() const { barrier_wait(filled(), parity); }
   __device__ void claim(u32 bytes) const { barrier_wait(freed(), parity ^ 1), barrier_expect(filled(), bytes); }
   // For a warp that has no use for the buffer.
-  __device__ void pass() const {
-    await_filled(), __syncwarp();
-    if (threadIdx.x % 32 == 0) barrier_arrive(freed());
-  }
+  __device__ void pass() const { await_filled(), __syncwarp(), barrier_arrive(freed()); }
   __device__ void advance() { if (++stage == STAGES) stage = 0, parity ^= 1; }
   __device__ void skip(u32 count) { stage += count, parity ^= stage / STAGES & 1, stage %= STAGES; }
 };
@@ -79,6 +78,7 @@ struct Ring {
 // ---- The copy engine
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+DEVICE void prefetch_line(const void* from) { asm volatile("prefetch.global.L1 [%0];" ::"l"(from)); }
 DEVICE void copy_tile(u32 to, const TensorMap& map, int column, int row, u32 barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
                ::"r"(to), "l"(&map), "r"(column), "r"(row), "r"(barrier) : "memory");
@@ -132,6 +132,10 @@ DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+DEVICE float sum_of_four_threads(float x) {
+  x += __shfl_xor_sync(~0u, x, 1);
+  return x + __shfl_xor_sync(~0u, x, 2);
+}
 DEVICE u32 to_halves(float low, float high) {
   u32 pair;
   asm("cvt.rn." HALF "x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
@@ -141,6 +145,20 @@ DEVICE u16 to_fp8s(float low, float high) {
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(pair) : "f"(low), "f"(high));
   return pair;
+}
+
+// Rounded as `Eight::add_to` rounds.
+DEVICE uint4 add_halves(uint4 a, uint4 b) {
+  const auto add = [](u32 x, u32 y) {
+    asm("add.rn." HALF "x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    return x;
+  };
+  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
+}
+// Predicated, since a branch would keep later loads from starting early.
+DEVICE void store_words(void* to, uint4 h, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
+               ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w), "r"(u32(wanted)));
 }
 
 // Eight neighbouring channels of one frame: what a thread loads or stores at once.
@@ -164,12 +182,7 @@ struct Eight {
   __device__ uint4 halves() const {
     return {to_halves(at[0], at[1]), to_halves(at[2], at[3]), to_halves(at[4], at[5]), to_halves(at[6], at[7])};
   }
-  // Predicated, since a branch would keep later loads from starting early.
-  __device__ void store(u16* to, bool wanted = true) const {
-    const uint4 h = halves();
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
-                 ::"l"(to), "r"(h.x), "r"(h.y), "r"(h.z), "r"(h.w), "r"(u32(wanted)));
-  }
+  __device__ void store(u16* to, bool wanted = true) const { store_words(to, halves(), wanted); }
   __device__ void add_to(u16* to, bool wanted) const {
     const uint4 h = halves();
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p red.global.add.noftz.v4." HALF "x2 [%0], {%1, %2, %3, %4}; }"

@@ -75,11 +75,11 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
       UNROLL for (int i = 0; i < 4; ++i) mma(sums, a + 2 * i, b + 2 * i, 1);
       mma_commit();
       mma_wait<1>();
-      if (tap && lane == 0) barrier_arrive(in_use);
+      if (tap) barrier_arrive(in_use);
       in_use = ring.freed();
     }
     mma_wait<0>(), pin(sums);
-    if (lane == 0) barrier_arrive(in_use);
+    barrier_arrive(in_use);
 
     UNROLL for (int r = 0; r < 2; ++r) {
       const int position = first + threadIdx.x % WARPGROUP / 32 * 16 + lane / 4 + 8 * r;

@@ -29,7 +29,9 @@ class KernelSource(NamedTuple):
 
 @cache
 def norm(dim: int, slot_stride: int, out: torch.dtype) -> KernelSource:
-    text = _text("norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out))
+    text = _text(
+        "norm.cuh norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out)
+    )
     return KernelSource(text, 32 * NORM_WARPS)
 
 
@@ -43,9 +45,10 @@ def linear(
     rotated: int,
     x: torch.dtype,
     out: torch.dtype,
+    norms: bool = False,
 ) -> KernelSource:
     text = _text(
-        "linear.cu",
+        "norm.cuh epilogue.cuh linear.cu",
         x,
         _mma("mma", tiling.columns, fp8=x == FP8),
         N=outputs,
@@ -53,6 +56,7 @@ def linear(
         BM=tiling.rows,
         BN=tiling.columns,
         GROUPS=tiling.groups,
+        SLABS=tiling.slabs,
         ALTERNATE=int(tiling.alternate),
         CLUSTER=tiling.cluster,
         STAGES=tiling.stages,
@@ -60,6 +64,8 @@ def linear(
         **{kind.name: kind.value for kind in EPILOGUES},
         SLOT_STRIDE=slot_stride,
         ROTATED=rotated,
+        NORMS=int(norms),
+        EPS=EPS,
         In=_storage(x),
         Out=_storage(out),
     )
@@ -69,7 +75,7 @@ def linear(
 @cache
 def attention(heads: int, out: torch.dtype) -> KernelSource:
     text = _text(
-        "attention.cu",
+        "softmax.cuh attention.cu",
         out,
         _mma("score", ATTENTION_KEYS),
         _mma("weigh", HEAD_DIM, from_registers=True),
@@ -127,9 +133,9 @@ DEVICE void {name}(float (&d)[{count}], {"const u32 (&a)[4]" if from_registers e
 """
 
 
-def _text(file: str, dtype: torch.dtype, *functions: str, **constants: object) -> str:
+def _text(files: str, dtype: torch.dtype, *functions: str, **constants: object) -> str:
     """`dtype` is that of the blocks' activations. Beside FP8, the halves are float16."""
     half = '#define HALF "bf16"\n' if dtype == torch.bfloat16 else '#define HALF "f16"\n'
-    common, kernel = (Path(__file__).with_name(name).read_text(encoding="utf-8") for name in ("common.cuh", file))
+    common, *own = (Path(__file__).with_name(name).read_text("utf-8") for name in ("common.cuh", *files.split()))
     definitions = [f"#define {name} {value}\n" for name, value in constants.items()]
-    return "".join([half, common, *functions, *definitions, kernel])
+    return "".join([half, common, *functions, *definitions, *own])
