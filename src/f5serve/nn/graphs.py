@@ -4,6 +4,7 @@ import gc
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle, pairwise
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from f5serve.core import limits
 
 LENGTH_BUCKETS = (128, 256, 384, 512, 640, 768, 1024, 1280, 1536, 1792, 2048, 2560, 3072, 3584, limits.MAX_FRAMES)
+TIMED_ROUNDS = 4
 
 
 def bucket_for(size: int, buckets: Sequence[int]) -> int:
@@ -46,6 +48,33 @@ class Graphs:
         graph, result = self._captured[bucket_for(size, self._buckets)]
         graph.replay()
         return result
+
+
+def replay_times(series: Sequence[Sequence[Callable[[], None]]], device: torch.device) -> list[float]:
+    """The milliseconds that each series of launches takes as a graph. Their kernels must have run before.
+
+    The series take turns, so that a change in the GPU's clock meets them all, and each one's best round counts.
+    """
+    graphs = [torch.cuda.CUDAGraph() for _ in series]
+    torch.cuda.synchronize(device)
+    with torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream(device)), _without_collection():
+        for graph, launches in zip(graphs, series, strict=True):
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph.capture_end()
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(TIMED_ROUNDS * len(graphs) + 1)]
+        for graph in graphs:
+            graph.replay()
+        marks[0].record()
+        for graph, mark in zip(cycle(graphs), marks[1:]):
+            graph.replay()
+            mark.record()
+    torch.cuda.synchronize(device)
+    times = [start.elapsed_time(end) for start, end in pairwise(marks)]
+    return [min(times[index :: len(graphs)]) for index in range(len(graphs))]
 
 
 @contextmanager

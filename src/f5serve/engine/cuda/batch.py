@@ -23,7 +23,7 @@ Cut = Callable[[tuple[int, ...]], list[list[int]]]  # sequences' lengths to the 
 
 class Batch:
     def __init__(self, capacity: int, cut: Cut, device: torch.device) -> None:
-        self._cut = cut
+        self.cut = cut
         self._tiles_of = lru_cache(maxsize=8)(self._make_tiles)  # most steps have the layout of the one before
         self._first_row = 1 + capacity // SLAB + limits.MAX_SEQUENCES
         self._records = torch.zeros(self._first_row + capacity, FIELDS, dtype=torch.int32, device=device)
@@ -49,7 +49,7 @@ class Batch:
         whole = {start: length for start, length in zip(starts, lengths, strict=True) if length}
         tiles = [
             (start, length, SLAB * first, slabs)
-            for (start, length), sizes in zip(whole.items(), self._cut(tuple(whole.values())), strict=True)
+            for (start, length), sizes in zip(whole.items(), self.cut(tuple(whole.values())), strict=True)
             for first, slabs in zip(accumulate(sizes, initial=0), sizes, strict=False)
         ]
         return np.array(sorted(tiles, key=lambda tile: -tile[1] * (tile[3] + 3)), np.int32).reshape(-1, FIELDS)

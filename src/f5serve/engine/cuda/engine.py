@@ -5,6 +5,7 @@ from torch import Tensor
 
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.engine.cuda.tuning import Tuner
 from f5serve.engine.eager import plain_dit
 from f5serve.nn.dit import Network
 from f5serve.nn.graphs import Graphs
@@ -33,7 +34,9 @@ class FusedEngine:
         self.block, self.cache_slots = network.spec.block, slots
         dit = plain_dit(network)
         with torch.cuda.device(device):
-            self._network = FusedNetwork(dit, kernel_set(network.spec, budget, device), precision, slots)
+            kernels = kernel_set(network.spec, budget, device)
+            kernels.tuner = Tuner(device)
+            self._network = FusedNetwork(dit, kernels, precision, slots)
             self._graphs = Graphs(self._network.run, frame_buckets(budget), device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:

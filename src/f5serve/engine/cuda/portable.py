@@ -3,14 +3,20 @@
 Each takes tensors cut to a bucket's rows, and touches only the frames that `batch` holds when it runs.
 """
 
+from collections.abc import Sequence
+from math import gcd
+
 import torch
 import triton
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from f5serve.core import limits
-from f5serve.engine.cuda import triton_kernels
+from f5serve.engine.cuda import tiles, triton_gemm, triton_kernels
 from f5serve.engine.cuda.batch import SLAB, Batch
+from f5serve.engine.cuda.launch import Launch, Operands, Operation, Tile
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear, Norm
+from f5serve.engine.cuda.tuning import Tuner
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 
 TILE_ROWS = 128  # queries in an attention tile
@@ -34,6 +40,9 @@ class PortableKernels:
         self.batch = Batch(capacity, self.cut, device)
         angles = position_angles(torch.arange(limits.MAX_FRAMES), spec.head_dim)
         self.rope = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
+        self.tuner: Tuner | None = None  # without one, each operation takes its first tile, and gives the same bits
+        gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+        self._has_descriptors, self._programs = (gpu.major >= 9, gpu.multi_processor_count) if gpu else (False, 1)
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
         """The slabs in each attention tile of each sequence."""
@@ -57,22 +66,41 @@ class PortableKernels:
         self, x: Tensor, layer: Linear, out: Tensor, epilogue: Epilogue, gates: Tensor | None = None, gain: float = 1.0
     ) -> None:
         outputs, inputs = layer.weight.shape
-        rows = 128 if len(x) * outputs >= 2**22 else 64  # small GEMMs need more tiles to fill the GPU
-        triton_kernels.linear[(triton.cdiv(outputs, 128), triton.cdiv(len(x), rows))](
-            *(x, layer.weight, layer.bias, layer.scale, layer.head_norm, out, gates, self.rope),
-            *(self.batch.counts, self.batch.rows, gain),
-            SLOT_STRIDE=0 if gates is None else gates.stride(0),
-            N=outputs,
-            K=inputs,
-            EPILOGUE=epilogue.value,
-            HEAD_DIM=self.spec.head_dim,
-            ROTATED=self.spec.rotated * self.spec.head_dim,
-            BM=rows,
-            BN=128,
-            BK=128 if x.element_size() == 1 and inputs % 128 == 0 else 64,
-            num_warps=rows // 16,
-            num_stages=3,
-        )
+        head_dim, rotated = self.spec.head_dim, self.spec.rotated * self.spec.head_dim
+
+        def launch(tile: Tile, on: Operands) -> Launch:
+            depth = gcd(tile.depth // on.x.element_size(), inputs)
+            factors: list[object] = [on.x, on.weight]
+            if self._has_descriptors:
+                blocks = [tile.rows, depth], [tile.columns, depth]
+                factors = list(map(TensorDescriptor.from_tensor, factors, blocks))
+            count = triton.cdiv(len(on.x), tile.rows) * triton.cdiv(outputs, tile.columns)
+            return Launch(
+                triton_gemm.linear,
+                (self._programs if tile.persistent else count,),
+                *(*factors, layer.bias, layer.scale, layer.head_norm, on.out, on.gates, self.rope),
+                *(on.batch.counts, on.batch.rows, gain, 0 if on.gates is None else on.gates.stride(0)),
+                N=outputs,
+                K=inputs,
+                EPILOGUE=epilogue.value,
+                HEAD_DIM=head_dim,
+                ROTATED=rotated,
+                DESCRIPTORS=self._has_descriptors,
+                PROGRAMS=self._programs if tile.persistent else 0,
+                BM=tile.rows,
+                BN=tile.columns,
+                BK=depth,
+                **tile.options(),
+            )
+
+        choices: Sequence[Tile] = tiles.DESCRIPTOR_GEMM if self._has_descriptors else tiles.GEMM
+        name = f"GEMM with {epilogue.name}"
+        if epilogue in (Epilogue.STORE, Epilogue.ADD):
+            choices = tiles.OUTER_GEMM
+        elif epilogue == Epilogue.ROTATE:  # it takes whole heads, and its branch does not compile in a persistent loop
+            choices = [tile for tile in choices if tile.columns >= head_dim and not tile.persistent]
+            name += f" of {rotated} in heads of {head_dim}{'' if layer.head_norm is None else ' with a norm'}"
+        self._run(Operation(name, choices, launch), Operands(self.batch, x, out, layer.weight, gates))
 
     def residual(self, x: Tensor, layer: Linear, hidden: Tensor, gates: Tensor, norm: Norm | None) -> None:
         """Add the gated layer to `hidden`, and then take the norm of the sum."""
@@ -81,15 +109,23 @@ class PortableKernels:
             self.norm(hidden, *norm)
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
-        triton_kernels.attention[(self.spec.heads, len(qkv) // TILE_ROWS + limits.MAX_SEQUENCES)](
-            *(qkv, out, self.batch.counts, self.batch.tiles, gain),
-            WIDTH=self.spec.attention_dim,
-            HEAD_DIM=self.spec.head_dim,
-            BM=TILE_ROWS,
-            BN=64,
-            num_warps=8,
-            num_stages=3 if self.spec.head_dim <= 64 else 2,
-        )
+        def launch(tile: Tile, on: Operands) -> Launch:
+            parts = TILE_ROWS // tile.rows
+            return Launch(
+                triton_kernels.attention,
+                (self.spec.heads, parts * (len(on.x) // TILE_ROWS + limits.MAX_SEQUENCES)),
+                *(on.x, on.out, on.batch.counts, on.batch.tiles, gain),
+                WIDTH=self.spec.attention_dim,
+                HEAD_DIM=self.spec.head_dim,
+                PARTS=parts,
+                BM=tile.rows,
+                BN=tile.columns,
+                **tile.options(),
+            )
+
+        name = f"attention in heads of {self.spec.head_dim}"
+        choices = tiles.ATTENTION if self.spec.head_dim <= 64 else tiles.WIDE_ATTENTION
+        self._run(Operation(name, choices, launch), Operands(self.batch, qkv, out))
 
     def convolution(self, x: Tensor, layer: Convolution, out: Tensor, epilogue: Epilogue) -> None:
         triton_kernels.convolution[(POSITION_GROUPS, triton.cdiv(len(x), 128))](
@@ -103,3 +139,7 @@ class PortableKernels:
             num_warps=4,
             num_stages=3,
         )
+
+    def _run(self, operation: Operation, operands: Operands) -> None:
+        tile = self.tuner.tile(operation, operands) if self.tuner else operation.tiles[0]
+        operation.launch(tile, operands).run()

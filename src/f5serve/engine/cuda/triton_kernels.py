@@ -1,4 +1,4 @@
-"""Kernels in the Triton language, for Ampere and later.
+"""The norm, attention and convolution in the Triton language, for Ampere and later.
 
 Each is launched for a bucket's worth of rows and reads the true count from `counts`; see `Batch` for the records.
 Sums run in the same order wherever a frame lies, so its result is the same to the bit in any batch.
@@ -14,9 +14,6 @@ FIELDS = tl.constexpr(batch.FIELDS)
 EPS = tl.constexpr(dit.EPS)
 TAPS = tl.constexpr(2 * layout.GAP + 1)
 ADD = tl.constexpr(layers.Epilogue.ADD.value)
-GATE = tl.constexpr(layers.Epilogue.GATE.value)
-GELU = tl.constexpr(layers.Epilogue.GELU.value)
-ROTATE = tl.constexpr(layers.Epilogue.ROTATE.value)
 
 # Each query's peak score, total weight and weighted values so far. Kernels quote the name, which the compiler refuses.
 Softmax = tuple[tl.tensor, tl.tensor, tl.tensor]
@@ -36,79 +33,16 @@ def norm(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
+    slot = tl.load(rows + row * FIELDS) * SLOT_STRIDE
     if row < tl.load(counts):
         column = tl.arange(0, BLOCK)
         inside = column < DIM
         value = tl.load(x + row * DIM + column, inside, 0.0).to(tl.float32)
-        slot = tl.load(rows + row * FIELDS) * SLOT_STRIDE
         scale = tl.load(scales + slot + column, inside).to(tl.float32)
         shift = tl.load(shifts + slot + column, inside).to(tl.float32)
         value = tl.where(inside, value - tl.sum(value) / DIM, 0.0)
         value = value * tl.rsqrt(tl.sum(value * value) / DIM + EPS) * (1 + scale) + shift
         tl.store(out + row * DIM + column, (value * gain).to(out.dtype.element_ty), inside)
-
-
-@triton.jit
-def linear(
-    x: tl.tensor,
-    weight: tl.tensor,
-    bias: tl.tensor,
-    scale: tl.tensor,
-    head_norm: tl.tensor,
-    out: tl.tensor,
-    gates: tl.tensor,
-    rope: tl.tensor,
-    counts: tl.tensor,
-    rows: tl.tensor,
-    gain: tl.tensor,
-    SLOT_STRIDE: tl.constexpr,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    EPILOGUE: tl.constexpr,
-    HEAD_DIM: tl.constexpr,
-    ROTATED: tl.constexpr,
-    BM: tl.constexpr,
-    BN: tl.constexpr,
-    BK: tl.constexpr,
-) -> None:
-    frames = tl.load(counts)
-    if tl.program_id(1) * BM < frames:
-        row = tl.program_id(1) * BM + tl.arange(0, BM)
-        column = tl.program_id(0) * BN + tl.arange(0, BN)
-        inside = (row < frames)[:, None] & (column < N)[None, :]
-        # Past an edge, the last row or column is computed again and not stored.
-        safe_row, safe_column = tl.minimum(row, frames - 1), tl.minimum(column, N - 1)
-        left = x + safe_row[:, None] * K + tl.arange(0, BK)[None, :]
-        right = weight + safe_column[None, :] * K + tl.arange(0, BK)[:, None]
-        y = tl.zeros((BM, BN), tl.float32)
-        for k in range(0, K, BK):
-            y = tl.dot(tl.load(left + k), tl.load(right + k), y)
-        if scale is not None:
-            y *= tl.load(scale + safe_column)[None, :]
-        y += tl.load(bias + safe_column)[None, :]
-
-        target = out + row[:, None] * N + column[None, :]
-        if EPILOGUE == GATE:
-            slot = tl.load(rows + safe_row * FIELDS) * SLOT_STRIDE
-            y *= tl.load(gates + slot[:, None] + column[None, :], inside).to(tl.float32)
-        if EPILOGUE == GATE or EPILOGUE == ADD:  # noqa: SIM109
-            y += tl.load(target, inside).to(tl.float32)
-        if EPILOGUE == GELU:
-            y *= gain * tl.sigmoid(1.5957691216 * (y + 0.044715 * y * y * y))  # the tanh form
-        if EPILOGUE == ROTATE:
-            part = column // (N // 3)  # 0 for queries, 1 for keys and 2 for values
-            if head_norm is not None:
-                heads = tl.reshape(y, (BM, BN // HEAD_DIM, HEAD_DIM))
-                heads *= tl.rsqrt(tl.sum(heads * heads, 2) / HEAD_DIM + EPS)[:, :, None]
-                weights = tl.load(head_norm + part * HEAD_DIM + column % HEAD_DIM, part < 2)
-                y = tl.where((part < 2)[None, :], tl.reshape(heads, (BM, BN)) * weights[None, :], y)
-            position = tl.load(rows + safe_row * FIELDS + 1)
-            cos_sin = tl.load(rope + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
-            cos, sin = tl.split(tl.reshape(cos_sin, (BM, BN // 2, 2)))
-            even, odd = tl.split(tl.reshape(y, (BM, BN // 2, 2)))
-            rotated = tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), (BM, BN))
-            y = tl.where(((part < 2) & (column % (N // 3) < ROTATED))[None, :], rotated, y)
-        tl.store(target, y.to(out.dtype.element_ty), inside)
 
 
 @triton.jit
@@ -148,13 +82,16 @@ def attention(
     gain: tl.tensor,
     WIDTH: tl.constexpr,
     HEAD_DIM: tl.constexpr,
+    PARTS: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
 ) -> None:
-    tile = tl.program_id(1)
-    if tile < tl.load(counts + 1):
-        start, length = tl.load(tiles + tile * FIELDS), tl.load(tiles + tile * FIELDS + 1)
-        position = tl.load(tiles + tile * FIELDS + 2) + tl.arange(0, BM)
+    """A program takes `BM` of a tile's queries, in one head."""
+    tile, part = tl.program_id(1) // PARTS, tl.program_id(1) % PARTS
+    start, length = tl.load(tiles + tile * FIELDS), tl.load(tiles + tile * FIELDS + 1)
+    top = tl.load(tiles + tile * FIELDS + 2) + part * BM
+    if (tile < tl.load(counts + 1)) & (top < length):
+        position = top + tl.arange(0, BM)
         channel = tl.program_id(0) * HEAD_DIM + tl.arange(0, HEAD_DIM)
         sequence = qkv + start * 3 * WIDTH + channel[None, :]
         query = tl.load(sequence + position[:, None] * 3 * WIDTH, (position < length)[:, None], 0.0)
