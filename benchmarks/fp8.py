@@ -30,7 +30,7 @@ import typer
 
 from f5serve import demo
 from f5serve.asr.transcriber import Transcriber
-from f5serve.audio.decode import decode
+from f5serve.audio.decode import decode, resample
 from f5serve.audio.files import save_audio
 from f5serve.bench.engine import task_of, with_steps
 from f5serve.bench.standard import NEW_SECONDS
@@ -63,6 +63,7 @@ from tests.support.harsh import VARIANTS, network_variant, write_variant
 MAX_EXTRA_POINTS = 3
 GROUP = 6  # sentences, which fill most of Whisper's 30 s
 PAUSE = np.zeros(F5_TTS.sample_rate // 3, np.float32)
+HEARD_RATE = 16_000  # Whisper's, which also keeps the archive small
 RECORDS = "records.json"
 
 Models = Annotated[list[str] | None, typer.Option("--model", help=f"Any of {', '.join(VARIANTS)}. By default, all.")]
@@ -78,7 +79,7 @@ def open_engine(network: Network, settings: Settings, precision: str) -> Engine:
 
 
 @app.command()
-def speak(archive: Path, models: Models = None, sentences: int = 32, seeds: int = 2) -> None:
+def speak(archive: Path, models: Models = None, sentences: int = 32, seeds: int = 1) -> None:
     """Check each variant in both precisions, side by side, and save what it says whatever the result."""
     texts, cells = passages("sentences")[:sentences], list(product(models or VARIANTS, ("fp16", "fp8")))
     groups = [
@@ -117,7 +118,8 @@ def speak_cell(folder: Path, groups: list[tuple[int, list[str]]], cell: tuple[st
 
         for file, (seed, texts) in zip(speech, groups, strict=True):
             try:
-                save_audio(folder / file, np.concatenate(list(pool.map(partial(say, seed), texts))), F5_TTS.sample_rate)
+                samples = np.concatenate(list(pool.map(partial(say, seed), texts)))
+                save_audio(folder / file, resample(samples, F5_TTS.sample_rate, HEARD_RATE), HEARD_RATE)
             except NonFiniteError as error:
                 typer.echo(f"{file}: {error}")
     kept = f"{len(choice.float16_layers)} of {len(choice.errors)}" if choice else ""
