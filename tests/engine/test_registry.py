@@ -149,7 +149,7 @@ def test_the_faster_vocoder_is_taken(auto, plant, times, plan, winner):
 
 
 @pytest.mark.usefixtures("hopper")
-@pytest.mark.parametrize(("factor", "cause"), [(2**16, "not finite"), (2**20, "passes the range of fp16")])
+@pytest.mark.parametrize(("factor", "cause"), [(2**16, "not finite"), (2**20, "not finite")])
 def test_auto_precision_widens_on_the_same_kernels_and_says_so(auto, plant, tmp_path, caplog, factor, cause):
     plant("torch", loader="in_its_precision")
     wide = with_values_scaled(replace(auto, engine="torch"), tmp_path / "wide", factor)
@@ -169,6 +169,7 @@ def test_float32_is_built_only_if_nothing_else_can_serve(auto, plant, tmp_path):
     assert [way[1] for way in ways(select_engine(wide)) if way[0] == "tensorrt"] == ["fp16"]
     named = select_engine(replace(wide, engine="tensorrt"))
     assert ways(named) == [("tensorrt", "fp16", None, False), ("tensorrt", "fp32", None, True)]
+    assert "passes the range of fp16" in named.rows()[0]["reason"]
 
 
 @pytest.mark.usefixtures("hopper")

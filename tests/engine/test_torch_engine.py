@@ -112,7 +112,7 @@ def test_each_kernel_set_passes_the_parity_check_unless_it_overflows(kernels, pr
     family = open_family(settings)
     network = family.load_network()
     report = check_engine(open_torch_engine(network, settings, kernels=kernels), family, network)
-    if variant == "wide values" and precision != "bf16":
+    if (variant, kernels, precision) == ("wide values", "plain", "fp16"):
         assert "not finite" in report.failure
     else:
         assert report.rows and report.failure is None

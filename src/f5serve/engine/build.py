@@ -87,7 +87,8 @@ def run_check(candidate: Candidate, family: Family, folder: Path, *, build: bool
     stage = "read the model"
     try:
         mel, model = family.vocoder.mel, _model_for(candidate.role, family)
-        if isinstance(model, Network | LanguageModel) and (name := _too_large(model, candidate.precision)):
+        rescales = candidate.role == "engine" and candidate.kernels in ("hopper", "portable")  # its wide values
+        if not (rescales or isinstance(model, Vocoder)) and (name := _too_large(model, candidate.precision)):
             failure = f"the weight {name} passes the range of {candidate.precision}"
             return CheckReport(failure=failure, lacks="precision")
         if build and candidate.builder:
