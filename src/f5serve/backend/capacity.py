@@ -7,6 +7,8 @@ SHARED_MEMORY_BYTES = 128 * 2**20  # for each Python model at first, and again e
 TRITON_VARIABLES = {
     # By default glibc keeps most of a finished stream's memory, which would then count as audio that nobody has read.
     "MALLOC_MMAP_THRESHOLD_": str(256 * 2**10),
+    # Room that each heap keeps for a clip and a reply, which would otherwise be mapped and faulted in for every call.
+    "MALLOC_TOP_PAD_": str(2 * 2**20),
     # On a CPU, oneDNN and PyTorch's layer over it each keep kernels for 1,024 shapes. Nearly every batch is a new
     # shape, so they would fill over thousands of requests, and their entries would keep the heap from being reused.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32",

@@ -28,7 +28,8 @@ class Graphs:
     def __init__(self, run: Callable[[int], Tensor], buckets: Sequence[int], device: torch.device) -> None:
         self._buckets = buckets
         self._captured: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+        pool, priority = torch.cuda.graph_pool_handle(), torch.cuda.current_stream(device).priority
+        stream = torch.cuda.Stream(device, priority=priority)  # a kernel keeps the priority that it was captured with
         torch.cuda.synchronize(device)
         with torch.cuda.device(device), torch.cuda.stream(stream), _without_collection():
             for bucket in reversed(buckets):  # the largest first, so that the rest fit in its memory
