@@ -38,22 +38,28 @@ class Audience:
         check_choice("--format", gateway.format, tuple(FORMATS))
         self._connect = partial(SpeechApi, gateway.url, gateway.api_key, target.timeout)
         self._api = self._connect()
-        model = self._api.describe(target.model_name)
+        self._model, model = target.model_name, self._api.describe(target.model_name)
         self._metrics = join_address(self._api.host, target.metrics_port) if target.metrics_port else None
         self.workload = workload = load_workload(source, "replies", through_gateway=True)
-        options = fixed_options(options, source, workload)
+        self._options = options = fixed_options(options, source, workload)
         self._voice, self._clip_fields = gateway.voice, cache(_clip_fields)
         self._fields = {"model": model.get("id"), "response_format": gateway.format, **options.given()}
-        used = options.over(Options.defaults_in(model.get("defaults") or {}))
         settings: dict[str, Any] = {"route": GATEWAY, "format": gateway.format, "voice": gateway.voice}
-        settings |= {"entries": len(workload.utterances), **recorded(used)}
+        settings |= {"entries": len(workload.utterances), **recorded(options)}
         self.report = Report.begin("streams", workload.name, {"model": model.get("id")}, {}, settings)
         for number in range(len(workload.utterances)):  # so that no request pays for reading a clip
             self._request(number)
 
     def warm_up(self, requests: int) -> list[Outcome]:
-        """Send the first utterances one at a time. They are in no figure."""
-        return [self._api.listen(*self._request(number)) for number in range(requests)]
+        """Send the first utterances one at a time. They are in no figure.
+
+        A gateway may know the model's defaults only once it has spoken, so the report gets them here.
+        """
+        outcomes = [self._api.listen(*self._request(number)) for number in range(requests)]
+        if not self.report.levels:
+            defaults = self._api.describe(self._model).get("defaults") or {}
+            self.report.settings |= recorded(self._options.over(Options.defaults_in(defaults)))
+        return outcomes
 
     def lengths(self, heard: Outcome) -> list[float]:
         """The seconds that each utterance should play for, judged by one that was heard."""

@@ -68,7 +68,7 @@ def setup(report: Report) -> dict[str, str]:
         deployment["gpu"] = deployment.get("gpu") or "none"
     return {
         **{key: str(value or "not stated") for key, value in deployment.items()},
-        "steps": str(settings.pop("steps")),
+        "steps": str(settings.pop("steps", "not stated")),
         "workload": report.name,
         **{key.replace("_", " "): str(value) for key, value in (settings | report.scorers).items()},
         "server versions": _pairs(versions or {}) or "not stated",
