@@ -1,12 +1,14 @@
 """The scheduler alone, with a fake clock."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from f5serve.core import limits
-from f5serve.runtime.scheduler import BULK_TURN, Scheduler, Work
+from f5serve.runtime.scheduler import BULK_TURN, PRESSED_BULK_TURN, Scheduler, Work
+from f5serve.runtime.step_times import StepTimes
 
-BUDGET, FIRST_BUDGET = 8_192, 3_000
+BUDGET = 8_192
 
 entries = st.builds(
     Work,
@@ -20,7 +22,12 @@ entries = st.builds(
 
 
 def scheduler_of(*queued):
-    scheduler = Scheduler(BUDGET, FIRST_BUDGET)
+    """On a device whose steps take 0.5 ms, and 1 ms more for each 1,000 of their weight."""
+    times, now = StepTimes(), 0.0
+    for weight in [1_000, 9_000] * 20:
+        times.began(now, weight, 2)
+        now += 5e-4 + 1e-6 * weight
+    scheduler = Scheduler(BUDGET, times)
     for entry in queued:
         scheduler.add(entry)
     return scheduler
@@ -62,17 +69,34 @@ def test_a_step_holds_no_more_sequences_than_an_engine_takes():
 
 
 def test_a_first_chunk_keeps_its_steps_small_until_others_fall_due():
-    opening, later = Work(1_200, 2, 0, first=True), Work(2_500, 2, 5)
+    opening, later = Work(1_200, 2, 0, first=True, steps=16), Work(2_500, 2, 5, steps=16)
     scheduler = scheduler_of(later, opening)
     assert scheduler.next_step(0) == [opening]
     assert scheduler.next_step(4.9) == [opening, later]
 
 
-def test_live_work_goes_before_bulk_which_is_never_starved():
+def test_a_first_chunk_shares_its_steps_when_the_queue_is_long_until_it_is_late():
+    opening, later = Work(1_200, 2, 0, first=True, steps=16), [Work(2_000, 2, 1.5, steps=16) for _ in range(20)]
+    scheduler = scheduler_of(*later, opening)
+    assert scheduler.next_step(0) == [opening, later[0]]
+    assert scheduler.next_step(0.1) == [opening]
+
+
+def test_a_chunk_near_its_deadline_is_not_slowed_by_others_unless_it_has_passed():
+    near, far = Work(2_000, 2, 0.15, steps=16), Work(4_000, 2, 9, steps=16)
+    scheduler = scheduler_of(near, far)
+    assert [scheduler.next_step(now) for now in (-1, 0, 1)] == [[near, far], [near], [near, far]]
+
+
+@pytest.mark.parametrize(
+    ("deadline", "first", "turn"),
+    [(99, False, BULK_TURN), (10, False, PRESSED_BULK_TURN), (20, True, PRESSED_BULK_TURN)],
+)
+def test_live_work_goes_before_bulk_which_is_never_starved(deadline, first, turn):
     bulk = Work(BUDGET, 2, 0, bulk=True)
-    scheduler = scheduler_of(bulk, *(Work(4_000, 2, 10, first=True) for _ in range(10)))
-    turns = [index for index in range(3 * BULK_TURN) if bulk in scheduler.next_step(20)]
-    assert turns == [BULK_TURN - 1, 2 * BULK_TURN - 1, 3 * BULK_TURN - 1]
+    scheduler = scheduler_of(bulk, *(Work(4_000, 2, deadline, first=first) for _ in range(10)))
+    turns = [index for index in range(3 * turn) if bulk in scheduler.next_step(20)]
+    assert turns == [turn - 1, 2 * turn - 1, 3 * turn - 1]
 
 
 def test_removing_twice_is_harmless():

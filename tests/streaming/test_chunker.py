@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from f5serve import InputError
 from f5serve.core import limits
 from f5serve.core.options import MAX_SEED, Options
+from f5serve.streaming import budgets
 from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.text import chinese
@@ -97,7 +98,16 @@ def test_first_audio_costs_a_long_stream_what_it_costs_a_short_one(start):
         return (PACE.seconds + plan(text, streaming=True)[0].seconds) * FRAME_RATE
 
     long = " ".join([*SENTENCES[start:], passage(300)])
-    assert frames(long) == pytest.approx(frames("Thanks for calling, how can I help you?"), rel=0.2)
+    assert frames(long) == pytest.approx(frames(f"Thanks for calling, how can I help you? {SENTENCES[0]}"), rel=0.2)
+
+
+@pytest.mark.parametrize("text", [SENTENCES[0], "Yes, of course. I can do that for you."])
+def test_a_short_live_text_is_one_chunk_unless_more_may_follow(text):
+    assert [chunk.text for chunk in plan(text, streaming=True)] == [text]
+    arriving = Chunker(*request(), streaming=True)
+    arriving.feed(text)
+    arriving.cut()
+    assert next(arriving.ready()).seconds < 2.6
 
 
 def test_a_streams_chunks_grow_fast_but_never_outrun_the_audio_before_them():
@@ -118,7 +128,8 @@ def test_a_streams_chunks_grow_fast_but_never_outrun_the_audio_before_them():
         ("1887—the year that we all left.", ["eighteen eighty-seven—", "the year that we all left."]),
     ],
 )
-def test_a_streams_first_cut_is_not_inside_a_token_that_was_spelt_out(text, expected):
+def test_a_streams_first_cut_is_not_inside_a_token_that_was_spelt_out(text, expected, monkeypatch):
+    monkeypatch.setattr(budgets, "SHORT_TEXT_SECONDS", 0.0)
     assert [chunk.text for chunk in plan(text, streaming=True, language="en")] == expected
 
 
@@ -135,7 +146,7 @@ def test_a_token_that_fits_a_chunk_stays_in_one_wherever_it_lies(word, respelt, 
 def test_a_token_that_fits_no_chunk_is_cut_between_its_words():
     chunks = plan("X", streaming=True, normaliser=Normaliser(lexicon={"X": passage(100)}))
     assert " ".join(chunk.text for chunk in chunks) == passage(100)
-    assert chunks[0].seconds < 2.6
+    assert chunks[0].seconds <= budgets.SHORT_TEXT_SECONDS
 
 
 def test_a_bulk_stream_has_no_short_first_chunk():

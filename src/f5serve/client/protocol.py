@@ -140,6 +140,7 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
         "due_in_ms": round(chunk.due_in * 1000),  # BLS carries no fractions
         "opening": chunk.first,
         **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
+        **({"continues": True} if chunk.continues else {}),
         **({IN_PARTS: True} if chunk.on_part else {}),
         **chunk.trace,
     }
@@ -155,7 +156,8 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
     check_range("chunk_index", index, (0, limits.MAX_STREAMED_CHARACTERS), whole=True)
     check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)
     stream, first = str(parameters[STREAM_ID]), parameters.get("opening") is True
-    return Chunk(text, options, index, stream=stream, due_in=due_in_ms / 1000, first=first)
+    continues = parameters.get("continues") is True
+    return Chunk(text, options, index, stream=stream, due_in=due_in_ms / 1000, first=first, continues=continues)
 
 
 def cancel_request(call_id: str) -> tuple[Tensors, Parameters]:

@@ -38,6 +38,7 @@ class Chunk:
     stream: str = ""  # shared by the chunks of one request, and by no other request
     due_in: float = 0.0  # seconds from now until its audio is needed
     first: bool = False  # it begins a live stream, so a listener is waiting for it in silence
+    continues: bool = False  # it is of a live stream that may have more chunks
     trace: Mapping[str, str] = field(default_factory=dict, compare=False)  # the carrier of the span that waits for it
     # Asks a model that can to stream the chunk. It is called in order, from any thread, with each part but the last,
     # and must return at once. The chunk's result still holds all its samples.

@@ -14,7 +14,7 @@ class InputError(F5ServeError, ValueError):
 
 
 class BusyError(F5ServeError):
-    """The queue is full. The same request may succeed later."""
+    """The queue or the GPU is full. The same request may succeed later."""
 
     cause = "busy"
 

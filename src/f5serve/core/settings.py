@@ -46,6 +46,11 @@ class Settings:
     max_queue: int = declared(
         512, "Requests accepted and not yet finished, beyond which new ones are refused.", within=(1, 100_000)
     )
+    overload: str = declared(
+        "refuse",
+        "What a full GPU does with a new live stream that would starve those playing.",
+        among=("refuse", "queue"),
+    )
     voice_cache_mb: int = declared(256, "Memory for prepared reference clips.", within=(0, 1_000_000))
     block_cache_mb: int | None = declared(
         None,

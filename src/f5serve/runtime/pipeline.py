@@ -36,7 +36,9 @@ from f5serve.nn.sampling import TokenTask
 from f5serve.runtime.admission import Admission
 from f5serve.runtime.block_cache import Sentence
 from f5serve.runtime.generator import Generator as TokenGenerator
+from f5serve.runtime.load import Load, Owed
 from f5serve.runtime.sampler import Sampler
+from f5serve.runtime.tally import Tally
 from f5serve.runtime.utterance import Hops, speech_tokens
 from f5serve.runtime.worker import UNTRACED, Worker
 from f5serve.streaming.chunker import plan_chunks, warm_up
@@ -72,6 +74,8 @@ class Pipeline:
         self._admission = Admission(settings.max_queue)
         open_generator = partial(_open_generator, family) if family.has_language_model else None
         self._worker = Worker(partial(_open_sampler, family), observer, open_generator)
+        refuses = settings.overload == "refuse" and _is_gpu(self._worker.sampler.engine.device)
+        self._load = Load(self._worker.times, refuses=refuses)
         self._vocoders = PriorityPool(_VOCODER_THREADS, "f5serve-vocoder")
         self._chunkers = PriorityPool(_CHUNKER_THREADS, "f5serve-chunker")
 
@@ -96,8 +100,8 @@ class Pipeline:
 
     @property
     def load_share(self) -> float:
-        """The live work as a share of what can be served."""
-        return self.pending / self._family.settings.max_queue
+        """The share of the device's time that the live audio now being heard takes to make. Bulk work is left out."""
+        return self._load.share(time.monotonic())
 
     def voice(self, clip: Clip, *, span: Span = UNTRACED) -> Voice:
         with self._stage("voice", span):
@@ -111,15 +115,19 @@ class Pipeline:
         chunk = replace(chunk, options=self.info.options_for(chunk.options).seeded())
         due = time.monotonic() + chunk.due_in
 
-        place = self._admission.admit(chunk)
+        place, bulk = self._admission.admit(chunk), chunk.options.priority == "bulk"
         try:
+            tally = None if bulk else self._count(voice, chunk, place)
             with self._stage("text", span):
                 made: Any = self._family.flow_task(voice, chunk)
         except BaseException:
             place.cancel()
             raise
-        way = _Way(voice, span, due, chunk.first, chunk.options.priority == "bulk")
-        audio = then(made if isinstance(made, Future) else resolved(made), partial(self._begin, way, chunk.on_part))
+        way = _Way(voice, span, due, chunk.first, bulk)
+        on_part = partial(tally.pass_on, chunk.on_part) if tally and chunk.on_part else chunk.on_part
+        audio = then(made if isinstance(made, Future) else resolved(made), partial(self._begin, way, on_part))
+        if tally:
+            when_done(audio, tally.finish)
         link(audio, place)
         return audio
 
@@ -156,6 +164,14 @@ class Pipeline:
         self._chunkers.close(CLOSE_SECONDS)
         self._vocoders.close(CLOSE_SECONDS)
 
+    def _count(self, voice: Voice, chunk: Chunk, place: Future[Any]) -> Tally:
+        """As load, until its place is given up."""
+        in_parts = bool(chunk.on_part) and self.info.streams_in_chunk
+        owed = Owed.of(chunk, voice.pace, len(voice.mel), time.monotonic(), in_parts=in_parts)
+        tally = Tally(self._load, owed, self.info.sample_rate, is_new=chunk.first and not chunk.index)
+        when_done(place, tally.close)
+        return tally
+
     def _begin(
         self, way: _Way, on_part: Callable[[np.ndarray], None] | None, made: FlowTask | TokenPlan
     ) -> Future[np.ndarray]:
@@ -180,8 +196,14 @@ class Pipeline:
 
         def solve(task: FlowTask, last: bool) -> Future[Tensor]:
             nonlocal solved
-            own, solved = from_frame(solved - held_back), task.frames - prompt
-            return self._solve(own, task, sentence=sentence, last=last)
+            own, new, solved = from_frame(solved - held_back), task.frames - prompt - solved, task.frames - prompt
+            mel = self._solve(own, task, sentence=sentence, last=last)
+            when_done(mel, partial(note_hop, new))
+            return mel
+
+        def note_hop(new: int, mel: Future[Tensor]) -> None:
+            if not (mel.cancelled() or mel.exception()):
+                self._load.hopped(len(mel.result()), new)
 
         def vocode(speech: Tensor, start: int, end: int) -> Future[np.ndarray]:
             return self._vocode_later(from_frame(start), speech, start, end)
@@ -203,7 +225,11 @@ class Pipeline:
         return self._worker.solve(task, due_in=due_in, first=way.first, bulk=way.bulk, span=way.span, **hop)
 
     def _vocode_later(self, way: _Way, speech: Tensor, start: int = 0, end: int | None = None) -> Future[np.ndarray]:
-        return self._vocoders.run(-math.inf if way.first else way.due, partial(self._audio, way, speech, start, end))
+        audio = self._vocoders.run(-math.inf if way.first else way.due, partial(self._audio, way, speech, start, end))
+        if not way.bulk:
+            self._load.vocoding(1)
+            when_done(audio, lambda _: self._load.vocoding(-1))
+        return audio
 
     def _audio(self, way: _Way, speech: Tensor, start: int, end: int | None) -> np.ndarray:
         mel = np.ascontiguousarray(speech.numpy().T)
@@ -236,8 +262,12 @@ class Pipeline:
         span.stage(stage, seconds)
 
 
-def _open_generator(family: Family, wake: Callable[[], None]) -> TokenGenerator:
+def _is_gpu(device: torch.device) -> bool:
+    """A CPU is seldom fast enough for even one listener, so there a new stream only waits."""
+    return device.type != "cpu"
 
+
+def _open_generator(family: Family, wake: Callable[[], None]) -> TokenGenerator:
     return TokenGenerator(open_decoder(family), wake)
 
 

@@ -25,10 +25,10 @@ from f5serve.runtime.block_cache import BlockCache, Reserved, Sentence
 from f5serve.runtime.generator import Generator
 from f5serve.runtime.sampler import Flow, Prepared, Sampler
 from f5serve.runtime.scheduler import Scheduler, Work, token_steps
+from f5serve.runtime.step_times import StepTimes
 
 log = logging.getLogger(__name__)
 
-GPU_FIRST_BUDGET = 3_072
 UNTRACED = Span()
 
 OpenGenerator = Callable[[Callable[[], None]], Generator]  # given the function that wakes the worker
@@ -60,6 +60,7 @@ class Worker:
         """Blocks until the two have been opened on the worker's thread, and raises what they raise."""
         self.generator: Generator | None = None
         self.error: F5ServeError | None = None  # why the engine died, if it has
+        self.times = StepTimes()
         self._observer = observer or Observer()
         # A job comes again when it ends or must be redone. A function is for the worker's thread to call.
         self._inbox: SimpleQueue[_Job | Callable[[], None] | None] = SimpleQueue()
@@ -95,6 +96,7 @@ class Worker:
             deadline=time.monotonic() + due_in,
             bulk=bulk,
             first=first,
+            steps=len(task.times) - 1,
             task=task,
             span=span,
             sentence=sentence,
@@ -162,18 +164,24 @@ class Worker:
         engine = self.sampler.engine
         if engine.device.type == "cuda":
             torch.cuda.set_device(engine.device)
-            self._scheduler: Scheduler[_Job] = Scheduler(engine.frame_budget, GPU_FIRST_BUDGET)
-        else:
-            self._scheduler = Scheduler(CPU_FRAME_BUDGET, 0)
+        on_cpu = engine.device.type == "cpu"
+        self._scheduler: Scheduler[_Job] = Scheduler(CPU_FRAME_BUDGET if on_cpu else engine.frame_budget, self.times)
         wait_for_last = self.sampler.mark()
         while self._read_inbox():
             if jobs := self._scheduler.next_step(time.monotonic()):
+                size = sum(job.weight for job in jobs), sum(job.sequences for job in jobs)
+                if on_cpu:  # where a step is over by the time that its call returns
+                    self.times.began(time.monotonic(), *size)
                 self._step(jobs)
                 # One step runs while the next is prepared. Any further ahead, and new chunks would wait longer.
                 wait_for_last, wait = self.sampler.mark(), wait_for_last
                 wait()
+                if not on_cpu:
+                    self.times.began(time.monotonic(), *size)
             if self.generator:
                 self._write_tokens(self.generator, jobs)
+            if not self._scheduler:
+                self.times.rest()
 
     def _write_tokens(self, generator: Generator, jobs: list[_Job]) -> None:
         was_urgent = generator.urgent
@@ -201,6 +209,8 @@ class Worker:
                     job.reserved = self._blocks.reserve(job.sentence, job.task, last=job.last)
                     job.frames -= job.reserved.start * job.sequences
                 self._scheduler.add(job)
+            if not self._scheduler:
+                self.times.rest()
         return True
 
     def _drop(self, job: _Job) -> None:
@@ -224,6 +234,7 @@ class Worker:
         self._observer.stepped(sum(job.frames for job in jobs), len(jobs))
         for job, flow in zip(jobs, flows, strict=True):
             job.had_neighbours |= len(jobs) > 1
+            job.steps = len(job.task.times) - 1 - flow.step
             if flow.done:
                 self._scheduler.remove(job)
                 job.flow = None
@@ -250,7 +261,7 @@ class Worker:
             if np.isfinite(mel.numpy()).all():
                 resolve(job.future, mel)
             elif job.had_neighbours:  # NaN crosses an attention mask, so the fault may be a neighbour's
-                job.alone, job.had_neighbours = True, False
+                job.alone, job.had_neighbours, job.steps = True, False, len(job.task.times) - 1
                 self._inbox.put(job)
             else:
                 precision = self.sampler.engine.precision

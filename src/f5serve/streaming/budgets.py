@@ -9,6 +9,7 @@ from f5serve.text.splitting import Budget
 
 MIN_ROOM_SECONDS = 10.0  # for speech, however much of the model's window the reference takes
 FIRST_CHUNK_SECONDS = (0.85, 2.0)  # players hold back the start of a stream until they have about 0.8 s
+SHORT_TEXT_SECONDS = 5.0  # a live text no longer than this is one chunk. Two would take nearly half as much work again
 GROWTH = 6.0  # a live chunk's length, over that of all the audio before it
 SENTENCE_SECONDS = 2.5  # where chunks are sentences, a shorter one shares its chunk with the next
 FIRST_SENTENCE_SECONDS = 10.0  # where a model streams inside a chunk, a longer first sentence is cut
@@ -42,6 +43,15 @@ def live_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Bud
         return growing
     sentences = replace(sentence_chunks(info, pace, speed, before), least=growing.least)
     return sentences if before else sentences.aiming_within(pace.size_for(FIRST_SENTENCE_SECONDS))
+
+
+def opening_of(text: str, info: ModelInfo, pace: Pace, speed: float) -> Budget:
+    """The first of `live_chunks`, where the whole text is known."""
+    live, short = live_chunks(info, pace, speed, 0.0), pace.size_for(SHORT_TEXT_SECONDS)
+    if info.streams_in_chunk or len(text) > short or pace.size(text) > short:
+        return live
+    aim = min(live.most, max(live.aim, short))
+    return replace(live, enough=aim, aim=aim)
 
 
 def sentence_chunks(info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from f5serve import demo
@@ -11,7 +12,7 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import MAX_SEED, Options
-from f5serve.streaming.budgets import fewest_chunks, live_chunks, sentence_chunks
+from f5serve.streaming.budgets import fewest_chunks, live_chunks, opening_of, sentence_chunks
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.planner import Planner, only_chunks
 from f5serve.streaming.speakers import Speaker, Speakers, no_speakers
@@ -20,6 +21,7 @@ from f5serve.text.feed import Feed
 from f5serve.text.normaliser import Between, Normaliser
 from f5serve.text.pace import Pace
 from f5serve.text.screening import check_unicode
+from f5serve.text.splitting import Budget
 
 
 def plan_chunks(
@@ -81,10 +83,10 @@ class Chunker:
         speakers: Speakers = no_speakers,
         by_clause: bool = False,
     ) -> None:
-        budgeting = live_chunks if streaming and options.priority == "live" else fewest_chunks
+        self._feed = Feed()
+        budgeting = partial(_live_budget, self._feed) if streaming and options.priority == "live" else fewest_chunks
         self._planner = Planner(pace, options, info, budgeting, between, _limited(speakers), by_clause)
         self._streaming = streaming
-        self._feed = Feed()
         self._chunks = self._planner.chunks(self._feed)
         self._seconds = 0.0
 
@@ -134,6 +136,12 @@ class Chunker:
                 f"the speech would last {seconds:,.0f} s or more, "
                 f"and the limit is {limits.MAX_WHOLE_SECONDS:,} s unless it is streamed"
             )
+
+
+def _live_budget(feed: Feed, info: ModelInfo, pace: Pace, speed: float, before: float) -> Budget:
+    if feed.ended and not before:
+        return opening_of(feed.text, info, pace, speed)
+    return live_chunks(info, pace, speed, before)
 
 
 def _limited(speakers: Speakers) -> Speakers:

@@ -187,7 +187,8 @@ class AudioStream:
     def _submit(self, chunk: Chunk) -> None:
         live = self._streaming and chunk.options.priority == "live"
         due_in = self.seconds_ahead() if live else chunk.seconds
-        chunk = replace(chunk, stream=self._id, due_in=due_in, first=live and chunk.index == 0)
+        first, continues = live and chunk.index == 0, live and not chunk.last
+        chunk = replace(chunk, stream=self._id, due_in=due_in, first=first, continues=continues)
         if self._in_parts and chunk.text and chunk.tempo == 1:  # a stretch needs the whole chunk
             parts = _Parts()
             when_done(audio := self._synthesize(replace(chunk, on_part=parts.add)), parts.wake)

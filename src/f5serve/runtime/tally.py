@@ -1,0 +1,29 @@
+"""Keep the load told of one chunk's audio, from whichever threads bring it."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+import numpy as np
+
+from f5serve.runtime.load import Load, Owed
+
+
+class Tally:
+    def __init__(self, load: Load, owed: Owed, sample_rate: int, *, is_new: bool) -> None:
+        """Raises BusyError as `Load.add` does. Otherwise `close` must follow."""
+        load.add(owed, time.monotonic(), is_new=is_new)
+        self._load, self._owed, self._rate = load, owed, sample_rate
+        self._sent = self._made = 0  # samples
+
+    def pass_on(self, on_part: Callable[[np.ndarray], None], samples: np.ndarray) -> None:
+        self._sent += len(samples)
+        self._load.sent(self._owed, time.monotonic(), len(samples) / self._rate)
+        on_part(samples)
+
+    def finish(self, audio: Future[np.ndarray]) -> None:
+        if not (audio.cancelled() or audio.exception()):
+            self._made = len(audio.result())
+
+    def close(self, _: object) -> None:
+        self._load.remove(self._owed, time.monotonic(), max(0, self._made - self._sent) / self._rate)
