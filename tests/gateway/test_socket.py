@@ -170,7 +170,8 @@ def test_quirk_4_a_stalled_context_sends_silent_samples(agent, triton, monkeypat
     monkeypatch.setattr(sender, "FIRST_QUIET_SECONDS", 0.01)
     resumed = threading.Event()
     triton.before = lambda call: chunk_index(call) == stalled and resumed.wait(PATIENCE)
-    agent.send("Thanks for calling us. We are open today.", output_format={"encoding": f"pcm_{encoding}"})
+    text = "Thanks for calling us. We are open today from nine in the morning until six in the evening."
+    agent.send(text, output_format={"encoding": f"pcm_{encoding}"})
     triton.wait_for_calls(stalled + 1)
     pieces = []
     while pieces[-3:] != [silence] * 3:

@@ -36,7 +36,7 @@ def test_audio_arrives_while_the_rest_is_being_made(http, triton, format):
 
 
 def test_a_long_text_starts_like_a_short_one_and_later_chunks_are_due_before_playback_needs_them(http, triton):
-    opening = "Thanks for calling us. We are open today."
+    opening = "Thanks for calling us. We are open today from nine in the morning until six in the evening."
     speak(http, opening)
     short = triton.calls[0]
     triton.calls.clear()

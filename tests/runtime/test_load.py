@@ -87,8 +87,8 @@ def test_streams_that_go_on_keep_their_room_until_they_fall_silent(continues, la
         add(load, later)
 
 
-def test_the_simulation_runs_dry_without_refusals_where_an_h100_did():
-    assert Simulation(FP16, "replies", refuses=False).run(200, 15).dry > 0.09
+def test_a_server_that_only_queues_starves_its_listeners_past_capacity():
+    assert Simulation(FP16, "replies", refuses=False).run(200, 15).dry > 0.1
 
 
 @pytest.mark.parametrize(("workload", "listeners"), [("replies", 145), ("paragraphs", 170)])

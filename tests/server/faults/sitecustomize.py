@@ -47,6 +47,10 @@ def plant(gate):
         raise RuntimeError("no kernel image is available")
 
     F5.flow_task, Sampler.step = flow_task, step
+    if os.environ.get("FAULT_AS_GPU"):
+        from f5serve.runtime import pipeline
+
+        pipeline._is_gpu = lambda device: True
     if os.environ.get("FAULT_WHILE_LOADING"):
         Sampler.__init__ = refuse
 
