@@ -24,6 +24,7 @@ EVERYTHING = {
     "model": "/models/my voice.pt",
     "imagePullSecrets": [{"name": "registry"}],
     "triton": {
+        "overload": "queue",
         "env": {"F5SERVE_VARIANT": "v0", "F5SERVE_VOICE_CACHE_MB": 1_000_000},
         "steps": 32,
         "cfgStrength": 0,
@@ -39,7 +40,7 @@ EVERYTHING = {
         "keysSecret": "keys",
         "voices": {"accessMode": "ReadWriteMany", "storageClass": "nfs"},
     },
-    "autoscaling": {"enabled": True},
+    "autoscaling": {"enabled": True, "loadPercent": 70},
     "networkPolicy": {"allowFrom": [{"namespaceSelector": {"matchLabels": {"team": "voice"}}}]},
     "monitoring": {"podMonitors": True, "podMonitorLabels": {"release": "prometheus"}, "dashboard": True},
 }
@@ -121,6 +122,7 @@ def test_pods_get_only_variables_that_their_commands_read(variables_of):
 def test_request_defaults_are_passed_only_when_set_and_zero_is_set():
     plain, tuned = (variables(render(values)["StatefulSet", "triton"]) for values in ({}, EVERYTHING))
     expected = {"F5SERVE_STEPS": "32", "F5SERVE_CFG_STRENGTH": "0", "F5SERVE_SWAY": "0", "F5SERVE_SPEED": "1.1"}
+    expected["F5SERVE_OVERLOAD"] = "queue"
     assert tuned.items() >= expected.items()
     assert not plain.keys() & expected.keys()
 
@@ -136,6 +138,16 @@ def test_the_autoscaler_owns_the_replica_count():
     triton, scaler = objects["StatefulSet", "triton"], objects["HorizontalPodAutoscaler", "triton"]
     assert "replicas" not in triton["spec"]
     assert scaler["spec"]["scaleTargetRef"]["name"] == triton["metadata"]["name"]
+
+
+@pytest.mark.parametrize(
+    ("given", "metric", "target"),
+    [({"queueDepth": 5}, "f5serve_queue_depth", "5"), ({"loadPercent": 70}, "f5serve_load", "700m")],
+)
+def test_the_autoscaler_reads_the_load_only_when_asked_to(given, metric, target):
+    scaler = render({"autoscaling": {"enabled": True, **given}})["HorizontalPodAutoscaler", "triton"]
+    [pods] = (each["pods"] for each in scaler["spec"]["metrics"])
+    assert (pods["metric"]["name"], pods["target"]["averageValue"]) == (metric, target)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ triton:
   cfgStrength: null
   sway: null
   speed: null
+  # What a full GPU does with a new live stream: refuse or queue. Left null, it refuses.
+  overload: null
   # Any other variable of `f5serve serve`, such as F5SERVE_VARIANT: v0.
   env: {}
   # A Secret whose keys become variables, such as HF_TOKEN.
@@ -59,12 +61,14 @@ gateway:
   nodeSelector: {}
   tolerations: []
 
-# Needs the custom metrics API, such as prometheus-adapter, to serve f5serve_queue_depth for pods.
+# Needs the custom metrics API, such as prometheus-adapter, to serve f5serve_load or f5serve_queue_depth for pods.
 autoscaling:
   enabled: false
   minReplicas: 1
   maxReplicas: 8
-  # The mean number of unfinished requests a pod, above which pods are added.
+  # The mean of f5serve_load, as a percentage, above which pods are added. 70 suits live streams.
+  loadPercent: null
+  # While that is null: the mean number of unfinished requests a pod, above which pods are added.
   queueDepth: 8
 
 # Triton takes no key, so only the gateway, and these NetworkPolicy peers, may call it.

@@ -15,10 +15,17 @@ spec:
   metrics:
     - type: Pods
       pods:
+        {{- with .Values.autoscaling.loadPercent }}
+        metric: { name: f5serve_load }
+        target:
+          type: AverageValue
+          averageValue: {{ printf "%dm" (mul . 10) | quote }}
+        {{- else }}
         metric: { name: f5serve_queue_depth }
         target:
           type: AverageValue
           averageValue: {{ .Values.autoscaling.queueDepth | quote }}
+        {{- end }}
   # A pod takes minutes to start, so pods are given back slowly.
   behavior:
     scaleDown:

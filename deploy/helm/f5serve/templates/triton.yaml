@@ -29,7 +29,7 @@ spec:
             {{- if dig "limits" "nvidia.com/gpu" 0 (default dict $triton.resources) | int }}
             {{- $_ := set $env "F5SERVE_DEVICE" "cuda" }}{{/* or a pod that cannot reach its GPU would turn ready on the CPU */}}
             {{- end }}
-            {{- range $name, $value := pick $triton "steps" "cfgStrength" "sway" "speed" }}
+            {{- range $name, $value := pick $triton "steps" "cfgStrength" "sway" "speed" "overload" }}
             {{- if not (kindIs "invalid" $value) }}{{/* only null, since 0 is a value */}}
             {{- $_ := set $env (printf "F5SERVE_%s" (snakecase $name | upper)) $value }}
             {{- end }}
