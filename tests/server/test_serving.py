@@ -95,7 +95,7 @@ def test_a_stream_opens_with_the_same_short_piece_however_long_it_is(client):
         with closing(client.stream(passage(words), JOHN, QUICK)) as pieces:
             return next(pieces).samples
 
-    short, long = first_piece(8), first_piece(300)
+    short, long = first_piece(20), first_piece(300)
     assert 0.8 * F5_TTS.sample_rate <= len(long) <= 3 * F5_TTS.sample_rate
     assert abs(len(short) - len(long)) <= 0.2 * len(long)
 

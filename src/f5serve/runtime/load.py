@@ -14,8 +14,8 @@ from f5serve.streaming.budgets import GROWTH
 from f5serve.text.pace import Pace
 
 # Each chunk must be expected this long before it is due. The second holds for a while after a refusal: a passing
-# peak may use all the slack, but a server that stayed at that edge would often fall over it.
-MARGIN_SECONDS, FULL_MARGIN_SECONDS = 0.0, 0.35
+# peak may use nearly all the slack, but a server that stayed at that edge would often fall over it.
+MARGIN_SECONDS, FULL_MARGIN_SECONDS = 0.1, 0.4
 FULL_MARGIN_STEPS = 8  # and as long as so many steps take, which matters on a slow GPU
 FULL_SECONDS = 5.0
 GRACE_SECONDS = 0.6  # for a chunk that was due on arrival, or nearly: refusing others would not have saved it
