@@ -1,5 +1,6 @@
 """Guided Euler steps over any mix of chunks. Nothing here waits for the GPU."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,13 +13,20 @@ from f5serve.nn.layout import Layout, Streamed
 from f5serve.runtime.block_cache import Reserved
 
 
-@dataclass(frozen=True)
 class Prepared:
     """A task's inputs on the host, ready to copy."""
 
-    task: FlowTask
-    noise: Tensor
-    conditions: Tensor
+    def __init__(self, task: FlowTask, conditions: Tensor, *, pinned: bool) -> None:
+        self.task, self.conditions, self._pinned = task, conditions, pinned
+        self._lock = threading.Lock()
+        self._noise: Tensor | None = None
+
+    def noise(self) -> Tensor:
+        """The first thread to ask draws it, which need not hold up the conditions."""
+        with self._lock:
+            if self._noise is None:
+                self._noise = self.task.noise(pinned=self._pinned)
+            return self._noise
 
 
 @dataclass
@@ -49,12 +57,12 @@ class Sampler:
         self.engine, self._conditioning = engine, conditioning
 
     def prepare(self, task: FlowTask) -> Prepared:
-        return Prepared(task, task.noise(pinned=self.engine.device.type == "cuda"), self._conditioning.prepare(task))
+        return Prepared(task, self._conditioning.prepare(task), pinned=self.engine.device.type == "cuda")
 
     def start(self, prepared: Prepared, reserved: Reserved | None = None) -> Flow:
         task, cached = prepared.task, reserved.start if reserved else 0
-        state = prepared.noise[cached:].to(self.engine.device, non_blocking=True, copy=True)
         condition = self._conditioning.encode(prepared.conditions, task)
+        state = prepared.noise()[cached:].to(self.engine.device, non_blocking=True, copy=True)
         if cached:
             condition = condition.unflatten(0, (task.branches, -1))[:, cached:].flatten(0, 1)
         return Flow(task, state, condition, reserved)

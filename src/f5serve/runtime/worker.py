@@ -102,8 +102,8 @@ class Worker:
             sentence=sentence,
             last=last,
         )
-        if not (bulk or self._refusal):  # bulk work may wait long and in great numbers, so it holds no buffers yet
-            job.prepared = self.sampler.prepare(task)
+        # Bulk work may wait long and in great numbers, so it holds no buffers yet.
+        job.prepared = prepared = None if bulk or self._refusal else self.sampler.prepare(task)
         with self._lock:
             if self._refusal is not None:
                 job.future.set_exception(self._refusal)
@@ -111,6 +111,8 @@ class Worker:
             self._pending[job.future] = job
         job.future.add_done_callback(self._forget)
         self._inbox.put(job)
+        if prepared:
+            prepared.noise()  # while the engine's thread wakes and starts on the conditions
         return job.future
 
     def release(self, sentence: Sentence) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from f5serve.core import limits
 from f5serve.engine.cuda.batch import SLAB, Batch, cut_to_fill
 from f5serve.engine.cuda.hopper import sources
-from f5serve.engine.cuda.hopper.tiling import COSTS, MOST_ROWS_WITH_NORM, SHARED_BYTES, choose_tiling, tiling_with_norm
+from f5serve.engine.cuda.hopper.tiling import COSTS, SHARED_BYTES, choose_tiling
 from f5serve.engine.cuda.layers import FP8, Epilogue
 from f5serve.nn.layout import Layout
 
@@ -43,16 +43,6 @@ def test_a_lone_request_gets_tiles_that_fill_one_wave():
     assert choose_tiling(17_600, 1024, 2048, 132).alternate
 
 
-@pytest.mark.parametrize("multiprocessors", [16, 60, 114, 132])
-def test_tiles_that_wait_for_each_other_all_run_at_once(multiprocessors):
-    found = {rows: tiling_with_norm(rows, 1024, 2048, multiprocessors) for rows in range(128, 8192, 128)}
-    joined = {rows: tiling for rows, tiling in found.items() if tiling}
-    assert 128 <= max(joined) <= MOST_ROWS_WITH_NORM
-    assert all(tiling.tiles(rows, 1024) <= multiprocessors and tiling.slabs == 1 for rows, tiling in joined.items())
-    # A step's GEMMs use two tables in turn, so they must all take the norm or all leave it.
-    assert all(bool(tiling_with_norm(rows, 1024, 4096, multiprocessors)) == bool(found[rows]) for rows in found)
-
-
 def test_every_tiling_fits_shared_memory():
     for tiling in COSTS:
         source = sources.linear(tiling, 1024, 1024, Epilogue.GELU, 0, 0, FP8, FP8)
@@ -72,7 +62,6 @@ def test_the_sources_compile():
         sources.linear(paired, 768, 768, Epilogue.GATE, 4096, 0, wide, wide),
         sources.linear(paired, 2304, 768, Epilogue.ROTATE, 0, 64, half, half),
         sources.linear(next(iter(COSTS)), 768, 1536, Epilogue.GATE, 4096, 0, FP8, half),
-        sources.linear(next(iter(COSTS)), 768, 1536, Epilogue.GATE, 4096, 0, half, FP8, norms=True),
     ):
         assert driver.compile_source(source.text).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match="could not compile"):

@@ -3,31 +3,10 @@
 import pytest
 import torch
 
-from f5serve.engine.cuda.layers import FP8, Epilogue, Norm
 from f5serve.nn import dit
-from tests.engine.cuda.test_kernels import NARROW, SPEC, Step, gain_for
+from tests.engine.cuda.test_kernels import NARROW, SPEC, Step
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("kernel_set", ["hopper"], indirect=True)]
-
-
-@pytest.mark.parametrize("narrow", NARROW)
-@pytest.mark.parametrize("lengths", [(1,), (131, 5, 64), (700, 703), (1100, 1100)], ids=str)
-@pytest.mark.parametrize("dim", [256, 768, 1024])
-def test_a_norm_has_the_same_bits_inside_a_gemm(kernel_set, dim, lengths, narrow):
-    from f5serve.engine.cuda.hopper.tiling import tiling_with_norm
-
-    step = Step(kernel_set, lengths, dit.DiTSpec(100, dim, 1, 2, 64, 384, 2), narrow)
-    assert tiling_with_norm(step.rows, dim, 384, 132)
-    layer = step.kernels.arrange(step.layer(384, dim, narrow == FP8)[0])
-    (gates, *tables), _ = step.table(dim, 3)
-    for out_type in (narrow, step.half, narrow, step.half):  # each table of moments comes round again
-        (x, _), (apart, _) = step.random(384, narrow), step.random(dim, spread=5)
-        joined, (first, second) = apart.clone(), (step.buffer(dim, out_type) for _ in range(2))
-        step.kernels.linear(x, layer, apart, Epilogue.GATE, gates)
-        step.kernels.norm(apart, first, *tables, gain_for(out_type))
-        step.kernels.residual(x, layer, joined, gates, Norm(second, *tables, gain_for(out_type)))
-        assert torch.equal(joined.view(torch.uint8), apart.view(torch.uint8))
-        assert torch.equal(second.view(torch.uint8), first.view(torch.uint8))
 
 
 @pytest.mark.parametrize("narrow", NARROW[:2])

@@ -147,14 +147,6 @@ DEVICE u16 to_fp8s(float low, float high) {
   return pair;
 }
 
-// Rounded as `Eight::add_to` rounds.
-DEVICE uint4 add_halves(uint4 a, uint4 b) {
-  const auto add = [](u32 x, u32 y) {
-    asm("add.rn." HALF "x2 %0, %0, %1;" : "+r"(x) : "r"(y));
-    return x;
-  };
-  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
-}
 // Predicated, since a branch would keep later loads from starting early.
 DEVICE void store_words(void* to, uint4 h, bool wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"

@@ -3,19 +3,16 @@
 // The weight's rows are shuffled within each 32, so that a thread's accumulators are eight neighbouring channels and
 // go straight to global memory.
 //
-// Given: N, BN, GROUPS, SLABS (of 64 rows, in a warpgroup), EPILOGUE and its names, SLOT_STRIDE, ROTATED, NORMS
-// (whether a GATE goes on to a norm), and In and Out (u16 for halves, u8 for FP8).
+// Given: N, BN, GROUPS, SLABS (of 64 rows, in a warpgroup), EPILOGUE and its names, SLOT_STRIDE, ROTATED, and
+// In and Out (u16 for halves, u8 for FP8).
 
 constexpr int HEAD_DIM = 64;
 
 struct Operands {
   const float *bias, *scale, *rates;
   const u16* gates;
-  u16* hidden;  // what a GATE adds to
   Out* out;
   float gain;
-  const u16 *scales, *shifts;  // of the norm
-  Moments *moments, *next_moments;
 };
 
 DEVICE void rotate(float& even, float& odd, float cos, float sin, bool wanted) {
@@ -48,9 +45,6 @@ struct Share {
   __device__ int column_of(int c) const { return inside(c) ? column + 32 * c : 0; }
   __device__ bool wanted(int r, int c) const { return inside(c) && row + row_offset(r) < frames; }
   __device__ int place(int r, int c) const { return (row + row_offset(r)) * N + column + 32 * c; }
-  __device__ Eight modulation(const u16* table, int r, int c) const {
-    return Eight::constant(table + about[r] * SLOT_STRIDE + column_of(c));
-  }
 
   // Between two steps the weights push these vectors out of the L2 cache. Each lane asks for a line of them.
   __device__ void prefetch() const {
@@ -59,7 +53,6 @@ struct Share {
     prefetch_line(p.bias + n);
     if (sizeof(In) == 1) prefetch_line(p.scale + n);
     if (EPILOGUE == GATE) prefetch_line(p.gates + at);
-    if (NORMS) prefetch_line(p.scales + at), prefetch_line(p.shifts + at);
   }
 
   // Reading them from a table would cost a fifth of an FP8 GEMM.
@@ -78,7 +71,7 @@ struct Share {
   __device__ __forceinline__ Eight result(const Sums& sums, int r, int c) const {
     const int n = column_of(c);
     const Eight bias = Eight::constant(p.bias + n), scale = sizeof(In) == 1 ? Eight::constant(p.scale + n) : Eight{};
-    const Eight gate = EPILOGUE == GATE ? modulation(p.gates, r, c) : Eight{};
+    const Eight gate = EPILOGUE == GATE ? Eight::constant(p.gates + about[r] * SLOT_STRIDE + n) : Eight{};
     Eight y;
     UNROLL for (int i = 0; i < 8; ++i) {
       const float sum = sums[r / 2][16 * c + i / 2 * 4 + r % 2 * 2 + i % 2];
@@ -108,81 +101,8 @@ struct Share {
       if (EPILOGUE == ROTATE && !ANGLES_AHEAD && column < N / 3 * 2) find_angles(half);
       UNROLL for (int c = half; c < CHUNKS; c += 2)
         UNROLL for (int r = 0; r < ROWS; ++r)
-          if (EPILOGUE == GATE) result(sums, r, c).add_to(p.hidden + place(r, c), wanted(r, c));
+          if (EPILOGUE == GATE) result(sums, r, c).add_to((u16*)p.out + place(r, c), wanted(r, c));
           else result(sums, r, c).store(p.out + place(r, c), wanted(r, c));
-    }
-  }
-};
-
-// A GATE and the norm after it, which spares a small step a launch.
-//
-// A norm needs whole rows, which lie in the tiles of several blocks, so all tiles must run at once. Each publishes its
-// moments in a table, and waits for the others'. Launches use two tables in turn, and each empties the next one's.
-// A table has a line for each 16 rows and 32 columns.
-struct NormedShare : Share {
-  static constexpr int PARTS = NORMS ? N / 32 : 8;
-  static constexpr u32 EMPTY = ~0u;  // arithmetic never gives this NaN
-  uint4 hidden[ROWS][CHUNKS];
-
-  __device__ __forceinline__ void load_hidden() {
-    UNROLL for (int r = 0; r < ROWS; ++r)
-      UNROLL for (int c = 0; c < CHUNKS; ++c) {
-        uint4& to = hidden[r][c];
-        asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
-                     : "l"(p.hidden + (wanted(r, c) ? place(r, c) : 0)));
-      }
-  }
-
-  __device__ __forceinline__ void finish_with_norm(const Sums& sums) {
-    static_assert(!NORMS || SLABS == 1);
-    UNROLL for (int c = 0; c < CHUNKS; ++c) {
-      UNROLL for (int r = 0; r < 2; ++r) hidden[r][c] = add_halves(hidden[r][c], result(sums, r, c).halves());
-      publish(Moments::of(Eight::from_halves(hidden[0][c])), Moments::of(Eight::from_halves(hidden[1][c])), c);
-    }
-    UNROLL for (int c = 0; c < CHUNKS; ++c)
-      UNROLL for (int r = 0; r < 2; ++r) store_words(p.hidden + place(r, c), hidden[r][c], wanted(r, c));
-    Norm norms[2];
-    gather(norms);
-    UNROLL for (int c = 0; c < CHUNKS; ++c)
-      UNROLL for (int r = 0; r < 2; ++r)
-        norms[r]
-            .modulate(Eight::from_halves(hidden[r][c]), modulation(p.scales, r, c), modulation(p.shifts, r, c), p.gain)
-            .store(p.out + place(r, c), wanted(r, c));
-  }
-
-  __device__ int entry(int part) const { return (min(row, frames - 1) / 16 * PARTS + part) * 16 + row % 8 * 2; }
-
-  // Of four neighbouring threads, the first fills this table's entry and the second empties the next one's.
-  __device__ __forceinline__ void publish(Moments upper, Moments lower, int c) const {
-    const bool empties = threadIdx.x % 4 == 1;
-    const auto bits = [&](float x) { return empties ? EMPTY : __float_as_uint(x); };
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
-                 ::"l"((empties ? p.next_moments : p.moments) + entry(column_of(c) / 32)), "r"(bits(upper.sum)),
-                   "r"(bits(upper.squares)), "r"(bits(lower.sum)), "r"(bits(lower.squares)),
-                   "r"(u32(wanted(0, c) && threadIdx.x % 4 < 2)));
-  }
-
-  __device__ __forceinline__ void gather(Norm (&norms)[2]) const {
-    const Moments* const from = p.moments + entry(threadIdx.x % 4 * 2);
-    Moments parts[PARTS / 8][2][2];  // every eighth part; this thread's two of each eight; the row
-    bool waiting;
-    do {
-      waiting = false;
-      UNROLL for (int i = 0; i < PARTS / 4; ++i) {
-        Moments (&to)[2] = parts[i / 2][i % 2];
-        asm volatile("ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(to[0].sum), "=f"(to[0].squares), "=f"(to[1].sum), "=f"(to[1].squares)
-                     : "l"(from + (i / 2 * 8 + i % 2) * 16));
-      }
-      UNROLL for (int i = 0; i < PARTS / 2; ++i) {
-        const Moments part = parts[i / 4][i / 2 % 2][i % 2];
-        waiting |= max(__float_as_uint(part.sum), __float_as_uint(part.squares)) == EMPTY;
-      }
-    } while (__any_sync(~0u, waiting && row < frames));
-    UNROLL for (int r = 0; r < 2; ++r) {
-      Moments even = parts[0][0][r], odd = parts[0][1][r];
-      UNROLL for (int i = 1; i < PARTS / 8; ++i) even = even + parts[i][0][r], odd = odd + parts[i][1][r];
-      norms[r] = Norm::of((even + odd).with_lane(1).with_lane(2), N);
     }
   }
 };

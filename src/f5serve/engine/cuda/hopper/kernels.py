@@ -10,8 +10,8 @@ from torch import Tensor
 from f5serve.engine.cuda.batch import SLAB, cut_to_fill
 from f5serve.engine.cuda.hopper import sources
 from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
-from f5serve.engine.cuda.hopper.tiling import MOST_ROWS_WITH_NORM, Tiling, choose_tiling, tiling_with_norm
-from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear, Norm
+from f5serve.engine.cuda.hopper.tiling import choose_tiling
+from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.portable import PortableKernels, blocks_fit
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 
@@ -34,8 +34,6 @@ class HopperKernels(PortableKernels):
     def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
         super().__init__(spec, capacity, device)
         self._rates = position_angles(torch.ones(1), spec.head_dim).to(device)
-        empty = torch.full((2, MOST_ROWS_WITH_NORM, spec.dim // 32), -1, dtype=torch.int64, device=device)
-        self._moments = list(empty)  # see NormedShare in epilogue.cuh
 
     @cached_property
     def _multiprocessors(self) -> int:
@@ -56,20 +54,19 @@ class HopperKernels(PortableKernels):
     def linear(
         self, x: Tensor, layer: Linear, out: Tensor, epilogue: Epilogue, gates: Tensor | None = None, gain: float = 1.0
     ) -> None:
-        if epilogue in sources.EPILOGUES:
-            tiling = choose_tiling(len(x), len(layer.weight), x[0].nbytes, self._multiprocessors)
-            self._launch(tiling, x, layer, out, epilogue, gates, gain)
-        else:
+        if epilogue not in sources.EPILOGUES:
             super().linear(x, layer, out, epilogue, gates, gain)
-
-    def residual(self, x: Tensor, layer: Linear, hidden: Tensor, gates: Tensor, norm: Norm | None) -> None:
-        """A step must use the tables of moments an even number of times, which a long skip would upset."""
-        tiling = tiling_with_norm(len(x), self.spec.dim, x[0].nbytes, self._multiprocessors)
-        if norm and tiling and not self.spec.long_skip:
-            self._moments.reverse()
-            self._launch(tiling, x, layer, hidden, Epilogue.GATE, gates, norm.gain, norm)
-        else:
-            super().residual(x, layer, hidden, gates, norm)
+            return
+        outputs, inputs = layer.weight.shape
+        tiling = choose_tiling(len(x), outputs, inputs * x.element_size(), self._multiprocessors)
+        slot_stride, rotated = 0 if gates is None else gates.stride(0), self.spec.rotated * self.spec.head_dim
+        source = sources.linear(tiling, outputs, inputs, epilogue, slot_stride, rotated, x.dtype, out.dtype)
+        _load(source, x.device).launch(
+            min(tiling.tiles(len(x), outputs), self._multiprocessors // tiling.cluster * tiling.cluster),
+            tensor_map(x, tiling.rows),
+            tensor_map(layer.weight, tiling.columns // tiling.cluster),
+            *(self.batch.counts, self.batch.rows, layer.bias, layer.scale, self._rates, gates, out, gain),
+        )
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
         _load(sources.attention(self.spec.heads, out.dtype), qkv.device).launch(
@@ -85,29 +82,4 @@ class HopperKernels(PortableKernels):
         taps = tensor_map(layer.weight.flatten(0, 2), sources.GROUP_WIDTH)
         _load(sources.convolution(self.spec.dim, epilogue == Epilogue.ADD, x.dtype, self.spec.reach), x.device).launch(
             self._multiprocessors, x, taps, layer.bias, out, self.batch.counts, self.batch.tiles
-        )
-
-    def _launch(
-        self,
-        tiling: Tiling,
-        x: Tensor,
-        layer: Linear,
-        out: Tensor,
-        epilogue: Epilogue,
-        gates: Tensor | None,
-        gain: float,
-        norm: Norm | None = None,
-    ) -> None:
-        (outputs, inputs), last = layer.weight.shape, norm.out if norm else out
-        slot_stride, rotated = 0 if gates is None else gates.stride(0), self.spec.rotated * self.spec.head_dim
-        source = sources.linear(
-            tiling, outputs, inputs, epilogue, slot_stride, rotated, x.dtype, last.dtype, bool(norm)
-        )
-        _load(source, x.device).launch(
-            min(tiling.tiles(len(x), outputs), self._multiprocessors // tiling.cluster * tiling.cluster),
-            tensor_map(x, tiling.rows),
-            tensor_map(layer.weight, tiling.columns // tiling.cluster),
-            *(self.batch.counts, self.batch.rows, layer.bias, layer.scale, self._rates, gates, out, last, gain),
-            *((norm.scales, norm.shifts) if norm else (None, None)),
-            *self._moments,
         )

@@ -20,9 +20,9 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1)
 __cluster_dims__(CLUSTER, 1, 1)
 #endif
 void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorMap weight, const int* counts,
-            const int4* rows, const float* bias, const float* scale, const float* rates, const u16* gates, u16* hidden,
-            Out* out, float gain, const u16* scales, const u16* shifts, Moments* moments, Moments* next_moments) {
-  const Operands p{bias, scale, rates, gates, hidden, out, gain, scales, shifts, moments, next_moments};
+            const int4* rows, const float* bias, const float* scale, const float* rates, const u16* gates, Out* out,
+            float gain) {
+  const Operands p{bias, scale, rates, gates, out, gain};
   const u32 stages = shared_base();
   Ring<STAGES> ring{stages + STAGES * STAGE_BYTES};
   const int frames = __ldg(counts), group = warpgroup(), rank = blockIdx.x % CLUSTER;
@@ -64,7 +64,7 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
     if (ALTERNATE) ring.skip(group * K_BLOCKS);
     for (int tile = first + (ALTERNATE ? group * stride : 0); tile < tiles; tile += ALTERNATE ? 2 * stride : stride) {
       const int row = (tile / N_TILES * CLUSTER + rank) * BM + own_rows + threadIdx.x % WARPGROUP / 32 * 16 + lane / 4;
-      NormedShare share{{p, row, tile % N_TILES * BN + lane % 4 * 8, frames}};
+      Share share{p, row, tile % N_TILES * BN + lane % 4 * 8, frames};
       if (EPILOGUE != GELU)
         UNROLL for (int r = 0; r < ROWS; ++r) {
           const int4* record = rows + min(row + row_offset(r), frames - 1);
@@ -86,7 +86,6 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
         UNROLL for (int i = 0; i < 4; ++i)
           UNROLL for (int s = 0; s < SLABS; ++s) mma(sums[s], a + s * (64 * ROW_BYTES / 16) + 2 * i, b + 2 * i, k + i);
         mma_commit();
-        if (NORMS && k == 0) share.load_hidden();
         mma_wait<1>();
         if (k) release(in_use);
         in_use = ring.freed();
@@ -96,8 +95,7 @@ void kernel(const __grid_constant__ TensorMap x, const __grid_constant__ TensorM
       mma_wait<0>();
       release(in_use);
       UNROLL for (int s = 0; s < SLABS; ++s) pin(sums[s]);
-      if (NORMS) share.finish_with_norm(sums);
-      else share.finish(sums);
+      share.finish(sums);
     }
     if (CLUSTER > 1) cluster_sync();
   }

@@ -1,7 +1,13 @@
-// Layer norm and modulation, a warp to a frame.
-// Given: DIM, SLOT_STRIDE, WARPS.
+// Layer norm and modulation, a warp to a frame. A row lies in the tiles of several GEMM blocks, and for those to
+// exchange their sums costs about as much as this launch.
+// Given: DIM, SLOT_STRIDE, WARPS, EPS, and Out (u16 for halves, u8 for FP8).
 
 constexpr int PARTS = DIM / 256;
+
+DEVICE float warp_mean(float sum) {
+  UNROLL for (int step = 16; step; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
+  return sum * (1.0f / DIM);
+}
 
 extern "C" __global__ __launch_bounds__(32 * WARPS) void kernel(
     const u16* x, Out* out, const u16* scales, const u16* shifts, const int* counts, const int4* rows, float gain) {
@@ -21,10 +27,20 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void kernel(
   Eight value[PARTS];
   UNROLL for (int p = 0; p < PARTS; ++p)
     value[p] = Eight::from_halves(__ldcg((const uint4*)(x + row * DIM + 256 * p + column)));
-  Moments moments = Moments::of(value[0]);
-  UNROLL for (int p = 1; p < PARTS; ++p) moments = moments + Moments::of(value[p]);
-  const Norm norm = Norm::of(moments.with_lane(4).with_lane(8).with_lane(16), DIM);
-  UNROLL for (int p = 0; p < PARTS; ++p)
-    norm.modulate(value[p], Eight::from_halves(scale[p]), Eight::from_halves(shift[p]), gain)
-        .store(out + row * DIM + 256 * p + column);
+  float sum = 0, squares = 0;
+  UNROLL for (int i = 0; i < 8 * PARTS; ++i) {
+    const float v = value[i / 8].at[i % 8];
+    sum += v, squares = fmaf(v, v, squares);
+  }
+  const float mean = warp_mean(sum), variance = fmaf(-mean, mean, warp_mean(squares));
+  const float inverse = rsqrtf(fmaxf(variance, 0) + float(EPS)), offset = -mean * inverse;
+  UNROLL for (int p = 0; p < PARTS; ++p) {
+    const Eight a = Eight::from_halves(scale[p]), b = Eight::from_halves(shift[p]);
+    UNROLL for (int i = 0; i < 8; ++i) {
+      float& v = value[p].at[i];
+      v = fmaf(fmaf(v, inverse, offset), 1 + a.at[i], b.at[i]);
+      if (sizeof(Out) == 1) v *= gain;
+    }
+    value[p].store(out + row * DIM + 256 * p + column);
+  }
 }

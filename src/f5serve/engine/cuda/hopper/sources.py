@@ -30,7 +30,7 @@ class KernelSource(NamedTuple):
 @cache
 def norm(dim: int, slot_stride: int, out: torch.dtype) -> KernelSource:
     text = _text(
-        "norm.cuh norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out)
+        "norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out)
     )
     return KernelSource(text, 32 * NORM_WARPS)
 
@@ -45,10 +45,9 @@ def linear(
     rotated: int,
     x: torch.dtype,
     out: torch.dtype,
-    norms: bool = False,
 ) -> KernelSource:
     text = _text(
-        "norm.cuh epilogue.cuh linear.cu",
+        "epilogue.cuh linear.cu",
         x,
         _mma("mma", tiling.columns, fp8=x == FP8),
         N=outputs,
@@ -64,8 +63,6 @@ def linear(
         **{kind.name: kind.value for kind in EPILOGUES},
         SLOT_STRIDE=slot_stride,
         ROTATED=rotated,
-        NORMS=int(norms),
-        EPS=EPS,
         In=_storage(x),
         Out=_storage(out),
     )

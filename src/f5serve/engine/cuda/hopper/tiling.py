@@ -7,7 +7,6 @@ from math import ceil
 ROW_BYTES = 128  # of every tile that the copy engine moves
 SHARED_BYTES = 227 * 1024  # the most that a block may have
 SHARED_OVERHEAD = 1024 + 256  # alignment and barriers
-MOST_ROWS_WITH_NORM = 2_304  # beyond this, a norm is quicker in a kernel of its own
 
 
 @dataclass(frozen=True)
@@ -54,21 +53,8 @@ COSTS = {
 
 @cache
 def choose_tiling(rows: int, columns: int, row_bytes: int, multiprocessors: int) -> Tiling:
-    return min(COSTS, key=lambda tiling: _cost(tiling, rows, columns, row_bytes, multiprocessors))
+    def cost(tiling: Tiling) -> float:
+        launch, wave, stage = COSTS[tiling]
+        return launch + ceil(tiling.tiles(rows, columns) / multiprocessors) * (wave + stage * row_bytes / ROW_BYTES)
 
-
-@cache
-def tiling_with_norm(rows: int, columns: int, row_bytes: int, multiprocessors: int) -> Tiling | None:
-    """For a GEMM that also takes the norm of its rows, if that pays. All its tiles must run at once."""
-    narrow = [
-        tiling for tiling in COSTS if tiling.slabs == 1 and tiling.groups * tiling.columns <= 288
-    ]  # the rest lack registers
-    usable = [tiling for tiling in narrow if tiling.tiles(rows, columns) <= multiprocessors]
-    if rows > MOST_ROWS_WITH_NORM or not usable:
-        return None
-    return min(usable, key=lambda tiling: _cost(tiling, rows, columns, row_bytes, multiprocessors))
-
-
-def _cost(tiling: Tiling, rows: int, columns: int, row_bytes: int, multiprocessors: int) -> float:
-    launch, wave, stage = COSTS[tiling]
-    return launch + ceil(tiling.tiles(rows, columns) / multiprocessors) * (wave + stage * row_bytes / ROW_BYTES)
+    return min(COSTS, key=cost)
