@@ -11,8 +11,8 @@ from f5serve.runtime.step_times import FULL_STEP, StepTimes, weight
 
 # From a first chunk's arrival to its last step. Others share its steps as far as this allows, since a large step is
 # more efficient. The second time holds once the queue needs `BUSY_PRESSURE` of the time until its deadlines.
-FIRST_SECONDS, BUSY_FIRST_SECONDS = 0.04, 0.07
-BUSY_PRESSURE = 0.25
+FIRST_SECONDS, BUSY_FIRST_SECONDS = 0.04, 0.058
+BUSY_PRESSURE = 0.4
 # A new stream waits for the step that runs. So while streams keep arriving, a step is only so large that this share of
 # its time is what any step costs.
 FIXED_SHARE = 1 / 16

@@ -2,7 +2,7 @@
 //
 // One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the softmax costs as much as
 // the GEMMs, so the two overlap: the warpgroups take turns at the tensor cores, and take a softmax in between. A turn is
-// the weighing of one block of keys and the scores of the next, which may be the first of another tile.
+// the weighing of one block of keys and the scores of the next.
 //
 // A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
 //
@@ -86,71 +86,52 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
 
   take_registers<GROUPS>();
   const int lane = threadIdx.x % 32, next_group = (group + 1) % GROUPS;
-  Scores scores;
-  float sums[HEAD_DIM / 2];
-  Softmax softmax;
-  // While a tile is `unfinished`, the weights of its latest block have yet to meet their values.
-  bool unfinished = false;
-  u32 values, in_use;
-  int place, frames_left;  // in the output, and in the sequence, from the thread's first query
-
-  const auto start_weighing = [&] {
-    UNROLL for (int i = 0; i < STRIPS; ++i) weigh(sums, softmax.weights[i], describe(values) + i * ROW_BYTES, 1);
-  };
-  const auto end_weighing = [&] {
-    mma_wait<0>(), pin(sums);
-    barrier_arrive(in_use);
-  };
-  const auto take_turn = [&](u64 query, bool weighs) {
-    const u32 stage = keys + ring.stage * 2 * KEY_BYTES;
-    ring.await_filled(), await_turn(group);
-    if (weighs) pin(sums);
-    mma_begin();
-    if (weighs) start_weighing();
-    UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(scores, query + 2 * i, describe(stage) + 2 * i, i);
-    mma_commit(), give_turn(next_group);
-    if (weighs) end_weighing();
-    else mma_wait<0>();
-    pin(scores);
-    values = stage + KEY_BYTES, in_use = ring.freed();
-    ring.advance();
-  };
-  const auto store_tile = [&] {
-    UNROLL for (int r = 0; r < 2; ++r) {
-      const float factor = __fdividef(gain, sum_of_four_threads(softmax.total[r]));
-      float pairs[8][2];
-      UNROLL for (int i = 0; i < 16; ++i) pairs[i / 2][i % 2] = sums[i / 2 * 4 + 2 * r + i % 2] * factor;
-      store_head(out + place + 8 * r * WIDTH, pairs, 8 * r < frames_left);
-    }
-  };
-  const auto finish_tile = [&] {
-    pin(sums), mma_begin(), start_weighing(), mma_commit(), end_weighing();
-    store_tile();
-  };
-
   if (next_group == 0) give_turn(0);
   for (int wave = 0; item_of(wave) < items; ++wave, query_ring.advance()) {
     const Queries tile(tiles, item_of(wave));
     if (group >= tile.slabs) {  // nothing to do but keep in step
-      if (unfinished) finish_tile();
-      unfinished = false;
       query_ring.pass();
       for (int block = tile.blocks(); block; --block, ring.advance())
         ring.pass(), await_turn(group), give_turn(next_group);
       continue;
     }
     const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
-    query_ring.await_filled();
-    if (unfinished) take_turn(query, true), store_tile();
-    else take_turn(query, false);
+    Scores scores;
+    float sums[HEAD_DIM / 2] = {};
+    Softmax softmax;
+    u32 values, in_use;  // of the block that the weights belong to
 
-    const int position = tile.first + threadIdx.x / 32 * 16 + lane / 4;
-    place = (tile.start + position) * WIDTH + tile.channel, frames_left = tile.length - position, unfinished = true;
-    UNROLL for (int i = 0; i < HEAD_DIM / 2; ++i) sums[i] = 0;
-    softmax.begin(scores, tile.lead(), tile.lead() + tile.odd_keys());
+    const auto start_weighing = [&] {
+      UNROLL for (int i = 0; i < STRIPS; ++i) weigh(sums, softmax.weights[i], describe(values) + i * ROW_BYTES, 1);
+    };
+    const auto take_turn = [&](bool weighs) {
+      const u32 stage = keys + ring.stage * 2 * KEY_BYTES;
+      ring.await_filled(), await_turn(group);
+      if (weighs) pin(sums);
+      mma_begin();
+      if (weighs) start_weighing();
+      UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(scores, query + 2 * i, describe(stage) + 2 * i, i);
+      mma_commit(), give_turn(next_group);
+      mma_wait<0>(), pin(scores);
+      if (weighs) pin(sums), barrier_arrive(in_use);
+      values = stage + KEY_BYTES, in_use = ring.freed();
+      ring.advance();
+    };
+
+    query_ring.await_filled();
+    take_turn(false), softmax.begin(scores, tile.lead(), tile.odd_keys());
 #pragma unroll 1
-    for (int block = tile.blocks(); block > 1; --block) take_turn(query, true), softmax.update(scores, sums);
+    for (int block = tile.blocks(); block > 1; --block) take_turn(true), softmax.update(scores, sums);
     barrier_arrive(query_ring.freed());
+    pin(sums), mma_begin(), start_weighing(), mma_commit();
+    mma_wait<0>(), pin(sums), barrier_arrive(in_use);
+
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const float factor = __fdividef(gain, sum_of_four_threads(softmax.total[r]));
+      float pairs[8][2];
+      UNROLL for (int i = 0; i < 16; ++i) pairs[i / 2][i % 2] = sums[i / 2 * 4 + 2 * r + i % 2] * factor;
+      const int position = tile.first + threadIdx.x / 32 * 16 + lane / 4 + 8 * r;
+      store_head(out + (tile.start + position) * WIDTH + tile.channel, pairs, position < tile.length);
+    }
   }
-  if (unfinished) finish_tile();
 }
