@@ -29,9 +29,7 @@ class KernelSource(NamedTuple):
 
 @cache
 def norm(dim: int, slot_stride: int, out: torch.dtype) -> KernelSource:
-    text = _text(
-        "norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out)
-    )
+    text = _text("norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out))
     return KernelSource(text, 32 * NORM_WARPS)
 
 
