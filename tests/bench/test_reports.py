@@ -65,6 +65,11 @@ def test_sweeps_are_judged_by_their_highest_load_and_not_by_overload(compare):
     assert "Regression: Highest load, requests/s: 20 to 10" in output
 
 
+def test_sweeps_with_nothing_in_common_do_not_pass(compare):
+    missed = [level(10, latency=2)], [level(20, latency=2)]
+    assert "nothing to compare" in compare(*missed, code=1, kinds=("sweep", "sweep"))
+
+
 def test_a_run_is_not_compared_with_a_sweep(compare):
     assert "cannot be compared" in compare([level()], [level()], code=1, kinds=("run", "sweep"))
 

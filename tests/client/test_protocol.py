@@ -70,7 +70,7 @@ def test_what_cannot_be_sent_is_refused_before_sending(clip):
 
 
 def test_a_chunk_reads_back_and_a_whole_request_is_none():
-    chunk = Chunk("Hi.", Options(seed=3), 7, stream="stream", due_in=-1.25, first=True)
+    chunk = Chunk("Hi.", Options(seed=3), 7, tempo=1.5, stream="stream", due_in=-1.25, first=True, continues=True)
     assert protocol.read_chunk(chunk.text, chunk.options, protocol.chunk_parameters(chunk)) == chunk
     assert protocol.read_chunk("Hi.", Options(), {}) is None
 

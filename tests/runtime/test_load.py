@@ -107,6 +107,12 @@ def test_past_capacity_the_device_stays_full_and_listeners_do_not_run_dry(gpu, w
     assert result.refused and result.dry < 0.005 and result.playing > 0.9 * capacity
 
 
+@pytest.mark.parametrize(("speed", "callers"), [(1.5, 35), (2.0, 27)])
+def test_audio_that_is_played_faster_counts_for_more(speed, callers):
+    result = Simulation(SLOW, "paragraphs", speed=speed).run(callers)
+    assert result.refused and result.dry < 0.005 and 0.9 < result.load < 1.1
+
+
 def test_a_language_model_that_fills_the_idle_time_is_not_taken_for_a_full_device():
     gpu = replace(FP16, slower=1.5)
     held, over = (CosyVoice(gpu).run(listeners, 15) for listeners in (120, 340))

@@ -50,11 +50,11 @@ FP16, FP8 = Gpu(), Gpu(row=4.37e-7)
 
 
 @cache
-def plans(workload: str) -> list[list[Chunk]]:
+def plans(workload: str, speed: float = 1.0) -> list[list[Chunk]]:
     """The listeners' workloads, or "books", which outlast any run."""
     texts = listener_texts("paragraphs" if workload == "books" else workload)
     texts = [" ".join(texts[at : at + 12]) for at in range(4)] if workload == "books" else texts
-    return [list(plan_chunks(text, PACE, OPTIONS, F5_TTS, streaming=True)) for text in texts]
+    return [list(plan_chunks(text, PACE, replace(OPTIONS, speed=speed), F5_TTS, streaming=True)) for text in texts]
 
 
 @dataclass(eq=False)
@@ -94,8 +94,10 @@ class Result:
 class Simulation:
     """Each listener plays its audio and then asks again. It follows `AudioStream` and `Worker._loop`."""
 
-    def __init__(self, gpu: Gpu, workload: str, *, refuses: bool = True, bulk: int = 0, seed: int = 0) -> None:
-        self.gpu, self.plans, self.random = gpu, plans(workload), random.Random(seed)
+    def __init__(
+        self, gpu: Gpu, workload: str, *, refuses: bool = True, bulk: int = 0, seed: int = 0, speed: float = 1.0
+    ) -> None:
+        self.gpu, self.plans, self.random = gpu, plans(workload, speed), random.Random(seed)
         self.times = StepTimes()
         self.scheduler: Scheduler[_Job] = Scheduler(Settings.frame_budget, self.times)
         self.load = Load(self.times, refuses=refuses)
@@ -172,7 +174,7 @@ class Simulation:
         return Owed.of(chunk, PACE, PROMPT, self.now, in_parts=False)
 
     def _begin(self, request: Request, chunk: Chunk, owed: Owed) -> None:
-        frames = PROMPT + round(chunk.seconds * PACE.frame_rate)
+        frames = PROMPT + round(chunk.seconds * chunk.tempo * PACE.frame_rate)
         made = partial(self._made, request, chunk, owed)
         self._add(frames, OPTIONS.steps, made, deadline=owed.due, first=chunk.first)
 

@@ -20,6 +20,9 @@ def compare_reports(baseline: Report, candidate: Report, tolerances: Tolerances)
         raise InputError("An interrupted benchmark cannot be compared. Run it to its end")
     if baseline.target_ms != candidate.target_ms:
         raise InputError(f"The sweeps have different targets: {baseline.target_ms} and {candidate.target_ms} ms")
+    shares_a_load = {level.load for level in baseline.levels} & {level.load for level in candidate.levels}
+    if baseline.kind != "run" and not (shares_a_load or baseline.highest_load or candidate.highest_load):
+        raise InputError("There is nothing to compare: the sweeps share no load, and neither met its target")
     tables, regressions = [_setups(baseline, candidate)], []
     unit = LOADS[baseline.kind]
     unlike = {key for key, scorer in _SCORERS.items() if baseline.scorers.get(scorer) != candidate.scorers.get(scorer)}

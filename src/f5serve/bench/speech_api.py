@@ -61,8 +61,10 @@ class SpeechApi:
                 return dict(json.load(response))
         except StatusError as error:
             raise InputError(f"{where} answered {error}. Check --url and --api-key") from None
-        except (OSError, HTTPException, ValueError, TypeError) as error:
+        except OSError as error:
             raise UnavailableError(f"{where} is unavailable: {error}") from None
+        except (HTTPException, ValueError, TypeError):
+            raise UnavailableError(f"{where} does not speak the speech API. Is that one of Triton's ports?") from None
 
     def listen(
         self,

@@ -61,6 +61,7 @@ Tensors = dict[str, np.ndarray]
 Parameters = dict[str, str | int | bool]
 
 _MAX_DUE_MS = 10**12
+_TEMPO_PERCENTS = (1, 10_000)
 _ERRORS: dict[str, type[F5ServeError]] = {
     kind.cause: kind
     for kind in (
@@ -141,6 +142,7 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
         "opening": chunk.first,
         **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
         **({"continues": True} if chunk.continues else {}),
+        **({"tempo_percent": round(np.clip(100 * chunk.tempo, *_TEMPO_PERCENTS))} if chunk.tempo != 1 else {}),
         **({IN_PARTS: True} if chunk.on_part else {}),
         **chunk.trace,
     }
@@ -157,7 +159,9 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
     check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)
     stream, first = str(parameters[STREAM_ID]), parameters.get("opening") is True
     continues = parameters.get("continues") is True
-    return Chunk(text, options, index, stream=stream, due_in=due_in_ms / 1000, first=first, continues=continues)
+    check_range("tempo_percent", percent := parameters.get("tempo_percent", 100), _TEMPO_PERCENTS, whole=True)
+    due_in, tempo = due_in_ms / 1000, percent / 100
+    return Chunk(text, options, index, tempo=tempo, stream=stream, due_in=due_in, first=first, continues=continues)
 
 
 def cancel_request(call_id: str) -> tuple[Tensors, Parameters]:

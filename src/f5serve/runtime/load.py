@@ -24,13 +24,13 @@ STUCK_CHUNKS, STUCK_SECONDS = 4, 0.1  # so many, so near running dry, show a del
 MOST_VOCODING = 64  # live chunks or parts in the vocoder's queue. So many show that it is full before the engine is
 IDLE_SECONDS = 5.0  # with no chunk at all, after which earlier streams are taken to have hung up
 PART_SECONDS = 2.0  # of a chunk in parts, about this much is due at a time
-NEXT_SECONDS = 10.0  # a stream's second chunk is taken to be no longer
+NEXT_SECONDS, LONGEST_SECONDS = 10.0, 17.0  # the most that a second chunk is taken to be: heard, and as it is spoken
 _HOP_MEMORY = 0.99
 
 
 class Demand(NamedTuple):
     work: float  # a step's weight, times the steps
-    seconds: float  # of audio
+    seconds: float  # of audio, as it is heard
 
     @property
     def pace(self) -> float:
@@ -56,14 +56,15 @@ class Owed:
         branches = len(guidance_weights(chunk.options.cfg_strength or 0.0))
 
         def demand(seconds: float) -> Demand:
+            """For so many seconds as the model speaks them."""
             frames = seconds * pace.frame_rate + (0 if in_parts else prompt)
-            return Demand(weight(frames * branches, branches) * (chunk.options.steps or 1), seconds)
+            return Demand(weight(frames * branches, branches) * (chunk.options.steps or 1), seconds / chunk.tempo)
 
         if in_parts:
             own, following = PART_SECONDS / 2 if chunk.first else PART_SECONDS, PART_SECONDS
         else:
             own = pace.seconds_for(chunk.text, chunk.options)
-            following = min(GROWTH * own, NEXT_SECONDS) if chunk.first else own
+            following = min(GROWTH * own, NEXT_SECONDS * chunk.tempo, LONGEST_SECONDS) if chunk.first else own
         due = now + chunk.due_in
         return cls(chunk.stream, due, demand(own), demand(following), chunk.first, chunk.continues, in_parts)
 

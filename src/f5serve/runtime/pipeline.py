@@ -168,7 +168,7 @@ class Pipeline:
         """As load, until its place is given up."""
         in_parts = bool(chunk.on_part) and self.info.streams_in_chunk
         owed = Owed.of(chunk, voice.pace, len(voice.mel), time.monotonic(), in_parts=in_parts)
-        tally = Tally(self._load, owed, self.info.sample_rate, is_new=chunk.first and not chunk.index)
+        tally = Tally(self._load, owed, self.info.sample_rate * chunk.tempo, is_new=chunk.first and not chunk.index)
         when_done(place, tally.close)
         return tally
 

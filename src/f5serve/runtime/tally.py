@@ -10,10 +10,10 @@ from f5serve.runtime.load import Load, Owed
 
 
 class Tally:
-    def __init__(self, load: Load, owed: Owed, sample_rate: int, *, is_new: bool) -> None:
-        """Raises BusyError as `Load.add` does. Otherwise `close` must follow."""
+    def __init__(self, load: Load, owed: Owed, rate: float, *, is_new: bool) -> None:
+        """`rate` is the model's samples in a second as heard. Unless this raises BusyError, `close` must follow."""
         load.add(owed, time.monotonic(), is_new=is_new)
-        self._load, self._owed, self._rate = load, owed, sample_rate
+        self._load, self._owed, self._rate = load, owed, rate
         self._sent = self._made = 0  # samples
 
     def pass_on(self, on_part: Callable[[np.ndarray], None], samples: np.ndarray) -> None:
