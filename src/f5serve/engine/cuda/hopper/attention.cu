@@ -1,8 +1,8 @@
 // Attention within each of a batch's sequences, for heads of 64 channels, by one resident block a multiprocessor.
 //
 // One warpgroup starts copies, and GROUPS of them take 64 queries each. At this head size the softmax costs as much as
-// the GEMMs, so the two overlap: the warpgroups take turns at the tensor cores, and take a softmax in between. A turn is
-// the weighing of one block of keys and the scores of the next.
+// the GEMMs, so the two overlap: the warpgroups take turns at the tensor cores, and take a softmax in between. A turn
+// is the weighing of one block of keys and the scores of the next.
 //
 // A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
 //
