@@ -9,6 +9,7 @@ from itertools import count
 
 import numpy as np
 
+from f5serve.bench.report import DRY_SECONDS
 from f5serve.bench.workloads import listener_texts
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError
@@ -27,7 +28,7 @@ PACE = Pace(
 )  # the bundled voice
 PROMPT = round(PACE.seconds * PACE.frame_rate)
 OPTIONS = Options(seed=0).over(F5_TTS.defaults)
-DRY_SECONDS, RETRY_SECONDS = 0.05, 1.0
+RETRY_SECONDS = 1.0
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -31,15 +30,6 @@ class Linear:
     bias: Tensor  # float32 [out]
     scale: Tensor | None = None  # float32 [out]: what turns an FP8 GEMM's result back into real units
     head_norm: Tensor | None = None  # float32 [2, head_dim]: RMS norm weights for queries and keys
-
-
-class Norm(NamedTuple):
-    """A layer norm with modulation, and where its result goes. `scales` and `shifts` are views of one table."""
-
-    out: Tensor
-    scales: Tensor  # [slots, dim]
-    shifts: Tensor
-    gain: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from f5serve.engine.cuda.layers import (
     Gains,
     Layer,
     Linear,
-    Norm,
     fp8_linear,
     half_convolution,
     half_linear,
@@ -114,26 +113,23 @@ class FusedNetwork:
                 self._blockwise.convolution(index, x, self._position[index], out, epilogue)
         if self._long_skip:
             joined[:, dim:] = hidden
-        shifts, scales, gates = (modulations[part::3] for part in range(3))  # of attention and feed-forward in turn
-        gains = [gain for block in self._blocks for gain in (block.gains.qkv, block.gains.ff_in)]
-        normed = [input_of(layer, self._normed) for block in self._blocks for layer in (block.qkv, block.ff_in)]
-        final = Norm(spare, final_scale, final_shift)
-        first, *later = (Norm(*each) for each in zip(normed, scales, shifts, gains, strict=True))
-        after = [*later, None if self._long_skip else final]
-        kernels.norm(hidden, *first)
         for index, block in enumerate(self._blocks):
+            shift, scale, gate, ff_shift, ff_scale, ff_gate = modulations[6 * index : 6 * index + 6]
+            normed, ff_normed = input_of(block.qkv, self._normed), input_of(block.ff_in, self._normed)
             attn_out, expanded = input_of(block.out, self._attn_out), input_of(block.ff_out, self._expanded)
-            kernels.linear(normed[2 * index], block.qkv, qkv, Epilogue.ROTATE)
+            kernels.norm(hidden, normed, scale, shift, block.gains.qkv)
+            kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
             kernels.attention(qkv, attn_out, block.gains.out)
             if self._blockwise:
                 self._blockwise.attention(index, qkv, attn_out, block.gains.out)
-            kernels.residual(attn_out, block.out, hidden, gates[2 * index], after[2 * index])
-            kernels.linear(normed[2 * index + 1], block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
-            kernels.residual(expanded, block.ff_out, hidden, gates[2 * index + 1], after[2 * index + 1])
+            kernels.linear(attn_out, block.out, hidden, Epilogue.GATE, gate)
+            kernels.norm(hidden, ff_normed, ff_scale, ff_shift, block.gains.ff_in)
+            kernels.linear(ff_normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
+            kernels.linear(expanded, block.ff_out, hidden, Epilogue.GATE, ff_gate)
         if self._long_skip:
             joined[:, :dim] = hidden
             kernels.linear(joined, self._long_skip, hidden, Epilogue.STORE)
-            kernels.norm(hidden, *final)
+        kernels.norm(hidden, spare, final_scale, final_shift)
         kernels.linear(spare, self._output, self._velocity[:rows], Epilogue.STORE)
         return self._velocity
 

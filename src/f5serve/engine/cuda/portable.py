@@ -15,7 +15,7 @@ from f5serve.core import limits
 from f5serve.engine.cuda import tiles, triton_gemm, triton_kernels
 from f5serve.engine.cuda.batch import SLAB, Batch
 from f5serve.engine.cuda.launch import Launch, Operands, Operation, Tile
-from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear, Norm
+from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.tuning import Tuner
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
 
@@ -42,7 +42,9 @@ class PortableKernels:
         self.rope = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
         self.tuner: Tuner | None = None  # without one, each operation takes its first tile, and gives the same bits
         gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
-        self._has_descriptors, self._programs = (gpu.major >= 9, gpu.multi_processor_count) if gpu else (False, 1)
+        self._has_descriptors, self._multiprocessors = (
+            (gpu.major >= 9, gpu.multi_processor_count) if gpu else (False, 1)
+        )
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
         """The slabs in each attention tile of each sequence."""
@@ -77,7 +79,7 @@ class PortableKernels:
             count = triton.cdiv(len(on.x), tile.rows) * triton.cdiv(outputs, tile.columns)
             return Launch(
                 triton_gemm.linear,
-                (self._programs if tile.persistent else count,),
+                (self._multiprocessors if tile.persistent else count,),
                 *(*factors, layer.bias, layer.scale, layer.head_norm, on.out, on.gates, self.rope),
                 *(on.batch.counts, on.batch.rows, gain, 0 if on.gates is None else on.gates.stride(0)),
                 N=outputs,
@@ -86,7 +88,7 @@ class PortableKernels:
                 HEAD_DIM=head_dim,
                 ROTATED=rotated,
                 DESCRIPTORS=self._has_descriptors,
-                PROGRAMS=self._programs if tile.persistent else 0,
+                PROGRAMS=self._multiprocessors if tile.persistent else 0,
                 BM=tile.rows,
                 BN=tile.columns,
                 BK=depth,
@@ -101,12 +103,6 @@ class PortableKernels:
             choices = [tile for tile in choices if tile.columns >= head_dim and not tile.persistent]
             name += f" of {rotated} in heads of {head_dim}{'' if layer.head_norm is None else ' with a norm'}"
         self._run(Operation(name, choices, launch), Operands(self.batch, x, out, layer.weight, gates))
-
-    def residual(self, x: Tensor, layer: Linear, hidden: Tensor, gates: Tensor, norm: Norm | None) -> None:
-        """Add the gated layer to `hidden`, and then take the norm of the sum."""
-        self.linear(x, layer, hidden, Epilogue.GATE, gates)
-        if norm:
-            self.norm(hidden, *norm)
 
     def attention(self, qkv: Tensor, out: Tensor, gain: float = 1.0) -> None:
         def launch(tile: Tile, on: Operands) -> Launch:

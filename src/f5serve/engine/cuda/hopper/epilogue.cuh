@@ -55,7 +55,7 @@ struct Share {
     if (EPILOGUE == GATE) prefetch_line(p.gates + at);
   }
 
-  // Reading them from a table would cost a fifth of an FP8 GEMM.
+  // This is quicker than reading them from a table.
   __device__ __forceinline__ void find_angles(int half) {
     constexpr float ROUNDS = 12582912, TURN = 6.2831854820f, TURN_REST = -1.7484556e-7f;
     const float4 four = __ldg((const float4*)(p.rates + (column + 32 * half) % HEAD_DIM / 2));

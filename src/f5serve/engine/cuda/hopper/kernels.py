@@ -1,7 +1,7 @@
 """The DiT's operations on Hopper. The few that take little of a step stay with the portable kernels."""
 
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from math import ceil
 
 import torch
@@ -34,10 +34,6 @@ class HopperKernels(PortableKernels):
     def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
         super().__init__(spec, capacity, device)
         self._rates = position_angles(torch.ones(1), spec.head_dim).to(device)
-
-    @cached_property
-    def _multiprocessors(self) -> int:
-        return torch.cuda.get_device_properties(self.rope.device).multi_processor_count
 
     def cut(self, lengths: tuple[int, ...]) -> list[list[int]]:
         return cut_to_fill(lengths, sources.TILE_SLABS, self._multiprocessors / self.spec.heads)
