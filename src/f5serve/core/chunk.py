@@ -32,6 +32,7 @@ class Chunk:
     tempo: float = 1.0  # how many times faster it is heard than the model speaks it
     is_pause_asked: bool = False  # by a tag
     voice: str | None = None  # the stored voice that a tag has changed to
+    chapter: int = 0  # of a book, from 0
     words: tuple[Word, ...] = field(default=(), repr=False)  # their spoken forms add up to `text`
 
     # The stream fills these, as it hands the chunk to a model.

@@ -1,8 +1,8 @@
 """A text that arrives in pieces. A chain of generators reads it: paragraphs, sentences, spoken words and chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
-from itertools import groupby
+from itertools import groupby, pairwise
 
 
 class Signal(Enum):
@@ -12,6 +12,7 @@ class Signal(Enum):
     CUT = auto()  # the text so far can wait no longer, so read it as if its sentence ended here
     END = auto()  # of a paragraph
     SECTION = auto()  # between paragraphs, where a heading or a scene break calls for a longer pause
+    CHAPTER = auto()  # between two chapters of a book. No markup or paragraph runs across it
 
 
 class Feed:
@@ -66,3 +67,19 @@ class Feed:
         while self.length < length and not (self.ended or (or_cut and self.cuts)):
             self.awaited = True
             yield Signal.WAIT
+
+
+class BookFeed(Feed):
+    """A whole text, whose chapters begin at `starts`. The first of them is 0."""
+
+    def __init__(self, text: str, starts: Sequence[int]) -> None:
+        super().__init__()
+        self.add(text)
+        self.end()
+        self._starts = starts
+
+    def pieces(self) -> Iterator[str | Signal]:
+        for start, end in pairwise([*self._starts, self.length]):
+            if start:
+                yield Signal.CHAPTER
+            yield self.text[start:end]

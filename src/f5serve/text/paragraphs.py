@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from io import StringIO
+from itertools import groupby
 
 from f5serve.text.feed import Signal
 from f5serve.text.marks import has_words, split_settled, strip_marks, unwrapped
@@ -28,6 +29,11 @@ def paragraph_parts(
     Before a WAIT comes as much of an unfinished paragraph as is settled. "" comes during long work, so that the
     caller never waits long for the next item. `kept` has a sign for each HTML tag that is to stay.
     """
+    for is_between, run in groupby(pieces, lambda piece: piece is Signal.CHAPTER):
+        yield from run if is_between else _chapter_parts(run, kept)
+
+
+def _chapter_parts(pieces: Iterable[str | Signal], kept: Mapping[str, str] | None) -> Iterator[str | Signal | Tag]:
     from f5serve.text.markup.cells import with_cells_said  # no command should spend time on these while starting
     from f5serve.text.markup.reader import read
     from f5serve.text.markup.ticks import with_ticks_said

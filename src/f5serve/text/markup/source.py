@@ -39,9 +39,19 @@ def opening(steps: Iterator[str | Signal]) -> Generator[str | Signal, None, tupl
             yield step
             continue
         text = (text + step).lstrip("\ufeff\n ")
-        if (found := _FRONT_MATTER.match(text, 0, _LONGEST_OPENING)) and _KEY.search(found[2]):
+        if found := front_matter(text):
             return text[found.end() :], False
         may_be_page = any(start.startswith(text.lower()) for start in _PAGES)
         if len(text) >= _LONGEST_OPENING or not (may_be_page or _UNFINISHED.fullmatch(text)):
             break
-    return text, text.lower().startswith(_PAGES)
+    return text, is_page(text)
+
+
+def front_matter(text: str) -> re.Match[str] | None:
+    """Its groups are the fence, which is --- for YAML and +++ for TOML, and the entries."""
+    found = _FRONT_MATTER.match(text, 0, _LONGEST_OPENING)
+    return found if found and _KEY.search(found[2]) else None
+
+
+def is_page(text: str) -> bool:
+    return text[:_STEP].lower().startswith(_PAGES)
