@@ -78,7 +78,7 @@ class Planner:
         pace, options = self._speaking(voice, speed)
         held: Chunk | None = None  # until it is known whether another follows, or the text is awaited
         index, before, gap, asked, after_tag = 0, 0.0, 0.0, list[float](), False
-        unspoken = deque[Word]()
+        unspoken, chapter = deque[Word](), 0
 
         def budget() -> Budget:
             allowed = self.budgeting(self.info, pace, options.speed or 1.0, before)
@@ -87,7 +87,8 @@ class Planner:
             return allowed.aiming_within(pace.size_for(seconds * self.info.model_speed(options.speed or 1.0)))
 
         def following(chunk: Chunk) -> Chunk:
-            return replace(chunk, index=index, pause=sum(asked) if asked else gap, is_pause_asked=bool(asked))
+            pause = sum(asked) if asked else gap
+            return replace(chunk, index=index, chapter=chapter, pause=pause, is_pause_asked=bool(asked))
 
         def released(chunk: Chunk) -> Chunk:
             """Its padding is part of the next pause, so it is no longer than a tag asks for."""
@@ -102,6 +103,8 @@ class Planner:
                 yield found
             elif found is Signal.CUT:
                 after_tag = True
+            elif found is Signal.CHAPTER:
+                chapter += 1
             elif isinstance(found, Signal):
                 gap = max(gap, PAUSE_SECONDS[_BREAKS[found]] / (options.speed or 1.0)) if index else 0.0
             elif isinstance(found, Pause):
