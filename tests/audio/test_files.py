@@ -6,9 +6,9 @@ import pytest
 import soundfile
 
 from f5serve import InputError, demo
-from f5serve.audio import files
 from f5serve.audio.decode import decode
 from f5serve.audio.files import SUFFIXES, audio_writer, save_audio
+from f5serve.audio.sink import Sink
 from tests.support.disk import room_for
 from tests.support.tone_triton import tone
 
@@ -25,7 +25,7 @@ def test_each_format_reads_back_at_its_length_and_level(suffix, tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".ogg", ".opus"])
 @pytest.mark.parametrize("source", [32_000, 37_000])
 def test_a_file_keeps_its_sources_rate_or_the_nearest_above_and_needs_no_pyav(suffix, source, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
@@ -78,13 +78,13 @@ def test_a_disk_that_fills_at_any_byte_leaves_the_old_file_and_is_named(suffix, 
 
 
 def test_ctrl_c_inside_the_encoder_is_not_lost(tmp_path, monkeypatch):
-    write = files._Sink.write
+    write = Sink.write
 
     def interrupted(sink, data):
         signal.raise_signal(signal.SIGINT)
         return write(sink, data)
 
-    monkeypatch.setattr(files._Sink, "write", interrupted)
+    monkeypatch.setattr(Sink, "write", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -80,7 +80,7 @@ def _decode(file: BinaryIO, max_seconds: float) -> tuple[np.ndarray, int]:
         except (soundfile.LibsndfileError, EOFError):
             pass  # such as a file written to a pipe, whose header has no length
     try:
-        return _read(_ffmpeg_blocks, file, max_seconds)
+        return _read(ffmpeg_blocks, file, max_seconds)
     except EOFError:
         raise InputError("The audio file holds no sound") from None
 
@@ -144,7 +144,7 @@ def _sndfile_blocks(file: BinaryIO) -> Iterator[Block]:
             yield block, sound.samplerate
 
 
-def _ffmpeg_blocks(file: BinaryIO) -> Iterator[Block]:
+def ffmpeg_blocks(file: BinaryIO) -> Iterator[Block]:
     try:
         import av
     except ModuleNotFoundError as error:

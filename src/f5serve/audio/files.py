@@ -1,33 +1,43 @@
 """Write sound to a file, so that the file is either whole or as it was before.
 
-A file takes its rate and resampler from the same place as `Encoder`, but its codecs are libsndfile's. PyAV's wheels
-cannot encode mono Vorbis, and writing a file does not need PyAV to be installed.
+Plain speech goes straight through libsndfile, which needs no PyAV. Loudness and chapters are known only at the end,
+and a header needs them at the start, so speech for such a file waits on the disk and is encoded afterwards.
 """
 
+import logging
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import pickle
+import shutil
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from tempfile import TemporaryFile
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import soundfile
 
-from f5serve.audio.decode import resampler
-from f5serve.audio.encode import output_rate
+from f5serve.audio.decode import ffmpeg_blocks, resampler
+from f5serve.audio.file_formats import SUFFIXES as SUFFIXES
+from f5serve.audio.file_formats import file_format
+from f5serve.audio.loudness import Meter, voice_gains
+from f5serve.audio.mastering import Mastering, set_loudness
+from f5serve.audio.sink import Sink
+from f5serve.audio.tags import Tags
 from f5serve.core.errors import InputError
 from f5serve.core.writing import check_replaceable, explained, replacing
 
-SUFFIXES = {
-    ".wav": ("WAV", "PCM_16"),
-    ".flac": ("FLAC", "PCM_16"),
-    ".mp3": ("MP3", "MPEG_LAYER_III"),
-    ".ogg": ("OGG", "VORBIS"),
-    ".opus": ("OGG", "OPUS"),
-}
+logger = logging.getLogger(__name__)
+
 _BLOCK = 65_536  # libsndfile's Vorbis encoder puts a whole write on the stack
+_AS_SPOKEN = Mastering()
+
+
+class Write(Protocol):
+    def __call__(self, samples: np.ndarray, voice: Hashable = None) -> None:
+        """Append mono samples. Where a loudness is set, each `voice` is brought to it by a gain of its own."""
 
 
 def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int) -> None:
@@ -37,102 +47,147 @@ def save_audio(path: str | os.PathLike[str], samples: np.ndarray, rate: int) -> 
 
 def check_writable(path: Path) -> None:
     """Refuse a name that `audio_writer` would refuse, before any speech is made for it."""
-    _suffix(path)
+    file_format(path)
     check_replaceable(path)
 
 
-@contextmanager
-def audio_writer(path: str | os.PathLike[str], rate: int) -> Iterator[Callable[[np.ndarray], None]]:
-    """Give a function that appends mono samples at `rate` to `path`, in the format that its suffix names.
+def audio_writer(
+    path: str | os.PathLike[str],
+    rate: int,
+    mastering: Mastering = _AS_SPOKEN,
+    tags: Tags | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> AbstractContextManager[Write]:
+    """Give a function that appends samples at `rate` to `path`, in the format that its suffix names.
 
-    A name that cannot be written is refused on entry. The file appears when the block ends without an error.
+    What cannot be written is refused on entry. The file appears when the block ends without an error. Finishing
+    a long one takes minutes, in which `check` is called often, and may raise to give it up.
     """
     target = Path(path)
-    suffix = _suffix(target)
-    container, subtype = SUFFIXES[suffix]
-    file_rate = output_rate(suffix[1:], rate) if suffix in (".mp3", ".opus") else rate  # the others carry any rate
-    resample = resampler(rate, file_rate)
-    with replacing(target) as file:
-        sink = _Sink(file, target)
-        sound = None
-
-        def write(samples: np.ndarray, last: bool = False) -> None:
-            assert sound is not None
-            samples = resample(samples, last)
-            for start in range(0, len(samples), _BLOCK):
-                with sink.in_use():
-                    sound.write(np.clip(samples[start : start + _BLOCK], -1, 1))
-
-        try:
-            with sink.in_use():
-                sound = soundfile.SoundFile(sink, "w", file_rate, 1, subtype, format=container)
-            yield write
-            write(np.zeros(0, np.float32), last=True)
-            with sink.in_use():
-                sound.close()
-        finally:
-            if sound is not None and not sound.closed:
-                with suppress(InputError), sink.in_use():  # the first error is the one to report
-                    sound.close()
-
-
-def _suffix(target: Path) -> str:
-    if (suffix := target.suffix.lower()) not in SUFFIXES:
-        raise InputError(f"Cannot write {target}: its name must end in one of {', '.join(SUFFIXES)}")
-    return suffix
-
-
-class _Sink:
-    """The file that libsndfile writes to. Left to itself, it ignores some failed writes, and hides why others failed.
-
-    An exception cannot pass through its callbacks, so the first failure is kept until its call has returned.
-    """
-
-    def __init__(self, file: BinaryIO, target: Path) -> None:
-        self._file, self._target = file, target
-        self._failure: OSError | None = None
-
-    def write(self, data: bytes) -> int:
-        self._attempt(lambda: self._file.write(data))
-        return len(data)
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._attempt(lambda: self._file.seek(offset, whence))
-
-    def tell(self) -> int:
-        return self._attempt(self._file.tell)
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Wrap each call of libsndfile."""
-        with _signals_held(), explained(self._target):
-            try:
-                yield
-            except soundfile.LibsndfileError as error:
-                raise self._failure or OSError(error.error_string) from error
-            if self._failure:
-                raise self._failure
-
-    def _attempt(self, action: Callable[[], int]) -> int:
-        try:
-            return 0 if self._failure else action()
-        except OSError as error:
-            self._failure = error
-            return 0
+    if file_format(target).sndfile and mastering == _AS_SPOKEN and tags is None:
+        return _direct(target, rate)
+    return _spooled(target, rate, mastering, tags or Tags(), check)
 
 
 @contextmanager
-def _signals_held() -> Iterator[None]:
-    """Put off the handlers of Ctrl-C and SIGTERM. In a callback their exception would be lost, and a write with it."""
-    heeded = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: handler for number in heeded if callable(handler := signal.getsignal(number))}
-    came: list[signal.Signals] = []
-    for number in handlers:
-        signal.signal(number, lambda which, _: came.append(signal.Signals(which)))
+def _direct(target: Path, rate: int) -> Iterator[Write]:
+    file_rate = _AS_SPOKEN.rate_for(target, rate)
+    resample = resampler(rate, file_rate)
+    with replacing(target) as file, _sndfile_writer(file, target, file_rate, {}) as write:
+        yield lambda samples, voice=None: write(resample(samples, False))
+        write(resample(np.zeros(0, np.float32), True))
+
+
+@contextmanager
+def _spooled(target: Path, rate: int, mastering: Mastering, tags: Tags, check: Callable[[], None]) -> Iterator[Write]:
+    file_rate = mastering.rate_for(target, rate)
+    check_replaceable(target)
+    with _nameless(target) as spooled, _nameless(target) as draft:
+        spool = _Spool(spooled, target, rate, check)
+        yield spool.write
+        with explained(target):
+            _finish(spool, draft, target, file_rate, mastering, tags)
+        draft.seek(0)
+        with replacing(target) as file, explained(target):
+            shutil.copyfileobj(draft, file)
+
+
+@contextmanager
+def _nameless(target: Path) -> Iterator[BinaryIO]:
+    """A file that ends with this process, however that ends. It is on the target's disk, since /tmp may be memory."""
+    is_device = target.exists() and not target.is_file()
+    with explained(target):
+        file = TemporaryFile(dir=None if is_device else target.resolve().parent)  # noqa: SIM115
     try:
-        yield
+        yield file
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        for number in came:
-            handlers[number](number, None)
+        with suppress(OSError):  # closing tries a failed write again
+            file.close()
+
+
+class _Spool:
+    """Speech on the disk, to be read any number of times."""
+
+    def __init__(self, file: BinaryIO, target: Path, rate: int, check: Callable[[], None]) -> None:
+        self._file, self._target, self.rate, self.check = file, target, rate, check
+        self._records, self.samples = 0, 0
+
+    def write(self, samples: np.ndarray, voice: Hashable = None) -> None:
+        with explained(self._target):
+            for start in range(0, len(samples), _BLOCK):
+                pickle.dump((voice, np.asarray(samples[start : start + _BLOCK], np.float32)), self._file)
+                self._records += 1
+        self.samples += len(samples)
+
+    def __iter__(self) -> Iterator[tuple[Hashable, np.ndarray]]:
+        self._file.seek(0)
+        for _ in range(self._records):
+            self.check()
+            yield pickle.load(self._file)
+
+    def blocks(self, rate: int, gains: Mapping[Hashable, float]) -> Iterator[np.ndarray]:
+        resample = resampler(self.rate, rate)
+        for voice, samples in self:
+            yield resample(samples * gains.get(voice, 1.0), False)
+        yield resample(np.zeros(0, np.float32), True)
+
+
+def _finish(spool: _Spool, draft: BinaryIO, target: Path, rate: int, mastering: Mastering, tags: Tags) -> None:
+    from f5serve.audio.muxing import mux, usable_cover
+
+    tags = replace(tags, cover=usable_cover(tags.cover, target))
+
+    def encode(blocks: Iterable[np.ndarray]) -> None:
+        draft.seek(0)
+        draft.truncate()
+        if file_format(target).ffmpeg:
+            mux(draft, target, blocks, rate, mastering.bit_rate, tags, spool.samples / spool.rate)
+        else:
+            with _sndfile_writer(draft, target, rate, tags.texts()) as write:
+                for samples in blocks:
+                    write(samples)
+
+    def encode_and_measure(blocks: Iterable[np.ndarray]) -> Meter:
+        encode(blocks)
+        draft.seek(0)
+        meter = None
+        for channels, decoded_rate in ffmpeg_blocks(draft):
+            spool.check()
+            meter = meter or Meter(decoded_rate, true_peak=True)
+            meter.add(channels[:, 0])
+        return meter or Meter(rate, true_peak=True)
+
+    if mastering.loudness is None:
+        encode(spool.blocks(rate, {}))
+    elif gains := voice_gains(spool, spool.rate, mastering.loudness):
+        set_loudness(partial(spool.blocks, rate, gains), rate, mastering.loudness, target, encode_and_measure)
+    else:
+        logger.warning(f"{target} is silent, so its loudness cannot be set")
+        encode(spool.blocks(rate, {}))
+
+
+@contextmanager
+def _sndfile_writer(
+    file: BinaryIO, target: Path, rate: int, texts: Mapping[str, str]
+) -> Iterator[Callable[[np.ndarray], None]]:
+    container, subtype = file_format(target).sndfile or ()
+    sink, sound = Sink(file, target), None
+
+    def write(samples: np.ndarray) -> None:
+        assert sound is not None
+        for start in range(0, len(samples), _BLOCK):
+            with sink.in_use():
+                sound.write(np.clip(samples[start : start + _BLOCK], -1, 1))
+
+    try:
+        with sink.in_use():
+            sound = soundfile.SoundFile(sink, "w", rate, 1, subtype, format=container)
+            for name, text in texts.items():
+                setattr(sound, "tracknumber" if name == "track" else name, text)
+        yield write
+        with sink.in_use():
+            sound.close()
+    finally:
+        if sound is not None and not sound.closed:
+            with suppress(InputError), sink.in_use():  # the first error is the one to report
+                sound.close()

@@ -27,5 +27,5 @@ class Speech:
     words: tuple[TimedWord, ...] = field(default=(), repr=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .wav, .flac, .mp3, .ogg or .opus file, as the name says."""
+        """Write a .wav, .flac, .mp3, .ogg, .opus, .m4a or .m4b file, as the name says."""
         save_audio(path, self.samples, self.sample_rate)

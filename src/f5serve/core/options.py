@@ -41,6 +41,9 @@ class Options:
         None, "How numbers are read: en, zh, auto (either, by script) or none. A language's name works too.", VOICE
     )
     instructions: str | None = declared(None, "How to speak, in words, for a model that follows them.", VOICE, SOUND)
+    loudness: float | None = declared(
+        None, "Integrated loudness in LUFS, such as -19, with true peaks under -3 dB.", within=(-40.0, -10.0)
+    )
     priority: str = declared("live", "Bulk work yields to live work.", among=("live", "bulk"))
 
     def __post_init__(self) -> None:
