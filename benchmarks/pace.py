@@ -16,9 +16,10 @@ import typer
 
 from f5serve import Synthesizer, demo
 from f5serve.asr.transcriber import Transcriber
+from f5serve.asr.units import units
 from f5serve.audio.decode import decode
 from f5serve.audio.stretch import stretch
-from f5serve.bench.wer import count_errors, units
+from f5serve.bench.wer import count_errors
 from f5serve.bench.workloads import passages
 from f5serve.cli.main import main
 from f5serve.families.base import Voice

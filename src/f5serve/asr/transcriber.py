@@ -9,15 +9,18 @@ from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.languages import bare_language
 
+DEFAULT_MODEL = "openai/whisper-small"
 _PROMPT_TOKENS = 4  # the start, the language, the task and whether there are timestamps
 
 
 class Transcriber:
-    """Decodes greedily, so that the same audio always gives the same text. Not thread-safe."""
+    """Decodes greedily, so that the same audio always gives the same text. Not thread-safe.
+
+    The device "auto" is the GPU, where there is one.
+    """
 
     def __init__(self, model_name: str | Path, device: str = "cpu") -> None:
-        if str(model_name).startswith((".", "/", "~")) and not Path(model_name).is_dir():  # no hub name starts so
-            raise SetupError(f"The Whisper model {model_name} could not be loaded: there is no such folder")
+        check_folder(model_name)
         try:
             self._load(model_name, device)
         except SetupError:
@@ -32,6 +35,8 @@ class Transcriber:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
         dtype = torch.float32 if device == "cpu" else torch.float16
         self._processor = transformers.WhisperProcessor.from_pretrained(model_name)
         self._model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(model_name, dtype=dtype).to(device)
@@ -77,6 +82,11 @@ class Transcriber:
         if f"<|{code}|>" not in config.lang_to_id:
             raise InputError(f"Whisper does not know the language {language!r}")
         return {"task": "transcribe", "language": code}
+
+
+def check_folder(model_name: str | Path) -> None:
+    if str(model_name).startswith((".", "/", "~")) and not Path(model_name).is_dir():  # no hub name starts so
+        raise SetupError(f"The Whisper model {model_name} could not be loaded: there is no such folder")
 
 
 def _code(language: str | None) -> str | None:

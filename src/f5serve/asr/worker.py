@@ -1,7 +1,7 @@
-"""`python -m f5serve.asr.worker MODEL`: Whisper for a parent process that must not import torch.
+"""`python -m f5serve.asr.worker MODEL DEVICE NICENESS`: the process that `WhisperChild` talks to.
 
-A request on standard input is a line of JSON (`bytes`, `rate`, `language`) and that many bytes of float32 samples.
-The answer is a line of JSON with `text`, or with `error` and `cause`.
+A request on standard input is a line of JSON (`bytes`, `rate`, `language`, `max_tokens`) and that many bytes of float32
+samples. The answer is a line of JSON with `text`, or with `error` and `cause`.
 """
 
 import json
@@ -16,8 +16,8 @@ from f5serve.asr.transcriber import Transcriber, one_line
 from f5serve.core.errors import F5ServeError
 
 
-def main(model_name: str) -> None:
-    os.nice(10)  # live streams share these cores
+def main(model_name: str, device: str = "cpu", niceness: str = "10") -> None:
+    os.nice(int(niceness))
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints stays out of the answers
     load = cache(Transcriber)
@@ -25,7 +25,8 @@ def main(model_name: str) -> None:
         request = json.loads(line)
         samples = np.frombuffer(sys.stdin.buffer.read(request["bytes"]), np.float32)
         try:
-            answer = {"text": load(model_name).transcribe(samples, request["rate"], request["language"])}
+            whisper, limit = load(model_name, device), request.get("max_tokens")
+            answer = {"text": whisper.transcribe(samples, request["rate"], request["language"], max_tokens=limit)}
         except F5ServeError as error:
             answer = {"error": str(error), "cause": error.cause}
         except Exception as error:
@@ -35,4 +36,4 @@ def main(model_name: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from f5serve.asr.transcriber import Transcriber
+from f5serve.asr.units import BY_CHARACTER, language_of
 from f5serve.audio.files import check_writable, save_audio
 from f5serve.audio.reference import prepare_reference
-from f5serve.bench.wer import BY_CHARACTER, error_rate, language_of
+from f5serve.bench.wer import error_rate
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError, SetupError, SynthesisError
 from f5serve.core.options import Options

@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.progress import track
 
 from f5serve.asr.transcriber import Transcriber
+from f5serve.asr.units import language_of
 from f5serve.audio.decode import decode, resample
 from f5serve.bench.report import Report, summarise
 from f5serve.bench.settings import Scoring
-from f5serve.bench.wer import count_errors, language_of
+from f5serve.bench.wer import count_errors
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.options import OPTIONS

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from f5serve import __version__
-from f5serve.bench.wer import BY_CHARACTER
+from f5serve.asr.units import BY_CHARACTER
 from f5serve.core.errors import InputError
 from f5serve.core.writing import reason, write_file
 from f5serve.text.files import read_text

@@ -1,17 +1,22 @@
 """Write a file so that it is either whole or as it was before, and say why if it cannot be written."""
 
 import errno
+import hashlib
 import os
+import re
 import secrets
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from f5serve.core.errors import InputError
+from f5serve.core.locks import lock
 
+PART = re.compile(r"\.([0-9a-f]{12})-[0-9a-f]{12}\.part")  # the mark of the name that it will take, and its writer's
 _NO_ROOM = {
     errno.ENOSPC: "the disk is full",
     errno.EDQUOT: "the disk is full up to this user's quota",
@@ -31,24 +36,44 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
     A link is followed. A device or a pipe, such as /dev/stdout, cannot be replaced, and is written to as it is.
     """
-    with explained(path):
-        partial = _begin(path)
-        file = (partial or path).open("wb")
-    try:
-        yield file
+    with ExitStack() as stack:
         with explained(path):
-            file.flush()
-            if partial:
-                os.fsync(file.fileno())  # some file systems find only now that they have no room
-            file.close()
-            if partial:
-                partial.replace(os.path.realpath(path))
-                _sync_folder(partial.parent)
-    finally:
-        with suppress(OSError):  # closing tries the failed write again
-            file.close()
-        if partial:
-            partial.unlink(missing_ok=True)
+            if partial := _begin(path):
+                stack.callback(partial.unlink, missing_ok=True)
+                with suppress(OSError):  # where there are no locks, nobody takes it for a leftover either
+                    stack.enter_context(lock(partial))
+            file = (partial or path).open("wb")
+        try:
+            yield file
+            with explained(path):
+                file.flush()
+                if partial:
+                    os.fsync(file.fileno())  # some file systems find only now that they have no room
+                file.close()
+                if partial:
+                    partial.replace(os.path.realpath(path))
+                    _sync_folder(partial.parent)
+        finally:
+            with suppress(OSError):  # closing tries the failed write again
+                file.close()
+
+
+def remove_leftovers(*paths: Path) -> None:
+    """Remove the .part files that killed writers of `paths` left. Each folder is listed once."""
+    marks = defaultdict(set)
+    for path in map(Path, map(os.path.realpath, paths)):
+        marks[path.parent].add(_mark(path))
+    for folder, wanted in marks.items():
+        with suppress(OSError):
+            for name in os.listdir(folder):  # noqa: PTH208 (a Path for each of thousands is slow)
+                if (part := PART.fullmatch(name)) and part[1] in wanted:
+                    with suppress(OSError), abandoned(folder / name):
+                        (folder / name).unlink()
+
+
+def abandoned(partial: Path) -> BinaryIO:
+    """The lock under which a .part file may be deleted. Raises OSError unless its writer is known to be gone."""
+    return lock(partial, shared=True, wait=False, create=False)
 
 
 @contextmanager
@@ -67,7 +92,7 @@ def check_replaceable(path: Path) -> None:
     """Refuse a name that `replacing` would refuse."""
     with explained(path):
         if partial := _begin(path):
-            partial.unlink()
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -99,13 +124,19 @@ def _sync_folder(folder: Path) -> None:
             raise
 
 
+def _mark(target: Path) -> str:
+    """A name may be too long to be part of another."""
+    return hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]
+
+
 def _begin(path: Path) -> Path | None:
     """A new, empty file beside the one that `path` leads to, or None for a device or a pipe."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder")
     if path.exists() and not path.is_file():
         return None
-    partial = Path(os.path.realpath(path)).with_name(f".{secrets.token_hex(8)}.part")
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{_mark(target)}-{secrets.token_hex(6)}.part")
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
     with suppress(OSError):  # there is no old file, or its disk has no permissions

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -14,11 +16,13 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.options import MIN_DURATION, SOUND
-from f5serve.core.writing import reason, write_file
+from f5serve.core.settings import cache_dir
+from f5serve.core.writing import reason, remove_leftovers, write_file
 from f5serve.text.normaliser import Normaliser
 
 VERSION = 1
-_MARKER = "chunk-store-version"
+MARKER = "chunk-store-version"
+AUDIO, HEARD = ".flac", ".heard-v1.json"  # after a key
 _UNNAMED = ("steps", "cfg_strength", "sway", "seed")  # version 1 keys hold these by position
 _KEPT_SPEEDS = (0.95, 1.25)  # at which the first release's chunks, which it never stretched, are still used
 
@@ -56,12 +60,19 @@ def unstretched(chunk: Chunk) -> Chunk | None:
     return replace(chunk, options=options, tempo=1.0)
 
 
+def default_store() -> Path:
+    return cache_dir() / "chunks"
+
+
 class ChunkStore:
-    """A folder of FLAC files, named by key. Each appears whole or not at all, so jobs may share a store."""
+    """A folder of FLAC files, named by key. Each appears whole or not at all, so jobs may share a store.
+
+    A file's time of modification is that of its last use. Any of them may be pruned at any moment.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        marker = folder / _MARKER
+        marker = folder / MARKER
         try:
             folder.mkdir(parents=True, exist_ok=True)
             version = marker.read_text(encoding="ascii", errors="replace").strip() if marker.exists() else ""
@@ -83,12 +94,36 @@ class ChunkStore:
         try:
             with self._path(key).open("rb") as file, soundfile.SoundFile(file) as sound:
                 samples = sound.read(dtype="float32")
+                with suppress(OSError):  # the store may be read-only
+                    os.utime(self._path(key))
                 return samples if len(samples) == sound.frames else None
         except (OSError, ValueError, soundfile.LibsndfileError):
             return None
 
     def put(self, key: str, samples: np.ndarray, rate: int) -> None:
+        remove_leftovers(self._path(key))
         save_audio(self._path(key), samples, rate)
 
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.flac"
+    def heard(self, key: str, samples: np.ndarray, listener: str) -> str | None:
+        """What `listener` has heard in these very samples. A chunk that is made again on a GPU may differ."""
+        text = self._transcripts(key, samples).get(listener)
+        return text if isinstance(text, str) else None
+
+    def put_heard(self, key: str, samples: np.ndarray, listener: str, text: str) -> None:
+        record = {"audio": _digest(samples), "heard": self._transcripts(key, samples) | {listener: text}}
+        remove_leftovers(self._path(key, HEARD))
+        write_file(self._path(key, HEARD), json.dumps(record))
+
+    def _transcripts(self, key: str, samples: np.ndarray) -> dict[str, Any]:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads(self._path(key, HEARD).read_bytes())
+            if record["audio"] == _digest(samples):
+                return dict(record["heard"])
+        return {}
+
+    def _path(self, key: str, suffix: str = AUDIO) -> Path:
+        return self.folder / key[:2] / f"{key}{suffix}"
+
+
+def _digest(samples: np.ndarray) -> str:
+    return hashlib.sha256(samples.tobytes()).hexdigest()
