@@ -34,11 +34,9 @@ class Fault(NamedTuple):
 
 
 def find_faults(chunk: Chunk, heard: str, language: str) -> list[Fault]:
-    """Those of the kindest reading: Whisper may write a number or a respelt word as it is spoken or as it is written."""
-    texts = dict.fromkeys(
-        [chunk.text, _MODEL_TAG.sub(" ", chunk.text), _MODEL_TAG.sub(" ", chunk.written or chunk.text)]
-    )
-    readings = [(units(text, language), units(heard, language)) for text in texts]
+    """Those of the kindest reading, since Whisper may write a number or a respelt word in either of its forms."""
+    untagged = [_MODEL_TAG.sub(" ", text) for text in (chunk.text, chunk.written) if text]
+    readings = [(units(text, language), units(heard, language)) for text in dict.fromkeys([chunk.text, *untagged])]
     if language == "en":
         readings.append((_in_words(chunk.text), _in_words(heard)))
     comparison = _Comparison(chunk, language)
@@ -84,7 +82,7 @@ class _Comparison:
 
 
 def _in_words(text: str) -> list[str]:
-    """With numbers as our own rules read them. Whisper's rules, which make digits, miss times and run lists together."""
+    """With numbers as our own rules read them. Whisper's rules make digits, but miss times and run lists together."""
     return units(english.read(LinkedText.of(text)).text, "none")
 
 

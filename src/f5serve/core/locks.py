@@ -11,7 +11,7 @@ if sys.platform != "win32":
 
 
 def lock(path: Path, *, shared: bool = False, wait: bool = True, create: bool = True) -> BinaryIO:
-    """Held until the file that is returned is closed. Whoever deletes `path` must hold the lock that shuts out its users.
+    """Held until the returned file is closed. To delete `path`, hold a lock that shuts out its users.
 
     Raises BlockingIOError if it would have to wait and may not, and another OSError where there are no locks.
     """

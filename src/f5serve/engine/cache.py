@@ -22,6 +22,7 @@ from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import cache_dir
 from f5serve.core.writing import write_file
 from f5serve.engine.build import Candidate, Result, run_check
+from f5serve.engine.cache_use import hold
 from f5serve.engine.child import check_in_child
 from f5serve.engine.parity import CheckReport
 from f5serve.families.base import Family
@@ -44,6 +45,7 @@ def result_for(candidate: Candidate, family: Family, *, retry: bool = False, rec
     except SetupError as error:
         return Result(candidate, CheckReport(failure=str(error)))
     entry = CacheEntry(f"{candidate.role}-{candidate.name}", versions | key)
+    hold(entry.folder)
 
     def stands(report: CheckReport | None) -> bool:
         if report is None or (report.lacks == "memory" and not candidate.builder):

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,16 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.options import MIN_DURATION, SOUND
+from f5serve.core.pruning import Item, leftovers, listing
 from f5serve.core.settings import cache_dir
 from f5serve.core.writing import reason, remove_leftovers, write_file
+from f5serve.jobs import takes
 from f5serve.text.normaliser import Normaliser
 
 VERSION = 1
-MARKER = "chunk-store-version"
-AUDIO, HEARD = ".flac", ".heard-v1.json"  # after a key
+_MARKER = "chunk-store-version"
+_AUDIO, _HEARD = ".flac", ".heard-v1.json"  # after a key
+_SHARD, _KEY = re.compile("[0-9a-f]{2}"), re.compile("[0-9a-f]{64}")
 _UNNAMED = ("steps", "cfg_strength", "sway", "seed")  # version 1 keys hold these by position
 _KEPT_SPEEDS = (0.95, 1.25)  # at which the first release's chunks, which it never stretched, are still used
 
@@ -72,7 +77,7 @@ class ChunkStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        marker = folder / MARKER
+        marker = folder / _MARKER
         try:
             folder.mkdir(parents=True, exist_ok=True)
             version = marker.read_text(encoding="ascii", errors="replace").strip() if marker.exists() else ""
@@ -111,19 +116,52 @@ class ChunkStore:
 
     def put_heard(self, key: str, samples: np.ndarray, listener: str, text: str) -> None:
         record = {"audio": _digest(samples), "heard": self._transcripts(key, samples) | {listener: text}}
-        remove_leftovers(self._path(key, HEARD))
-        write_file(self._path(key, HEARD), json.dumps(record))
+        remove_leftovers(self._path(key, _HEARD))
+        write_file(self._path(key, _HEARD), json.dumps(record))
 
     def _transcripts(self, key: str, samples: np.ndarray) -> dict[str, Any]:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads(self._path(key, HEARD).read_bytes())
+            record = json.loads(self._path(key, _HEARD).read_bytes())
             if record["audio"] == _digest(samples):
                 return dict(record["heard"])
         return {}
 
-    def _path(self, key: str, suffix: str = AUDIO) -> Path:
+    def _path(self, key: str, suffix: str = _AUDIO) -> Path:
         return self.folder / key[:2] / f"{key}{suffix}"
 
 
 def _digest(samples: np.ndarray) -> str:
     return hashlib.sha256(samples.tobytes()).hexdigest()
+
+
+def prunable_chunks(folder: Path) -> Iterator[Item]:
+    """Each take with its transcripts. The choices among takes stay, so a job makes the same takes again."""
+    files, folders = listing(folder)
+    if _MARKER not in files:
+        if not folders and all(name.endswith(".part") for name in files) and folder.is_dir():
+            return  # no job has used it yet
+        raise InputError(f"{folder} is not a chunk store: it has no file {_MARKER}")
+    ChunkStore(folder)  # which refuses a later version
+    yield from leftovers(folder, files)
+    if takes.FOLDER in folders:
+        for name in filter(_SHARD.fullmatch, listing(folder / takes.FOLDER)[1]):
+            yield from leftovers(shard := folder / takes.FOLDER / name, listing(shard)[0])
+    for name in filter(_SHARD.fullmatch, folders):
+        files, _ = listing(shard := folder / name)
+        yield from leftovers(shard, files)
+        for key in {each[:64] for each in files if each.startswith(name) and _KEY.match(each)}:
+            if ours := [key + suffix for suffix in (_AUDIO, _HEARD) if key + suffix in files]:
+                size = sum(files[each].st_size for each in ours)
+                yield Item(shard / ours[0], size, files[ours[0]].st_mtime, _remove_chunk, _claim_chunk)
+
+
+def _claim_chunk(chunk: Item) -> AbstractContextManager[object]:
+    """No lock is needed: a job reads a chunk whole, or misses it and makes it again."""
+    if chunk.path.lstat().st_mtime != chunk.used:
+        raise BlockingIOError
+    return nullcontext()
+
+
+def _remove_chunk(path: Path) -> None:
+    path.unlink()
+    path.with_name(path.name[:64] + _HEARD).unlink(missing_ok=True)
