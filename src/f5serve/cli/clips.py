@@ -1,13 +1,17 @@
 """The reference clip or stored voice that a command's flags name."""
 
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
 
 from f5serve import demo
 from f5serve.cli.flags import flag
 from f5serve.core.clip import Clip
-from f5serve.core.errors import InputError
+from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import declarations
 from f5serve.core.options import Options
@@ -15,8 +19,11 @@ from f5serve.gateway.config import Config
 from f5serve.gateway.keys import owner_named
 
 if TYPE_CHECKING:
+    from f5serve.cli.endpoint import Server
     from f5serve.gateway.voices.store import VoiceStore
     from f5serve.streaming.speakers import FindVoice
+
+Audio = TypeVar("Audio", bound=Path | bytes)
 
 ReferenceAudio = Annotated[
     Path | None, flag("reference_audio", "A clip of the voice. A bundled one is used if left out.")
@@ -26,7 +33,7 @@ VoicesDir = Annotated[Path | None, flag("voices_dir", declarations(Config)["voic
 KeyName = Annotated[str, flag("key_name", "Act for the API keys of this name. The operator's voices are shared.")]
 
 
-def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
+def choose_clip(audio: Audio | None, transcript: str | None) -> tuple[Audio | Path, str]:
     """What --reference-audio and --reference-text name, or the bundled clip if both are left out."""
     if audio is None and transcript is None:
         return demo.clip()
@@ -38,11 +45,42 @@ def choose_clip(audio: Path | None, transcript: str | None) -> tuple[Path, str]:
     return audio, transcript
 
 
-def read_clip(audio: Path | None, transcript: str | None) -> Clip:
+def read_clip(audio: Path | bytes | None, transcript: str | None) -> Clip:
     from f5serve.audio.decode import decode
 
     audio, transcript = choose_clip(audio, transcript)
     return Clip(*decode(audio), transcript)
+
+
+def transcript_of(audio: Path, asr_model: str | None = None, language: str | None = None) -> tuple[bytes, str]:
+    """A clip as a WAV file, cut if it is long, and the words that Whisper hears in it. Each run gives the same."""
+    from f5serve.client.job_protocol import exact_wav
+
+    with transcribing(asr_model, language) as transcribed:
+        clip = transcribed(audio)
+    return exact_wav(clip), clip.transcript
+
+
+@contextmanager
+def transcribing(asr_model: str | None, language: str | None) -> Iterator[Callable[[Path], Clip]]:
+    """Gives a function that treats a clip as a new stored voice's, and shows what was heard. Whisper loads once."""
+    from f5serve.gateway.voices.upload import VoiceUpload
+    from f5serve.gateway.voices.whisper import NoWhisperError, Whisper
+
+    def transcribed(audio: Path) -> Clip:
+        try:
+            clip = VoiceUpload(whisper, audio, None, {}).clip(None, language)
+        except NoWhisperError as error:
+            raise SetupError(
+                f"{audio} has no transcript. Give the words that it says (--reference-text, or ref_text in a TOML "
+                f"file), or let Whisper write them. {error.__cause__}"
+            ) from error
+        seconds = len(clip.samples) / clip.rate
+        typer.echo(f"Whisper heard in {seconds:.1f} s of {audio}: {clip.transcript}", err=True)
+        return clip
+
+    with closing(Whisper(asr_model or Config.asr_model)) as whisper:
+        yield transcribed
 
 
 def open_store(voices_dir: Path | None) -> "VoiceStore":
@@ -51,11 +89,14 @@ def open_store(voices_dir: Path | None) -> "VoiceStore":
     return VoiceStore(voices_dir)
 
 
-def voice_finder(voices_dir: Path | None, key_name: str) -> "FindVoice":
-    """The store is opened only if a voice is asked for."""
+def voice_finder(voices_dir: Path | None, key_name: str, server: "Server | None" = None) -> "FindVoice":
+    """A gateway's voices, or else this host's. Each is read once, and only if it is asked for."""
 
     @cache
     def find(name: str) -> tuple[Clip, Options]:
+        if server and server.is_gateway:
+            with closing(server.gateway()) as gateway:
+                return gateway.voice(name)
         voice, clip = open_store(voices_dir).load(owner_named(key_name), name)
         return clip, Options(**voice.options)
 

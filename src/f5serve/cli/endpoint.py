@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +14,99 @@ import numpy as np
 
 from f5serve.audio.speech import Speech
 from f5serve.cli.script import Script
+from f5serve.client.address import GRPC_PORT, gateway_url, join_address, split_address
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import F5ServeError
+from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.event_loop import iterate
 from f5serve.core.extras import needs_extra
+from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.streaming.stream import AudioStream, planned
 
 if TYPE_CHECKING:  # speaking in this process needs no gRPC
     from f5serve.client.balancer import Balancer
+    from f5serve.client.gateway import GatewayClient
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Server:
+    """A gateway's URL, or the gRPC addresses of Tritons."""
+
+    address: str
+    api_key: str | None = field(default=None, repr=False)
+    model: str | None = None  # one of a gateway's, in place of its default
+
+    @property
+    def is_gateway(self) -> bool:
+        return bool(re.fullmatch(r"https?://[^,\s]*", self.address, re.IGNORECASE))
+
+    def gateway(self) -> "GatewayClient":
+        from f5serve.client.gateway import GatewayClient
+
+        key = (self.api_key or "").strip()
+        if not re.fullmatch("[!-~]*", key):
+            raise InputError("--api-key must be ASCII, with no spaces")
+        return GatewayClient(gateway_url(self.address), key or None, self.model)
+
+
+def find_server(address: str | None, api_key: str | None, model: str | None = None) -> Server | None:
+    """What --server names. A gateway is asked now, so that a wrong key or port is the first thing to be reported."""
+    if not address:
+        return None
+    server = Server(address.strip(), api_key, model)
+    if server.is_gateway:
+        return _gateway_or_triton(server)
+    if _is_http(server.address):
+        url = f"http://{join_address(*split_address(address, GRPC_PORT))}"
+        raise InputError(
+            f"{server.address} speaks HTTP, as a gateway does, and not gRPC. Give a gateway as a URL, such as "
+            f"--server {url}, or give Triton's gRPC port, which is {GRPC_PORT} unless --grpc-port moved it"
+        )
+    return server
+
+
+def _gateway_or_triton(server: Server) -> Server:
+    """Triton's gRPC port has always been taken with a scheme before it too."""
+    from f5serve.client.gateway_errors import NotHttpError
+
+    try:
+        server.gateway().close()
+    except NotHttpError:
+        address = join_address(*split_address(server.address, 80))
+        if _grpc_fault(address):
+            raise
+        return Server(address)
+    return server
+
+
+def _is_http(addresses: str) -> bool:
+    from f5serve.client.grpc import SPEAKS_HTTP
+
+    return not re.search(r"[,\s]", addresses) and SPEAKS_HTTP in str(_grpc_fault(addresses))
+
+
+def _grpc_fault(address: str) -> BaseException | None:
+    from f5serve.client.grpc import GrpcClient
+
+    with closing(GrpcClient(address)) as client:
+        return client.probe().exception()
+
+
 @contextmanager
-def open_endpoint(settings: Settings, server: str | None) -> Iterator["_Local | _Remote"]:
+def open_endpoint(settings: Settings, server: Server | None) -> Iterator["_Local | _Remote | _Gateway"]:
     """Leaving the block fails whatever still waits for the model."""
     with ExitStack() as stack:
-        yield _Remote(server, stack) if server else _Local(settings, stack)
+        if server is None:
+            yield _Local(settings, stack)
+        else:
+            yield _Gateway(server, stack) if server.is_gateway else _Remote(server.address, stack)
 
 
-def preview_info(settings: Settings, server: str | None) -> ModelInfo:
+def preview_info(settings: Settings, server: Server | None) -> ModelInfo:
     """How the model would read a text. No weights are fetched or loaded."""
     if server:
         with open_endpoint(settings, server) as model:
@@ -45,7 +117,7 @@ def preview_info(settings: Settings, server: str | None) -> ModelInfo:
         return open_family(settings).info_without_weights().deployed(settings)
 
 
-def needs_transcript(settings: Settings, server: str | None = None) -> bool:
+def needs_transcript(settings: Settings, server: Server | None = None) -> bool:
     """Unless the model is known to need none."""
     try:
         return preview_info(settings, server).needs_transcript
@@ -95,9 +167,7 @@ class _Remote:
         client, info = self._stack.enter_context(closing(GrpcClient(self._server))), F5_TTS
         with suppress(F5ServeError):  # it need not describe itself, and the request will say what is wrong
             info = ModelInfo.described(client.describe())
-        options = info.applicable(script.given, script.voice_defaults)
-        info.normaliser.warn_of_dropped(script.text, options.language)
-        request = script.text, script.clip, options
+        request = _one_request(script, info)
         if script.streaming:
             return client.stream(*request)
         speech = client.speak(*request)
@@ -111,7 +181,35 @@ class _Remote:
         return self._stack.enter_context(closing(Balancer(self._addresses)))
 
 
-def _speak_in_chunks(script: Script, info: ModelInfo, model: _Local | _Remote, stack: ExitStack) -> Iterator[Speech]:
+class _Gateway:
+    def __init__(self, server: Server, stack: ExitStack) -> None:
+        self._stack = stack
+        self._client = stack.enter_context(closing(server.gateway()))
+        self.replicas = self._client.replicas
+
+    def describe(self) -> dict[str, Any]:
+        return self._client.description
+
+    def synthesize(self, clip: Clip, chunk: Chunk) -> Future[np.ndarray]:
+        return self._client.synthesize(clip, chunk)
+
+    def speak(self, script: Script) -> Iterator[Speech]:
+        """As through Triton, the text goes whole if it can."""
+        info = ModelInfo.described(self.describe())
+        if not script.fits_one_request:
+            return _speak_in_chunks(script, info, self, self._stack)
+        return self._client.speak(*_one_request(script, info), streaming=script.streaming)
+
+
+def _one_request(script: Script, info: ModelInfo) -> tuple[str, Clip, Options]:
+    options = info.applicable(script.given, script.voice_defaults)
+    info.normaliser.warn_of_dropped(script.text, options.language)
+    return script.text, script.clip, options
+
+
+def _speak_in_chunks(
+    script: Script, info: ModelInfo, model: _Local | _Remote | _Gateway, stack: ExitStack
+) -> Iterator[Speech]:
     chunks, clip_of = script.plan(info)
     stream = AudioStream(
         next(chunks),

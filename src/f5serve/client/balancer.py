@@ -49,6 +49,10 @@ class Balancer:
         """
         return spawn(self._synthesize(clip, chunk, is_owed))
 
+    @property
+    def replicas(self) -> int:
+        return max(1, len(self._replicas.by_preference()))
+
     def ready(self) -> bool:
         self._replicas.resolved.wait()
         return any(probe.exception() is None and probe.result() for probe in as_completed(self._replicas.probe()))

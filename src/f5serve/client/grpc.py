@@ -26,6 +26,7 @@ from f5serve.core.options import Options
 
 T = TypeVar("T")
 
+SPEAKS_HTTP = "that port speaks HTTP, as the gateway's does, and not gRPC"
 WRONG_PORT_ADVICE = f"Give HOST:PORT with Triton's gRPC port, which is {GRPC_PORT} unless --grpc-port moved it"
 
 _QUERY_SECONDS = 5.0
@@ -50,7 +51,7 @@ _ERRORS: dict[grpc.StatusCode, type[F5ServeError]] = {
     grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
 }
 _NOT_GRPC = {  # by what gRPC says of a failed connection
-    "http1.x server|Failed parsing HTTP/2": "that port speaks HTTP, as the gateway's does, and not gRPC",
+    "http1.x server|Failed parsing HTTP/2": SPEAKS_HTTP,
     "Socket closed|reset by peer|Broken pipe": "that port hangs up on gRPC, as Triton's HTTP and metrics ports do",
 }
 _PARAMETER_FIELDS = {str: "string_param", int: "int64_param", bool: "bool_param"}

@@ -15,7 +15,7 @@ from f5serve.gateway.errors import answer_error
 from f5serve.gateway.guard import Cors, Guard
 from f5serve.gateway.page import add_page
 from f5serve.gateway.recorder import Recorder
-from f5serve.gateway.routes import speech, status, tts, voices
+from f5serve.gateway.routes import jobs, speech, status, tts, voices
 from f5serve.gateway.services import Services
 
 
@@ -41,7 +41,7 @@ def create_app(config: Config, *, warm: bool = False) -> FastAPI:
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), answer_error),
     )
     app.state.services = services
-    for routes in (speech, tts, voices, status):
+    for routes in (speech, tts, voices, jobs, status):
         # Guard checks the key. This only gives the OpenAPI page a field for it.
         app.include_router(routes.router, dependencies=[Depends(HTTPBearer(auto_error=False))] if config.keys else [])
     app.include_router(tts.sockets)

@@ -6,6 +6,7 @@ import anyio
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope
 
+from f5serve.client.job_protocol import CHUNK_PATH
 from f5serve.core.errors import F5ServeError
 from f5serve.core.memory_budget import Reserve
 from f5serve.gateway.errors import ApiError, api_error
@@ -23,7 +24,7 @@ class Body:
     def __init__(self, scope: Scope, receive: Receive, max_upload_mb: int, reserve: Reserve) -> None:
         headers, path = Headers(scope=scope), scope["path"]
         is_upload = path.startswith(_UPLOADS) and headers.get("content-type", "").lower().startswith("multipart/")
-        if is_upload or path.startswith("/v1/audio/speech"):
+        if is_upload or path.startswith(("/v1/audio/speech", CHUNK_PATH)):
             self._most, self._limit = max_upload_mb << 20, f"{max_upload_mb} MB"
         else:
             self._most, self._limit = PLAIN_KB << 10, f"{PLAIN_KB} kB for a body that holds no audio file"

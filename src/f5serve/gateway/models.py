@@ -22,7 +22,7 @@ class Deployment:
         self.name = name
         self.balancer = Balancer([address.strip() for address in addresses.split(",") if address.strip()])
         self.last_info: ModelInfo | None = None  # None until Triton has first answered
-        self._description: dict[str, Any] | None = None
+        self.description: dict[str, Any] = {}  # as Triton gave it
         self._answers = False
         self._next = _promise()
         self._wanted, self._is_closed = threading.Event(), False
@@ -65,11 +65,11 @@ class Deployment:
 
     def _refresh(self) -> ModelInfo:
         described = self.balancer.describe()
-        if self.last_info and (described is self._description or described == self._description):
+        if self.last_info and (described is self.description or described == self.description):
             return self.last_info
         info = ModelInfo.described(described)
         info.normaliser.warm_up()
-        self._description = described
+        self.description = described
         return info
 
 

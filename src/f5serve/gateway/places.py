@@ -14,14 +14,14 @@ class Places:
     """For the event loop alone. Without keys there is no limit, since every client is the same caller."""
 
     def __init__(self, config: Config) -> None:
-        self._limit = config.max_concurrent if config.keys else None
+        self.limit = config.max_concurrent if config.keys else None
         self._open: Counter[str] = Counter()
 
     def take(self, owner: str) -> Callable[[], None]:
         """Gives the function that frees the place."""
-        if self._limit and self._open[owner] >= self._limit:
+        if self.limit and self._open[owner] >= self.limit:
             raise ApiError(
-                429, f"This key has reached its limit of {self._limit} concurrent requests", "concurrency_limit"
+                429, f"This key has reached its limit of {self.limit} concurrent requests", "concurrency_limit"
             )
         self._open[owner] += 1
         return partial(self._open.subtract, [owner])

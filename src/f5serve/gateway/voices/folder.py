@@ -10,10 +10,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import soundfile
 from filelock import FileLock, Timeout
 
 from f5serve.audio.decode import decode
+from f5serve.client.job_protocol import exact_wav
 from f5serve.core.clip import Clip
 from f5serve.core.errors import BusyError, InputError, SetupError
 from f5serve.core.options import OPTIONS
@@ -78,11 +78,10 @@ class Folder:
         _save(self._path / "aliases.json", _to_record(aliases=aliases))
 
     def save_voice(self, path: Path, voice: StoredVoice, clip: Clip) -> None:
-        audio, archive = io.BytesIO(), io.BytesIO()
-        soundfile.write(audio, clip.samples, clip.rate, format="WAV", subtype="FLOAT")
+        archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as members:
             members.writestr("voice.json", _to_record(**asdict(voice)))
-            members.writestr("clip.wav", audio.getvalue())
+            members.writestr("clip.wav", exact_wav(clip))
         _save(path, archive.getvalue())
 
 

@@ -1,0 +1,79 @@
+"""`say --toml`: what an upstream file chooses, under what the flags and their variables choose."""
+
+import logging
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from f5serve.cli.clips import read_clip, transcribing
+from f5serve.core.clip import Clip
+from f5serve.core.options import Options
+from f5serve.core.settings import Settings
+from f5serve.jobs.upstream_toml import MAIN, UpstreamJob, UpstreamVoice
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from f5serve.streaming.speakers import FindVoice
+
+log = logging.getLogger(__name__)
+
+
+def toml_settings(context: typer.Context, job: UpstreamJob, settings: Settings, *, has_server: bool) -> Settings:
+    """--model also takes the place of the config and the vocabulary that go with the file's model."""
+    if has_server:
+        if job.model_keys:
+            log.warning("%s: %s is not used: the server has its own model", job.path, ", ".join(job.model_keys))
+        return settings
+
+    def is_given(name: str) -> bool:
+        return (source := context.get_parameter_source(name)) is not None and source.name != "DEFAULT"
+
+    chosen: dict[str, Any] = {} if is_given("model") else job.model_settings()
+    if device := job.values.get("device"):
+        chosen["device"] = device
+    return replace(settings, **{name: value for name, value in chosen.items() if not is_given(name)})
+
+
+def toml_voices(
+    job: UpstreamJob,
+    stored: "FindVoice",
+    voice: str | None,
+    audio: Path | None,
+    transcript: str | None,
+    *,
+    needs_transcript: "Callable[[], bool]",
+    asr_model: str | None,
+    language: str | None,
+) -> tuple["FindVoice", list[Path]]:
+    """The file's voices before the `stored` ones, and the files of their clips.
+
+    `voice`, `audio` and `transcript` are the flags, which change the main voice. The file's options become each
+    voice's defaults, so that they lie under the flags and under a voice's own speed.
+    """
+    own = {name: job.voice(name) for name in job.voices if name != MAIN}
+    if audio:
+        own[MAIN] = UpstreamVoice(audio, transcript or "", Options())
+    elif not voice:
+        main = job.voice(MAIN)
+        own[MAIN] = main._replace(transcript=transcript or main.transcript)
+    with transcribing(asr_model, language) as transcribed:
+
+        @cache
+        def clip_of(audio: Path | None, words: str) -> Clip:
+            if audio is None:
+                return read_clip(None, words or None)
+            return read_clip(audio, words) if words or not needs_transcript() else transcribed(audio)
+
+        found = {name: (clip_of(each.audio, each.transcript), each.options) for name, each in own.items()}
+
+    def find(name: str) -> tuple[Clip, Options]:
+        if name in found:
+            return found[name][0], found[name][1].over(job.options)
+        clip, defaults = stored(voice if voice and name == MAIN else name)
+        return clip, job.options.over(defaults)
+
+    return find, [each.audio for each in own.values() if each.audio]
