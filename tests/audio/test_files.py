@@ -72,7 +72,7 @@ def test_a_disk_that_fills_at_any_byte_leaves_the_old_file_and_is_named(suffix, 
         with pytest.raises(InputError, match=rf"out\{suffix}: the disk is full"), room_for(room):
             save_audio(path, samples, RATE)
         assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")
-    with room_for(size):
+    with room_for(size if SUFFIXES[suffix].sndfile else samples.nbytes):  # the others' speech waits on the disk
         save_audio(path, samples, RATE)
     assert path.stat().st_size == size
 

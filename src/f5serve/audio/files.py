@@ -6,12 +6,13 @@ and a header needs them at the start, so speech for such a file waits on the dis
 
 import logging
 import os
-import pickle
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain, starmap
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO, Protocol
@@ -110,26 +111,34 @@ class _Spool:
 
     def __init__(self, file: BinaryIO, target: Path, rate: int, check: Callable[[], None]) -> None:
         self._file, self._target, self.rate, self.check = file, target, rate, check
-        self._records, self.samples = 0, 0
+        self._turns: list[tuple[Hashable, int, int]] = []  # a voice, and the samples at which it starts and ends
+        self.samples = 0
 
     def write(self, samples: np.ndarray, voice: Hashable = None) -> None:
         with explained(self._target):
-            for start in range(0, len(samples), _BLOCK):
-                pickle.dump((voice, np.asarray(samples[start : start + _BLOCK], np.float32)), self._file)
-                self._records += 1
+            self._file.write(np.ascontiguousarray(samples, np.float32).data)
+        start = self._turns.pop()[1] if self._turns and self._turns[-1][0] == voice else self.samples
         self.samples += len(samples)
+        self._turns.append((voice, start, self.samples))
 
-    def __iter__(self) -> Iterator[tuple[Hashable, np.ndarray]]:
-        self._file.seek(0)
-        for _ in range(self._records):
-            self.check()
-            yield pickle.load(self._file)
+    def by_voice(self) -> dict[Hashable, Iterator[np.ndarray]]:
+        turns = defaultdict(list)
+        for voice, start, end in self._turns:
+            turns[voice].append((start, end))
+        return {voice: chain.from_iterable(starmap(self._read, spans)) for voice, spans in turns.items()}
 
     def blocks(self, rate: int, gains: Mapping[Hashable, float]) -> Iterator[np.ndarray]:
         resample = resampler(self.rate, rate)
-        for voice, samples in self:
-            yield resample(samples * gains.get(voice, 1.0), False)
+        for voice, start, end in self._turns:
+            for samples in self._read(start, end):
+                yield resample(samples * gains.get(voice, 1.0), False)
         yield resample(np.zeros(0, np.float32), True)
+
+    def _read(self, start: int, end: int) -> Iterator[np.ndarray]:
+        for position in range(start, end, _BLOCK):
+            self.check()
+            self._file.seek(4 * position)
+            yield np.frombuffer(self._file.read(4 * min(_BLOCK, end - position)), np.float32)
 
 
 def _finish(spool: _Spool, draft: BinaryIO, target: Path, rate: int, mastering: Mastering, tags: Tags) -> None:
@@ -159,7 +168,7 @@ def _finish(spool: _Spool, draft: BinaryIO, target: Path, rate: int, mastering: 
 
     if mastering.loudness is None:
         encode(spool.blocks(rate, {}))
-    elif gains := voice_gains(spool, spool.rate, mastering.loudness):
+    elif gains := voice_gains(spool.by_voice(), spool.rate, mastering.loudness):
         set_loudness(partial(spool.blocks, rate, gains), rate, mastering.loudness, target, encode_and_measure)
     else:
         logger.warning(f"{target} is silent, so its loudness cannot be set")

@@ -5,8 +5,8 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 _HOPS_A_SECOND = 500
-_HOLD_HOPS = 6  # on each side of a peak. More than a pitch period, so that the gain does not follow the waveform
-_CONTEXT_HOPS = 16  # the hold, the ramp that leads to it, and the oversampler's own reach
+_HOLD_HOPS = 3  # on each side of a peak. That spans a pitch period, so that the gain does not follow the waveform
+_CONTEXT_HOPS = 10  # the hold, the ramp that leads to it, and the oversampler's own reach
 _OVERSAMPLING = 4  # as in ITU-R BS.1770
 _CLEAR = 0.5  # of the ceiling. Between samples that are all below this, speech does not reach it
 
@@ -16,7 +16,7 @@ def amplitude(decibels: float) -> float:
 
 
 class Limiter:
-    """For one stream, with a ceiling in dBTP. It holds back the latest 32 ms, since a peak may follow them."""
+    """For one stream, with a ceiling in dBTP. It holds back the latest 20 ms, since a peak may follow them."""
 
     def __init__(self, rate: int, ceiling: float) -> None:
         self._hop, self._ceiling = rate // _HOPS_A_SECOND, amplitude(ceiling)

@@ -1,10 +1,13 @@
 """Measure loudness as ITU-R BS.1770 defines it, with FFmpeg's meter, and find the gain that sets it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +20,9 @@ _BLOCK_SECONDS = 0.4  # the least that it can measure
 _NEAR_ENOUGH = 0.05  # LU
 _TRIES = 6
 _LEAST_SLOPE = 0.1  # LU for each dB of gain
+_READING = re.compile(r"r128\.(I|true_peak)=(\S+)")
 
+Voice = TypeVar("Voice")
 Blocks = Callable[[], Iterable[np.ndarray]]  # gives the same audio at each call
 
 
@@ -28,11 +33,17 @@ class Meter:
         import av
 
         self._rate, self._new_frame = rate, av.AudioFrame.from_ndarray
+        # PyAV shows a frame's metadata only from version 18.1, which Python 3.10 cannot install.
+        self._printed, printer = os.pipe()
+        os.set_blocking(self._printed, False)
+        for end in (self._printed, printer):
+            weakref.finalize(self, os.close, end)
         self._graph: Any = av.filter.Graph()
         self._graph.threads = 1
         self._graph.link_nodes(
             self._graph.add_abuffer(sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)),
             self._graph.add("ebur128", metadata="1", peak="true" if true_peak else "none"),
+            self._graph.add("ametadata", mode="print", file=f"pipe:{printer}", direct="1"),
             self._graph.add("abuffersink"),
         ).configure()
         self._count = 0
@@ -54,20 +65,21 @@ class Meter:
         """Integrated, in LUFS, or None for silence. Sound too short to measure is taken as if it were repeated."""
         if 0 < self._count < _BLOCK_SECONDS * self._rate:
             return loudness_of([np.resize(self._opening, 4 * self._rate)], self._rate)
-        loudness = float(self._reading.get("lavfi.r128.I", _GATE))
+        loudness = float(self._reading.get("I", _GATE))
         return loudness if loudness > _GATE else None
 
     def true_peak(self) -> float:
         """In dBTP. Ask for it last, since it pushes silence through the meter to bring out the final samples."""
         self.add(np.zeros(self._rate // 4, np.float32))
-        return 20 * math.log10(float(self._reading["lavfi.r128.true_peak"]) + 0.0005)  # it is rounded to 3 places
+        return 20 * math.log10(float(self._reading["true_peak"]) + 0.0005)  # it is rounded to 3 places
 
     def _read(self) -> None:
-        while True:
-            try:
-                self._reading = self._graph.pull().metadata or self._reading
-            except BlockingIOError:
-                return
+        """It prints ten readings a second, of 200 bytes each, so the pipe never fills."""
+        with suppress(BlockingIOError):
+            while True:
+                self._graph.pull()
+        with suppress(BlockingIOError):
+            self._reading.update(_READING.findall(os.read(self._printed, 65_536).decode()))
 
 
 def loudness_of(blocks: Iterable[np.ndarray], rate: int) -> float | None:
@@ -77,12 +89,9 @@ def loudness_of(blocks: Iterable[np.ndarray], rate: int) -> float | None:
     return meter.loudness()
 
 
-def voice_gains(spoken: Iterable[tuple[Hashable, np.ndarray]], rate: int, target: float) -> dict[Hashable, float]:
+def voice_gains(spoken: Mapping[Voice, Iterable[np.ndarray]], rate: int, target: float) -> dict[Voice, float]:
     """For each voice that is not silent, the factor that brings all it says to `target`."""
-    meters: dict[Hashable, Meter] = defaultdict(lambda: Meter(rate))
-    for voice, samples in spoken:
-        meters[voice].add(samples)
-    measured = {voice: meter.loudness() for voice, meter in meters.items()}
+    measured = {voice: loudness_of(blocks, rate) for voice, blocks in spoken.items()}
     return {voice: amplitude(target - loudness) for voice, loudness in measured.items() if loudness is not None}
 
 
@@ -95,7 +104,7 @@ def limited(blocks: Iterable[np.ndarray], rate: int, gain: float, ceiling: float
 
 
 def fit_gain(blocks: Blocks, rate: int, target: float, ceiling: float, gain: float = 0.0) -> tuple[float, float]:
-    """The gain at which `limited` comes nearest to `target`, and the loudness that it gives. `gain` is a first guess."""
+    """The gain at which `limited` comes nearest to `target`, and the loudness that it gives. It starts at `gain`."""
 
     def loudness_at(gain: float) -> float:
         return loudness_of(limited(blocks(), rate, gain, ceiling), rate) or _GATE

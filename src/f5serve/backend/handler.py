@@ -29,6 +29,7 @@ from f5serve.core.memory_budget import MemoryBudget
 from f5serve.core.settings import Settings
 from f5serve.core.tracing import Span, end_span, open_tracer
 from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.levels import clip_loudness
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.stream import AudioStream, Piece, Synthesize, planned
 from f5serve.text.pace import Pace
@@ -151,7 +152,14 @@ class RequestHandler(ModelProcess):
 
     def start(self, call: Call, chunks: Iterator[Chunk], synthesize: Synthesize, *, streaming: bool) -> Pieces:
         rate, in_parts = self.info.sample_rate, self.info.streams_in_chunk
-        stream = AudioStream(next(chunks), synthesize, rate, streaming=streaming, in_parts=in_parts)
+        stream = AudioStream(
+            next(chunks),
+            synthesize,
+            rate,
+            streaming=streaming,
+            in_parts=in_parts,
+            voice_loudness=lambda _: clip_loudness(call.clip),
+        )
         when_done(call.reply.closing, lambda _: stream.close())  # the call may end before its pieces are read
         return stream.pieces(planned(chunks, partial(self.pools.plan_next, call)))
 

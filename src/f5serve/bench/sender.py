@@ -18,6 +18,7 @@ from f5serve.core.errors import F5ServeError
 from f5serve.core.event_loop import iterate
 from f5serve.core.options import Options
 from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.levels import clip_loudness
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.stream import AudioStream, planned
 from f5serve.text.pace import Pace
@@ -97,7 +98,14 @@ def stream_like_gateway(
     """Plan the chunks here, and make a call for each. `deadline` is on the clock of `time.perf_counter`."""
     chunks = plan_chunks(text, pace, options, info, streaming=True)
     synthesize = partial(client.synthesize, clip)
-    stream = AudioStream(next(chunks), synthesize, info.sample_rate, streaming=True, in_parts=info.streams_in_chunk)
+    stream = AudioStream(
+        next(chunks),
+        synthesize,
+        info.sample_rate,
+        streaming=True,
+        in_parts=info.streams_in_chunk,
+        voice_loudness=lambda _: clip_loudness(clip),
+    )
     pieces = stream.pieces(planned(chunks, asyncio.to_thread))
 
     async def in_time() -> AsyncGenerator[Speech, None]:

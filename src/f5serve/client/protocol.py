@@ -154,6 +154,8 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
         return None
     if len(text) > MAX_CHUNK_CHARACTERS:
         raise InputError(f"A chunk's text has {len(text):,} characters, and the limit is {MAX_CHUNK_CHARACTERS:,}")
+    if options.loudness is not None:
+        raise InputError("A chunk takes no loudness: whoever joins a stream's chunks sets it")
     index, due_in_ms = parameters.get("chunk_index", 0), parameters.get("due_in_ms", 0)
     check_range("chunk_index", index, (0, limits.MAX_STREAMED_CHARACTERS), whole=True)
     check_range("due_in_ms", due_in_ms, (-_MAX_DUE_MS, _MAX_DUE_MS), whole=True)

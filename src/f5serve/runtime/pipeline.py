@@ -42,6 +42,7 @@ from f5serve.runtime.tally import Tally
 from f5serve.runtime.utterance import Hops, speech_tokens
 from f5serve.runtime.worker import UNTRACED, Worker
 from f5serve.streaming.chunker import plan_chunks, warm_up
+from f5serve.streaming.levels import VoiceLoudness, unknown_loudness
 from f5serve.streaming.stream import AudioStream, Piece, planned
 from f5serve.text.lexicon_file import read_lexicon
 from f5serve.vocoders.base import Vocode
@@ -132,7 +133,14 @@ class Pipeline:
         return audio
 
     def speak(
-        self, text: str, voice: Voice, options: Options, *, streaming: bool, lexicon: object = None
+        self,
+        text: str,
+        voice: Voice,
+        options: Options,
+        *,
+        streaming: bool,
+        lexicon: object = None,
+        voice_loudness: VoiceLoudness = unknown_loudness,
     ) -> Generator[Piece, None, None]:
         """A text of any length, piece by piece. This call checks, admits and starts it, and closing cancels it."""
         options, info = self.info.options_for(options).seeded(), self.info.for_request(lexicon, text)
@@ -144,7 +152,14 @@ class Pipeline:
             return asyncio.wrap_future(self._chunkers.run(time.monotonic(), work))
 
         synthesize, rate = partial(self.synthesize, voice), info.sample_rate
-        stream = AudioStream(next(chunks), synthesize, rate, streaming=streaming, in_parts=info.streams_in_chunk)
+        stream = AudioStream(
+            next(chunks),
+            synthesize,
+            rate,
+            streaming=streaming,
+            in_parts=info.streams_in_chunk,
+            voice_loudness=voice_loudness,
+        )
         return iterate(stream.pieces(planned(chunks, off_the_loop), off_the_loop))
 
     def drain(self) -> None:

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Generator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from f5serve import demo
 from f5serve.audio.decode import as_mono, decode
 from f5serve.audio.speech import Speech
+from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_choice
@@ -18,9 +20,13 @@ from f5serve.core.options import OPTIONS, Options
 from f5serve.core.settings import Settings
 from f5serve.families.base import Voice
 from f5serve.runtime.pipeline import Pipeline
+from f5serve.streaming.levels import clip_loudness, unknown_loudness
 from f5serve.streaming.stream import Piece
 
 Location = str | os.PathLike[str]
+
+# A stream's loudness is set from its clip, which a prepared voice does not hold.
+_clip_loudness: weakref.WeakKeyDictionary[Voice, float] = weakref.WeakKeyDictionary()
 
 
 class Synthesizer:
@@ -85,7 +91,9 @@ class Synthesizer:
             samples, rate = as_mono(audio[0]), audio[1]
         else:
             raise InputError(f"audio must be a path, bytes or (samples, rate), not {type(audio).__name__}")
-        return self._pipeline.voice(Clip(samples, rate, transcript))
+        voice = self._pipeline.voice(clip := Clip(samples, rate, transcript))
+        _clip_loudness[voice] = clip_loudness(clip)
+        return voice
 
     def speak(self, text: str, voice: Voice | None = None, **options: Any) -> Speech:
         """All of `text` as one clip, with its words' times, in a bundled voice if none is given.
@@ -106,7 +114,10 @@ class Synthesizer:
         The request is checked and started by this call. Closing or dropping the generator cancels the rest.
         """
         lexicon, voice = options.pop("lexicon", None), self._or_bundled(voice)
-        pieces = self._keeping(self._pipeline.speak(text, voice, _options(options), streaming=True, lexicon=lexicon))
+        made = self._pipeline.speak(
+            text, voice, _options(options), streaming=True, lexicon=lexicon, voice_loudness=partial(_loudness, voice)
+        )
+        pieces = self._keeping(made)
         next(pieces)
         return pieces
 
@@ -127,6 +138,10 @@ class Synthesizer:
         if not isinstance(voice, Voice):
             raise InputError(f"voice must come from voice(audio, transcript), and this is a {type(voice).__name__}")
         return voice
+
+
+def _loudness(voice: Voice, chunk: Chunk) -> float:
+    return _clip_loudness[voice] if voice in _clip_loudness else unknown_loudness(chunk)
 
 
 def _options(given: dict[str, Any]) -> Options:

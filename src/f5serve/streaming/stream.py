@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from f5serve.audio.speech import TimedWord
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import UnavailableError
 from f5serve.core.futures import resolve, resolved, when_done
+from f5serve.streaming.levels import VoiceLoudness, at_measured_gain, at_steady_gain, unknown_loudness
 from f5serve.streaming.word_times import time_words
 
 Synthesize = Callable[[Chunk], Future[np.ndarray]]  # cancelling the future drops the work, wherever it is
 Plan = Callable[[Callable[[], Chunk | None]], Awaitable[Chunk | None]]  # runs a function off the event loop
-Join = Callable[[Callable[[], np.ndarray]], Awaitable[np.ndarray]]  # likewise
+Join = Callable[[Callable[[], Any]], Awaitable[Any]]  # likewise
 
 STREAM_AHEAD = 2  # chunks submitted and not yet read
 WHOLE_AHEAD = 8
@@ -88,7 +89,8 @@ class _Submitted(NamedTuple):
 class AudioStream:
     """Building it submits the first chunk, on whichever thread planned it, since each change of thread delays audio.
 
-    Read `pieces` next, or call `close`. `in_parts` says that the model can stream inside a chunk.
+    Read `pieces` next, or call `close`. `in_parts` says that the model can stream inside a chunk. A stream
+    with a `loudness` needs `voice_loudness`.
     """
 
     def __init__(
@@ -99,10 +101,12 @@ class AudioStream:
         *,
         streaming: bool,
         in_parts: bool = False,
+        voice_loudness: VoiceLoudness = unknown_loudness,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._synthesize, self._rate, self._streaming, self._clock = synthesize, rate, streaming, clock
         self._in_parts = in_parts and streaming
+        self._first, self._voice_loudness = first, voice_loudness
         self._id = uuid.uuid4().hex
         self._in_flight: deque[_Submitted] = deque()
         self._heard_until = 0.0  # when the listener will have played every piece so far
@@ -110,12 +114,20 @@ class AudioStream:
         self._has_more = not first.last
         self._submit(first)
 
-    async def pieces(self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread) -> AsyncGenerator[Piece, None]:
+    def pieces(self, later: AsyncIterator[Chunk], join: Join = asyncio.to_thread) -> AsyncGenerator[Piece, None]:
         """A piece of audio for each chunk, or for each of its parts. Parts that have had to wait share a piece.
 
         A failure comes after the pieces before it, and is never taken for the end.
         Closing the generator, or cancelling the task that reads it, cancels every chunk in flight.
         """
+        made, loudness = self._as_made(later, join), self._first.options.loudness
+        if loudness is None:
+            return made
+        if self._streaming:
+            return at_steady_gain(made, loudness, self._first, self._voice_loudness, join)
+        return at_measured_gain(made, loudness, join)
+
+    async def _as_made(self, later: AsyncIterator[Chunk], join: Join) -> AsyncGenerator[Piece, None]:
         room = asyncio.Semaphore(0 if self._streaming else WHOLE_AHEAD - 1)  # later chunks would slow a stream's first
         submitted = asyncio.Semaphore(1)
 
@@ -188,6 +200,8 @@ class AudioStream:
         live = self._streaming and chunk.options.priority == "live"
         due_in = self.seconds_ahead() if live else chunk.seconds
         first, continues = live and chunk.index == 0, live and not chunk.last
+        if chunk.options.loudness is not None:  # it is set here, so a server need not know the option
+            chunk = replace(chunk, options=replace(chunk.options, loudness=None))
         chunk = replace(chunk, stream=self._id, due_in=due_in, first=first, continues=continues)
         if self._in_parts and chunk.text and chunk.tempo == 1:  # a stretch needs the whole chunk
             parts = _Parts()
