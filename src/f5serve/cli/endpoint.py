@@ -22,6 +22,7 @@ from f5serve.core.event_loop import iterate
 from f5serve.core.extras import needs_extra
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
+from f5serve.streaming.levels import clip_loudness
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.streaming.stream import AudioStream, planned
 
@@ -217,6 +218,7 @@ def _speak_in_chunks(
         info.sample_rate,
         streaming=script.streaming,
         in_parts=info.streams_in_chunk,
+        voice_loudness=lambda chunk: clip_loudness(clip_of(chunk)),
     )
     stack.callback(stream.close)
     pieces = iterate(stream.pieces(planned(chunks, asyncio.to_thread)))

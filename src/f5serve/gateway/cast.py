@@ -14,6 +14,7 @@ from f5serve.core.futures import when_done
 from f5serve.core.options import Options
 from f5serve.core.tracing import end_span
 from f5serve.gateway.recorder import RequestRecord
+from f5serve.streaming.levels import clip_loudness
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.speakers import Speaker, Speakers
 
@@ -30,12 +31,18 @@ class Cast:
         self.own = speaking(own)
         self.speakers: Speakers = cache(lambda name: speaking(load(name)))
 
+    def loudness(self, chunk: Chunk) -> float:
+        return clip_loudness(self._voice(chunk).clip)
+
     def synthesize(
         self, balancer: Balancer, record: RequestRecord, chunk: Chunk, is_owed: Callable[[], bool] = lambda: False
     ) -> Future[np.ndarray]:
-        span, voice = record.span.call("chunk"), self.speakers(chunk.voice) if chunk.voice else self.own
+        span, voice = record.span.call("chunk"), self._voice(chunk)
         audio = balancer.synthesize(
             voice.clip, replace(chunk, trace={REQUEST_ID: record.id, **span.carrier()}), is_owed
         )
         when_done(audio, partial(end_span, span, chunk=chunk.index, characters=len(chunk.text)))
         return audio
+
+    def _voice(self, chunk: Chunk) -> Speaker:
+        return self.speakers(chunk.voice) if chunk.voice else self.own

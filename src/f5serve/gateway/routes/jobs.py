@@ -14,6 +14,7 @@ from f5serve.client.job_protocol import CHUNK_PATH, CLIP_ID, CLIP_NOT_FOUND, MOD
 from f5serve.client.protocol import MAX_CHUNK_CHARACTERS
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError
 from f5serve.core.limits import MAX_TRANSCRIPT_CHARACTERS
 from f5serve.core.options import OPTIONS, Options
 from f5serve.gateway.cast import Cast
@@ -125,6 +126,8 @@ def _prepare(asked: ChunkRequest, info: ModelInfo, owner: str, services: Service
     """The caller chooses neither a chunk's index nor its deadline, with which it could pass the queue."""
     screen(asked.input)
     given = Options(**{name: value for name in OPTIONS if (value := getattr(asked, name)) is not None})
+    if given.loudness is not None:
+        raise InputError("loudness cannot be set for a chunk, whose samples are the model's own")
     clip_id, read = asked.reference_id, _forgotten
     if asked.reference_audio is not None:
         inline = SpeechRequest(input="", reference_audio=asked.reference_audio, reference_text=asked.reference_text)

@@ -87,13 +87,22 @@ async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, se
             await sender.under_way.wait()  # planning would take the GIL from the first audio
             return await services.lanes.run(owner, "later", planner.run, next_chunk)
 
-        synthesize, streaming = partial(plan.cast.synthesize, model.balancer, record), asked.streaming
+        is_measured = plan.cast.own.options.loudness is not None and not output.streamed  # whole, as it is sent
+        synthesize = partial(plan.cast.synthesize, model.balancer, record)
+        streaming = asked.streaming and not is_measured
         del asked  # it may hold megabytes of base64
         async with sender.sending():
             with services.budget.buffer(owner, "The whole reply", "A stream needs no room") as reserve:
                 reserve(plan.whole_bytes)
                 rate, in_parts = info.sample_rate, info.streams_in_chunk
-                stream = AudioStream(next(plan.chunks), synthesize, rate, streaming=streaming, in_parts=in_parts)
+                stream = AudioStream(
+                    next(plan.chunks),
+                    synthesize,
+                    rate,
+                    streaming=streaming,
+                    in_parts=in_parts,
+                    voice_loudness=plan.cast.loudness,
+                )
                 with closing(stream), services.encoders.open(output) as encoding:
                     async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
                         async for piece in pieces:
@@ -134,7 +143,9 @@ def _plan(
         if output.streamed:
             return plan
         whole = list(chunks)  # only its plan tells its length, as numbers grow when spelt out
-        return plan._replace(chunks=iter(whole), whole_bytes=output.size(sum(each.total_seconds for each in whole)))
+        seconds = sum(each.total_seconds for each in whole)
+        unmeasured = 0 if own.options.loudness is None else round(4 * info.sample_rate * seconds)  # samples that wait
+        return plan._replace(chunks=iter(whole), whole_bytes=output.size(seconds) + unmeasured)
 
     return planner.run(work)
 
