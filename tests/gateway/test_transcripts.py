@@ -13,7 +13,6 @@ import soundfile
 
 from f5serve.audio.decode import decode, resample
 from f5serve.core.errors import InputError
-from f5serve.gateway.voices import whisper
 from f5serve.gateway.voices.cut import cut_transcript, find_pause
 from tests.gateway.helpers import JOHN, LINDA, VOICES, WORDS, connect, has_ended, refusal, sdk, upload, wav
 from tests.support.gateway import fake_torch, running_gateway
@@ -105,7 +104,7 @@ def test_a_whisper_that_is_installed_but_fails_is_reported_with_its_cause(start,
         assert cause in caplog.text
     assert "ran out of memory" in failure("import os; os.kill(os.getpid(), 9)", 500)
     assert "exited with status 3" in failure("raise SystemExit(3)", 500)
-    monkeypatch.setattr(whisper, "_TIME_LIMIT", 0.1)
+    monkeypatch.setattr("f5serve.asr.child.TIME_LIMIT", 0.1)
     assert "passed its limit of 0.1 s" in failure("import signal; signal.pause()", 500)
 
 
@@ -124,7 +123,7 @@ def test_a_whisper_that_is_still_loading_ends_with_its_parent(tmp_path, monkeypa
 def test_a_dead_whisper_is_started_again_and_none_outlives_the_gateway(start, triton, without_the_extra, cleanup):
     def workers():
         children = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
-        return [child for child in children if child.cmdline()[-1:] == ["mortal"]]
+        return [child for child in children if "mortal" in child.cmdline()]
 
     http = start(triton.address, asr_model="mortal")
     upload(http, transcript="")

@@ -64,22 +64,23 @@ def transcript_of(audio: Path, asr_model: str | None = None, language: str | Non
 @contextmanager
 def transcribing(asr_model: str | None, language: str | None) -> Iterator[Callable[[Path], Clip]]:
     """Gives a function that treats a clip as a new stored voice's, and shows what was heard. Whisper loads once."""
+    from f5serve.asr.child import WhisperChild
     from f5serve.gateway.voices.upload import VoiceUpload
-    from f5serve.gateway.voices.whisper import NoWhisperError, Whisper
 
     def transcribed(audio: Path) -> Clip:
         try:
             clip = VoiceUpload(whisper, audio, None, {}).clip(None, language)
-        except NoWhisperError as error:
+        except SetupError as error:
             raise SetupError(
                 f"{audio} has no transcript. Give the words that it says (--reference-text, or ref_text in a TOML "
-                f"file), or let Whisper write them. {error.__cause__}"
+                f"file), or let Whisper write them. {error}"
             ) from error
         seconds = len(clip.samples) / clip.rate
         typer.echo(f"Whisper heard in {seconds:.1f} s of {audio}: {clip.transcript}", err=True)
         return clip
 
-    with closing(Whisper(asr_model or Config.asr_model)) as whisper:
+    # On the CPU, since a GPU could round to another word, and a job would then make every chunk again.
+    with closing(WhisperChild(asr_model or Config.asr_model, "cpu")) as whisper:
         yield transcribed
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from f5serve.asr.child import WhisperChild
 from f5serve.audio.reference import find_speech
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
@@ -27,7 +28,7 @@ class VoiceUpload:
 
     def __init__(
         self,
-        whisper: Whisper,
+        whisper: Whisper | WhisperChild,
         audio: bytes | Path | None,
         transcript: str | None,
         options: dict[str, Any],
