@@ -9,9 +9,10 @@ import pytest
 
 import f5serve
 
-WITHOUT_TORCH = ["core", "demo", "text", "audio", "streaming", "client", "jobs", "gateway"]
-WITH_TORCH = ["asr", "checkpoint", "nn", "vocoders", "families", "engine", "runtime", "backend", "launcher"]
-ORDER = [*WITHOUT_TORCH, *WITH_TORCH, "server", "bench", "cli"]
+WITHOUT_TORCH = ["core", "demo", "text", "audio", "books", "streaming", "client", "jobs", "gateway"]
+WITH_TORCH = ["checkpoint", "nn", "vocoders", "families", "engine", "runtime", "backend", "launcher"]
+# asr loads torch only when it is asked to listen.
+ORDER = [*WITHOUT_TORCH[:-2], "asr", *WITHOUT_TORCH[-2:], *WITH_TORCH, "server", "bench", "cli"]
 RELEASED_PATHS = ["f5serve.checkpoint.seeded"]  # nothing of ours imports them
 # Beside a family's own files: the converter and the downloader, and the comparison with upstream's code.
 MAY_KNOW_A_FAMILY = ("f5serve.families.registry", "f5serve.cli.scripts", "f5serve.bench.upstream")

@@ -31,7 +31,7 @@ class Studio:
         described = {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
         store = ChunkStore(self.folder / "store")
         job = Job(self.synthesize, described, 1, Options(**options), store, timestamps=timestamps)
-        return job.run(recordings, lambda *counts: self.progress.append(counts), self.check)
+        return job.run(recordings, self.progress.append, self.check)
 
     def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):
         return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles), **rest)

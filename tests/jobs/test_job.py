@@ -28,7 +28,7 @@ def test_a_book_is_read_in_order_as_bulk_work_with_progress(studio):
     summary = studio.read(BOOK)
     assert studio.texts == LINES
     assert {chunk.options.priority for chunk in studio.chunks} == {"bulk"}
-    assert studio.progress == [(finished, 20) for finished in range(21)]
+    assert [status[:2] for status in studio.progress] == [(finished, 20) for finished in range(21)]
     assert summary.seconds == pytest.approx(soundfile.info(studio.folder / "book.wav").duration)
 
 
@@ -189,7 +189,7 @@ def test_a_chunk_of_kanji_alone_stays_japanese_and_is_not_mistaken_for_the_chine
 
 
 def test_speech_that_outgrows_its_plan_and_a_wav_file_is_kept_for_another_format(studio, monkeypatch):
-    monkeypatch.setattr("f5serve.jobs.job._MAX_WAV_SAMPLES", 10 * 24_000)
+    monkeypatch.setattr("f5serve.jobs.assembly._MAX_WAV_SAMPLES", 10 * 24_000)
     studio.synthesize = lambda clip, chunk: resolved(tone(6))
     [reason] = studio.read(" ".join(LINES[:2])).failures.values()
     assert "Write .flac" in reason and not (studio.folder / "book.wav").exists()

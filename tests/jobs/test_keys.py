@@ -21,6 +21,7 @@ from f5serve.text.normaliser import Normaliser
 USUAL = Options(seed=0).over(F5_TTS.defaults)
 OUTSIDE_THE_KEY = {
     "language": "it shows in the chunk's text, or in the key's mark for Japanese",
+    "loudness": "it is set on the finished file",
     "priority": "it decides only when a chunk is made",
 }
 

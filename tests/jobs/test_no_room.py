@@ -1,7 +1,7 @@
 import pytest
 
 from f5serve import InputError
-from f5serve.jobs.subtitles import Cue, write_subtitles
+from f5serve.jobs.subtitles import Cue, subtitle_writer
 from tests.support.disk import room_for
 from tests.support.texts import passage
 
@@ -22,6 +22,7 @@ def test_a_job_leaves_only_whole_files_and_goes_on_once_there_is_room(studio, ro
 
 @pytest.mark.parametrize("room", [0, 36])
 def test_subtitles_are_whole_or_absent(tmp_path, room):
-    with pytest.raises(InputError, match=r"a\.srt: the disk is full"), room_for(room):
-        write_subtitles(tmp_path / "a.srt", [Cue(0, 1, "Words")])
+    path = tmp_path / "a.srt"
+    with pytest.raises(InputError, match=r"a\.srt: the disk is full"), room_for(room), subtitle_writer(path) as write:
+        write(Cue(0, 1, "Words"))
     assert list(tmp_path.iterdir()) == []

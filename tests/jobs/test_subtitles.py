@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 from f5serve.audio.speech import TimedWord
-from f5serve.jobs.subtitles import Cue, write_subtitles
+from f5serve.jobs.subtitles import Cue, subtitle_writer
 
 PARAGRAPHS = ["Dr. Nguyen paid $12.50 for the tickets in 1984.", "共有47人。", "Then she left."]
 
@@ -35,7 +35,8 @@ def test_a_player_shows_the_written_words_while_they_are_spoken(studio, format, 
     ],
 )
 def test_text_is_never_taken_for_markup(tmp_path, name, expected):
-    write_subtitles(tmp_path / name, [Cue(3_661.5, 3_719.9999, "<b> & a --> b")])
+    with subtitle_writer(tmp_path / name) as write:
+        write(Cue(3_661.5, 3_719.9999, "<b> & a --> b"))
     assert (tmp_path / name).read_text("utf-8") == expected
 
 
@@ -67,5 +68,6 @@ def test_word_times_leave_the_cues_and_the_chunks_as_they_were(studio):
 )
 def test_a_word_that_takes_no_time_stays_with_its_neighbour(tmp_path, name, expected):
     words = [("—", 1, 1), ("a", 1, 1.5), ("<a>", 1.5, 2), ("—", 2, 2), ("a", 2.25, 3)]
-    write_subtitles(tmp_path / name, [Cue(1, 3, "— a <a> — a", tuple(TimedWord(*word) for word in words))])
+    with subtitle_writer(tmp_path / name) as write:
+        write(Cue(1, 3, "— a <a> — a", tuple(TimedWord(*word) for word in words)))
     assert (tmp_path / name).read_text("utf-8") == expected

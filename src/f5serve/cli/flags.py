@@ -50,6 +50,24 @@ def with_flags(target: str, record: type, panel: str | None = None, **helps: str
     return _with(target, declared, lambda values: record(**values), panel)
 
 
+def with_fields(target: str, record: type) -> Decorator:
+    """Replace a command's parameter `target` by the fields of the dataclass `record`, which are annotated as flags."""
+
+    def decorate(command: Command) -> Command:
+        own, fields = dict(inspect.signature(command).parameters), inspect.signature(record).parameters
+        del own[target]
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            gathered = record(**{name: given.pop(name) for name in fields})
+            command(**given, **{target: gathered})
+
+        run.__signature__ = inspect.Signature([*own.values(), *fields.values()])  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
 def _with(
     target: str, declared: Iterable[Declaration], build: Callable[[Mapping[str, Any]], object], panel: str | None
 ) -> Decorator:
@@ -94,5 +112,9 @@ with_deployment = _with("settings", [*declarations(Settings).values(), *_REQUEST
 def refuse_flags(context: typer.Context, names: Iterable[str], why: str) -> None:
     """Their variables are let through, since other commands may share them."""
     for name in names:
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+        if is_typed(context, name):
             raise InputError(f"--{name.replace('_', '-')} has no effect {why}")
+
+
+def is_typed(context: typer.Context, name: str) -> bool:
+    return (source := context.get_parameter_source(name)) is not None and source.name == "COMMANDLINE"

@@ -1,14 +1,13 @@
 """`f5serve gateway`: the OpenAI speech API in front of Tritons that run elsewhere."""
 
 import functools
-import inspect
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from f5serve.cli.flags import Command, flag, with_flags
+from f5serve.cli.flags import Command, flag, with_fields, with_flags
 from f5serve.core.extras import needs_extra
 from f5serve.core.fields import declarations
 from f5serve.core.logs import FORMATS, LEVELS, Logs
@@ -69,16 +68,7 @@ class GatewayFlags:
 
 def with_gateway(command: Command) -> Command:
     """Replace the command's parameter `gateway_flags` by the flags that it holds. Put it below `@app.command()`."""
-    own, shared = dict(inspect.signature(command).parameters), inspect.signature(GatewayFlags).parameters
-    del own["gateway_flags"]
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        flags = GatewayFlags(**{name: given.pop(name) for name in shared})
-        command(**given, gateway_flags=flags)
-
-    run.__signature__ = inspect.Signature([*own.values(), *shared.values()])  # type: ignore[attr-defined]
-    return with_flags("declared", Config, _PANEL)(run)
+    return with_flags("declared", Config, _PANEL)(with_fields("gateway_flags", GatewayFlags)(command))
 
 
 @app.command()

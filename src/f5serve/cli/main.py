@@ -23,6 +23,7 @@ COMMANDS = {
     "check": "Compare the engines with the float32 reference.",
     "gateway": "Run the OpenAI speech API in front of Triton.",
     "voices": "Manage stored voices.",
+    "prune": "Remove old chunks and engines from the disk.",
     "bench": "Measure speed and quality.",
     "doctor": "Report what this host can run, and how to close each gap.",
 }

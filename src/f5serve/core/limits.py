@@ -23,3 +23,10 @@ MAX_LEXICON_CHARACTERS = 1_000  # on each side of an entry
 MAX_REQUEST_LEXICON = (1_000, 200)  # entries, and characters on each side of one
 MAX_LEXICON_GROWTH = 10  # how many times as long a request's lexicon may make a passage
 MAX_TEXT_FILE_BYTES = 256 * 2**20
+
+MAX_EPUB_BYTES = 64 * 2**20  # unpacked, of all the files that are read. Fonts and pictures are not
+MAX_EPUB_FILE_BYTES = 16 * 2**20  # likewise, of one
+MAX_EPUB_ELEMENTS = 500_000  # in one file
+MAX_EPUB_DEPTH = 200  # of elements within elements
+MAX_COVER_BYTES = MAX_EPUB_FILE_BYTES
+MAX_TITLE_CHARACTERS = 200  # of a book, its author or a chapter; the rest is left out of tags

@@ -1,48 +1,51 @@
-"""Run a batch job. A recording that cannot be made is reported, and the others go on."""
+"""Run a batch job. A file that cannot be made is reported, and the others go on."""
 
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from itertools import chain, groupby, tee
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from f5serve.audio.files import audio_writer
-from f5serve.audio.join import join_piece
-from f5serve.core.chunk import Chunk
-from f5serve.core.clip import Clip
-from f5serve.core.errors import InputError, NonFiniteError, SetupError
+from f5serve.audio.mastering import Mastering
+from f5serve.core.errors import InputError, NonFiniteError
 from f5serve.core.options import Options
+from f5serve.core.writing import remove_leftovers
+from f5serve.jobs.assembly import Finish, assembling
+from f5serve.jobs.orders import Orders, Synthesize
 from f5serve.jobs.planning import JobPlanner
-from f5serve.jobs.prefetcher import Make, Prefetcher
-from f5serve.jobs.recording import Recording
-from f5serve.jobs.store import ChunkStore, chunk_key, unstretched
-from f5serve.jobs.subtitles import Cue, write_subtitles
+from f5serve.jobs.prefetcher import Prefetcher, Taken
+from f5serve.jobs.progress import Countdown, Progress, Status
+from f5serve.jobs.recording import Recording, Track
+from f5serve.jobs.report import Doubtful
+from f5serve.jobs.store import ChunkStore
+from f5serve.jobs.survey import Line, Survey
+from f5serve.jobs.verify import Verifier
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.speakers import FindVoice, no_speakers
-from f5serve.streaming.word_times import time_words
 
-_MAX_WAV_SAMPLES = 2**31
+log = logging.getLogger(__name__)
 
-Synthesize = Callable[[Clip, Chunk], Future[np.ndarray]]
-Progress = Callable[[int, int], None]  # chunks finished, and chunks in all
-Outcomes = Iterator[np.ndarray | BaseException]
+_SILENCE = Taken(np.zeros(0, np.float32))
+_AS_SPOKEN = Mastering()
 
 
 @dataclass
 class Summary:
     made: int = 0  # chunks
     reused: int = 0
-    seconds: float = 0.0  # of audio written
-    failures: dict[Path, str] = field(default_factory=dict)  # by the file that was not written
+    redone: int = 0  # whose take has changed
+    files: int = 0  # written
+    seconds: float = 0.0  # of their audio
+    failures: dict[Path, str] = field(default_factory=dict)  # by the file or folder that was not written
+    doubtful: list[Doubtful] = field(default_factory=list)
 
 
 class _ChunkError(Exception):
-    """One recording cannot be finished, which says nothing about the rest."""
+    """One file cannot be finished, which says nothing about the rest."""
 
 
 class Job:
@@ -59,108 +62,86 @@ class Job:
         lexicon: Mapping[str, str] | None = None,
         find_voice: FindVoice = no_speakers,
         timestamps: bool = False,
+        mastering: Mastering = _AS_SPOKEN,
+        verifier: Verifier | None = None,
+        retakes: Collection[int] = (),
     ) -> None:
-        """With `timestamps`, subtitles hold the time of each word."""
-        if "fingerprint" not in description:
-            raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
-        self._synthesize, self._store, self._timestamps = synthesize, store, timestamps
-        self._planner = JobPlanner(ModelInfo.described(description), options, lexicon or {}, find_voice)
-        self._info = self._planner.info
-        self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
-        self._is_older = "natural_speeds" not in description  # such a server may go by bytes alone, and leave noise in
+        """With `timestamps`, subtitles hold the time of each word. `retakes` are the cues to make again."""
+        planner = JobPlanner(ModelInfo.described(description), options, lexicon or {}, find_voice)
+        self._orders = Orders(synthesize, description, planner, store)
+        self._finish = Finish(planner.info.sample_rate, mastering, timestamps)
+        self._verifier, self._retakes = verifier, retakes
         # A GPU needs many chunks to fill its steps. A CPU gains nothing, and would lose them all if interrupted.
         self._ahead = replicas * (2 if description["device"] == "cpu" else 32)
 
     def run(self, recordings: Sequence[Recording], progress: Progress, check: Callable[[], None]) -> Summary:
-        """A fault that would meet every recording, such as a lost server or a full disk, is raised.
+        """A fault that would meet every file, such as a lost server or a full disk, is raised.
 
         `check` is called wherever the job can stop cleanly, and stops it by raising.
         """
-        summary, plans, wanted = Summary(), [], []
+        summary, survey = Summary(), Survey(self._orders, self._finish, self._retakes)
         for recording in recordings:
-            check()
             try:
-                chunks, requests = self._plan(recording)
+                survey.add(recording, check)
             except InputError as error:
                 summary.failures[recording.output] = str(error)
-            else:
-                plans.append((recording, chunks))
-                wanted += requests
-        with closing(Prefetcher(wanted, self._store, self._info.sample_rate, self._ahead, check)) as prefetcher:
-            outcomes = _counted([chunk for _, chunks in plans for chunk in chunks], prefetcher, progress)
-            for recording, chunks in plans:
-                check()
+        survey.check_retakes()
+        for cue, retake in survey.retakes.items():
+            log.info("Retaking cue %d: %r", cue, retake.text)
+        remove_leftovers(*(path for each in recordings for path in chain(*each.tracks) if path))
+        (lines, ahead), retakes = tee(survey.lines()), {retake.key for retake in survey.retakes.values()}
+        orders = (self._orders.order(line.recording, line.chunk, retakes) for line in ahead if line.chunk.text)
+        prefetcher = Prefetcher(orders, self._orders.store, self._finish.rate, self._ahead, check, self._verifier)
+        with closing(prefetcher):
+            run = _Run(self._finish, prefetcher, Countdown(survey.is_new), summary, progress, check)
+            for track, its_lines in groupby(lines, lambda line: line.recording.track_of(line.chunk.chapter)):
                 try:
-                    summary.seconds += self._write(recording, chunks, outcomes)
+                    run.write(track, its_lines)
                 except _ChunkError as error:
-                    summary.failures[recording.output] = str(error)
-        return replace(summary, made=prefetcher.made, reused=prefetcher.reused)
+                    summary.failures[track.output] = str(error)
+        return replace(summary, made=prefetcher.made, reused=prefetcher.reused, redone=prefetcher.redone)
 
-    def _plan(self, recording: Recording) -> tuple[list[Chunk], list[tuple[str, Make]]]:
-        """Its chunks, and what the prefetcher needs for each that has words."""
-        chunks = [self._as_stored(recording, chunk) for chunk in self._planner.chunks(recording)]
-        if fault := self._overflow(recording, sum(chunk.total_seconds for chunk in chunks)):
-            raise InputError(fault)
-        return chunks, [
-            (self._key(recording, each), partial(self._make, recording, each)) for each in chunks if each.text
-        ]
 
-    def _overflow(self, recording: Recording, seconds: float) -> str | None:
-        limit = _MAX_WAV_SAMPLES // self._info.sample_rate
-        if seconds <= limit or recording.output.suffix.lower() != ".wav":
-            return None
-        return (
-            f"The speech would last {seconds / 3600:.0f} hours, and a WAV file holds {limit / 3600:.1f}. "
-            "Write .flac, .mp3 or .opus"
-        )
+@dataclass
+class _Run:
+    finish: Finish
+    prefetcher: Prefetcher
+    countdown: Countdown
+    summary: Summary
+    progress: Progress
+    check: Callable[[], None]
 
-    def _as_stored(self, recording: Recording, chunk: Chunk) -> Chunk:
-        """So that an upgrade does not make a finished book again."""
-        older = unstretched(chunk)
-        return older if older and self._key(recording, older) in self._store else chunk
-
-    def _key(self, recording: Recording, chunk: Chunk) -> str:
-        (_, pace, _), clip = self._planner.speaker(recording, chunk.voice)
-        pacing: object = None
-        if clip.is_noisy or not pace.is_upstreams(chunk.text, chunk.options):
-            pacing = "unknown" if self._is_older else [pace.seconds, pace.seconds_for(chunk.text, chunk.options)]
-        return chunk_key(chunk, clip.key, self._model, self._info.normaliser, pacing)
-
-    def _make(self, recording: Recording, chunk: Chunk) -> Future[np.ndarray]:
-        """Each chunk is a request of its own, so that a full server may refuse any of them."""
-        (clip, pace, _), _ = self._planner.speaker(recording, chunk.voice)
-        request = replace(chunk, index=0, last=True, stream=uuid.uuid4().hex, due_in=chunk.seconds)
-        return self._synthesize(replace(clip, transcript=pace.transcript), request)
-
-    def _write(self, recording: Recording, chunks: list[Chunk], outcomes: Outcomes) -> float:
-        """The seconds that it lasts. Chunks after a bad one are still made, for the run that mends it."""
-        rate, cues, faults, written = self._info.sample_rate, [], [], 0
-        with audio_writer(recording.output, rate) as write:
-            for chunk, outcome in zip(chunks, outcomes, strict=False):
+    def write(self, track: Track, lines: Iterator[Line]) -> None:
+        """Chunks after a bad one are still made, for the run that mends it."""
+        recording, cue, chunk = first = next(lines)
+        fault, failed, doubtful = "", 0, []
+        if not self.countdown.finished:
+            self._report(first)
+        with assembling(recording, chunk.chapter, cue - bool(chunk.written), self.finish, self.check) as assembly:
+            for line in chain([first], lines):
+                outcome, doubt = self.prefetcher.next() if line.chunk.text else _SILENCE
+                self.countdown.tick()
+                self._report(line)
                 if isinstance(outcome, InputError | NonFiniteError):
-                    faults.append(f"{chunk.text!r:.80}: {outcome}")
+                    fault, failed = fault or f"{line.chunk.text!r:.80}: {outcome}", failed + 1
                 elif isinstance(outcome, BaseException):
                     raise outcome
                 else:
-                    piece = join_piece(outcome, chunk, rate)
-                    if not self._overflow(recording, (written + len(piece)) / rate):  # the plan may be an estimate
-                        write(piece)
-                    words = time_words(piece, chunk, rate, written / rate) if self._timestamps else ()
-                    start, written = written + round(chunk.pause * rate), written + len(piece)
-                    end = written - round(chunk.padding * rate)
-                    cues.append(Cue(start / rate, end / rate, chunk.written, words))
-            if faults:
-                raise _ChunkError(faults[0] + (f" ({len(faults) - 1} more chunks failed)" if faults[1:] else ""))
-            if fault := self._overflow(recording, written / rate):
-                raise _ChunkError(fault)
-        if recording.subtitles:
-            write_subtitles(recording.subtitles, cues)
-        return written / rate
+                    placed = assembly.add(line.chunk, outcome)
+                    if doubt:
+                        doubtful.append(Doubtful(track.output, line.cue, placed.start, placed.text, doubt))
+            if failed:
+                raise _ChunkError(fault + (f" ({failed - 1} more chunks failed)" if failed > 1 else ""))
+            assembly.end_chapter()
+            if overflow := self.finish.overflow(track, assembly.seconds):
+                raise _ChunkError(overflow)
+            if recording.is_audiobook or self.finish.mastering != _AS_SPOKEN:
+                self._report(line, encoding=track.output)
+        self.summary.files += 1
+        self.summary.seconds += assembly.seconds
+        self.summary.doubtful += doubtful
 
-
-def _counted(chunks: list[Chunk], prefetcher: Prefetcher, progress: Progress) -> Outcomes:
-    progress(0, len(chunks))
-    for finished, chunk in enumerate(chunks, 1):
-        outcome = prefetcher.next() if chunk.text else np.zeros(0, np.float32)
-        progress(finished, len(chunks))
-        yield outcome
+    def _report(self, line: Line, encoding: Path | None = None) -> None:
+        book, index = line.recording.book, line.chunk.chapter
+        counts = self.countdown.finished, self.countdown.total, self.countdown.seconds_left()
+        self.progress(Status(*counts, index + 1, len(book.chapters), book.chapter_title(index), encoding))

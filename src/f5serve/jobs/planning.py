@@ -1,6 +1,6 @@
 """A job's recordings to chunks, and the voice in which each chunk is spoken."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
@@ -10,8 +10,9 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.options import Options
 from f5serve.jobs.recording import CLIPS_KEPT, Recording
-from f5serve.streaming.chunker import plan_job_chunks
+from f5serve.streaming.budgets import sentence_chunks
 from f5serve.streaming.model_info import ModelInfo
+from f5serve.streaming.planner import Planner
 from f5serve.streaming.speakers import FindVoice, Speaker
 from f5serve.text.pace import Pace
 
@@ -26,7 +27,7 @@ class ClipMarks(NamedTuple):
 
 
 class JobPlanner:
-    """`lexicon` lies over the model's own."""
+    """`lexicon` lies over the model's own. A loudness is for the finished file, so no chunk carries one."""
 
     def __init__(self, info: ModelInfo, options: Options, lexicon: Mapping[str, str], find_voice: FindVoice) -> None:
         self.info = info.with_lexicon(lexicon)
@@ -35,12 +36,19 @@ class JobPlanner:
         self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, info))
         self._measure_stored = cache(lambda name: _measure(info, self._find_voice(name)[0]))
 
-    def chunks(self, recording: Recording) -> list[Chunk]:
-        speaker = cache(lambda name: self.speaker(recording, name)[0])
-        _, pace, options = speaker(None)
-        chunks = plan_job_chunks(recording.text, pace, options, self.info, speaker)
-        self.info.normaliser.warn_of_dropped(recording.text, options.language)
-        return chunks
+    def check(self, recording: Recording) -> None:
+        """Refuse a text that could otherwise fail midway."""
+        planner = self._planner(recording)
+        planner.check(recording.book.text)
+        self.info.normaliser.warn_of_dropped(recording.book.text, planner.options.language)
+
+    def chunks(self, recording: Recording) -> Iterator[Chunk]:
+        """A sentence a chunk, each planned as it is asked for. All have one seed, so that an edit changes no other."""
+        chapter = 0
+        for chunk in self._planner(recording).chunks(recording.book.feed()):
+            if isinstance(chunk, Chunk):
+                chapter = chunk.chapter if chunk.text else chapter  # a closing pause stays with the last words
+                yield replace(chunk, chapter=chapter)
 
     def speaker(self, recording: Recording, voice: str | None) -> tuple[Speaker, ClipMarks]:
         """A stored voice, or else the recording's own, with the marks of its clip."""
@@ -48,7 +56,20 @@ class JobPlanner:
             (clip, defaults), (pace, marks) = self._find_voice(name), self._measure_stored(name)
         else:
             clip, defaults, (pace, marks) = recording.clip, Options(), self._measure(recording.clip)
-        return Speaker(clip, pace, self.info.options_for(self._options, defaults)), marks
+        options = self.info.options_for(self._options, defaults).without(["loudness"])
+        return Speaker(clip, pace, options), marks
+
+    def _planner(self, recording: Recording) -> Planner:
+        speaker = cache(lambda name: self.speaker(recording, name)[0])
+        _, pace, options = speaker(None)
+        return Planner(pace, options, self.info, sentence_chunks, speakers=speaker)
+
+
+def numbered(chunks: Iterable[Chunk], before: int) -> Iterator[tuple[int, Chunk]]:
+    """Each with its cue, counted on from `before`. One that subtitles do not show has the cue before it."""
+    for chunk in chunks:
+        before += bool(chunk.written)
+        yield before, chunk
 
 
 def _measure(info: ModelInfo, clip: Clip) -> tuple[Pace, ClipMarks]:

@@ -2,12 +2,14 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from f5serve.audio.speech import TimedWord
-from f5serve.core.writing import write_file
+from f5serve.core.writing import explained, replacing
 
 SUBTITLE_FORMATS = ("srt", "vtt")
 _SUBRIP_MARKUP = re.compile(r"<(?=[/A-Za-z])|\{(?=\\)|--(?=>)")
@@ -20,17 +22,25 @@ class Cue(NamedTuple):
     words: tuple[TimedWord, ...] = ()  # those of `text`, if their times are to be written
 
 
-def write_subtitles(path: Path, cues: Iterable[Cue]) -> None:
-    """Write the format that the suffix names."""
-    web = path.suffix.lower() == ".vtt"
-    blocks = ["WEBVTT\n"] if web else []
-    shown = (part for cue in cues if cue.text for part in ([cue] if web else _by_word(cue)))
-    for number, cue in enumerate(shown, 1):
-        times = f"{_clock(cue.start)} --> {_clock(cue.end)}"
-        # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for markup.
-        text = _with_timestamps(cue) if web else _SUBRIP_MARKUP.sub("\\g<0>\u2060", cue.text.strip())
-        blocks.append(f"{number}\n{times if web else times.replace('.', ',')}\n{text}\n")
-    write_file(path, "\n".join(blocks))
+@contextmanager
+def subtitle_writer(path: Path, first: int = 1) -> Iterator[Callable[[Cue], None]]:
+    """Give a function that appends a cue, in the format that the suffix names. The file appears when the block ends."""
+    web, numbers = path.suffix.lower() == ".vtt", count(first)
+    with replacing(path) as file:
+
+        def put(block: str) -> None:
+            with explained(path):
+                file.write(block.encode(errors="backslashreplace"))
+
+        def write(whole: Cue) -> None:
+            for cue in () if not whole.text else [whole] if web else _by_word(whole):
+                number, times = next(numbers), f"{_clock(cue.start)} --> {_clock(cue.end)}"
+                # SubRip has no escapes, so an invisible word joiner breaks up what a player would take for markup.
+                text = _with_timestamps(cue) if web else _SUBRIP_MARKUP.sub("\\g<0>\u2060", cue.text.strip())
+                put("\n" * (web or number > first) + f"{number}\n{times if web else times.replace('.', ',')}\n{text}\n")
+
+        put("WEBVTT\n" * web)
+        yield write
 
 
 def _by_word(cue: Cue) -> Iterator[Cue]:
