@@ -1,11 +1,13 @@
 import errno
 import os
 import stat
+import subprocess
+import sys
 
 import pytest
 
 from f5serve import InputError
-from f5serve.core.writing import check_replaceable, write_file
+from f5serve.core.writing import check_replaceable, remove_leftovers, replacing, write_file
 from tests.support.disk import room_for
 
 
@@ -64,3 +66,17 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         write_file(pipe, b"words")
         assert reader.read() == b"words"
     assert pipe.is_fifo()
+
+
+def test_only_a_killed_writers_leftovers_of_that_file_are_removed(tmp_path):
+    ours, other = tmp_path / "book.mp3", tmp_path / "other.mp3"
+    program = "import os, sys, f5serve.core.writing as w; s = w.ExitStack()\n"
+    program += "[s.enter_context(w.replacing(w.Path(each))) for each in sys.argv[1:]]; os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", program, ours, other], check=False)
+    assert len(list(tmp_path.iterdir())) == 2
+    with replacing(ours) as living:
+        remove_leftovers(ours, tmp_path / "no" / "folder.mp3")
+        living.write(b"whole")
+    assert ours.read_bytes() == b"whole" and len(list(tmp_path.glob(".*.part"))) == 1
+    remove_leftovers(other)
+    assert list(tmp_path.iterdir()) == [ours]

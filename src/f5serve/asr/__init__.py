@@ -1,1 +1,3 @@
-"""Speech to text with Whisper, for missing transcripts and for word error rates."""
+"""Speech to text with Whisper, for missing transcripts, for verifying a job and for word error rates."""
+
+DEFAULT_WHISPER = "openai/whisper-small"

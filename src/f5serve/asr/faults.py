@@ -61,8 +61,8 @@ class _Comparison:
 
     def faults(self, meant: list[str], heard: list[str]) -> Iterator[Fault]:
         """Aligned by sound, so that a homophone beside a fault does not add to it."""
-        sounds = [[self._sound([unit]) for unit in each] for each in (meant, heard)]
-        for kind, start, end, first, last in SequenceMatcher(None, *sounds, autojunk=False).get_opcodes():
+        wanted, found = ([self._sound([unit]) for unit in each] for each in (meant, heard))
+        for kind, start, end, first, last in SequenceMatcher(None, wanted, found, autojunk=False).get_opcodes():
             ours, theirs = meant[start:end], heard[first:last]
             if kind != "equal" and not (ours and theirs and self._is_spelling(ours, theirs)):
                 yield Fault(self._space.join(ours), self._space.join(theirs), max(len(ours), len(theirs)))
@@ -71,8 +71,8 @@ class _Comparison:
         ours, theirs = self._sound(meant), self._sound(heard)
         if ours == theirs:
             return True
-        if self._respelt.issuperset(meant):  # Whisper has never seen the word, and may write anything of its length
-            return len(ours) <= 2 * len(theirs) and len(theirs) <= 2 * len(ours) + 2
+        if self._respelt.issuperset(meant):  # Whisper has never seen the word, and may write anything for it
+            return len(heard) <= len(meant) + 2
         if self._names.issuperset(meant):
             return SequenceMatcher(None, ours, theirs).ratio() >= _NAME_LIKENESS
         if self._language in ("en", "zh"):  # whose numbers have one spelling by now

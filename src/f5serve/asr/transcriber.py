@@ -9,7 +9,6 @@ from f5serve.core.errors import InputError, SetupError
 from f5serve.core.extras import needs_extra
 from f5serve.core.languages import bare_language
 
-DEFAULT_MODEL = "openai/whisper-small"
 _PROMPT_TOKENS = 4  # the start, the language, the task and whether there are timestamps
 
 

@@ -16,7 +16,7 @@ from f5serve.asr.transcriber import Transcriber, one_line
 from f5serve.core.errors import F5ServeError
 
 
-def main(model_name: str, device: str = "cpu", niceness: str = "10") -> None:
+def main(model_name: str, device: str, niceness: str) -> None:
     os.nice(int(niceness))
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints stays out of the answers
@@ -25,7 +25,7 @@ def main(model_name: str, device: str = "cpu", niceness: str = "10") -> None:
         request = json.loads(line)
         samples = np.frombuffer(sys.stdin.buffer.read(request["bytes"]), np.float32)
         try:
-            whisper, limit = load(model_name, device), request.get("max_tokens")
+            whisper, limit = load(model_name, device), request["max_tokens"]
             answer = {"text": whisper.transcribe(samples, request["rate"], request["language"], max_tokens=limit)}
         except F5ServeError as error:
             answer = {"error": str(error), "cause": error.cause}

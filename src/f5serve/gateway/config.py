@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from f5serve.asr import DEFAULT_WHISPER
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_fields, declared
 from f5serve.gateway.keys import Keys
@@ -23,9 +24,7 @@ class Config:
     origins: tuple[str, ...] = ()  # of other sites whose pages may call
     metrics_key: str | None = declared(None, "A secret that may read every key's usage in /metrics.")
     voices_dir: Path | None = declared(None, "The voice store, in place of ~/.local/share/f5serve/voices.")
-    asr_model: str = declared(
-        "openai/whisper-small", "The Whisper model for missing transcripts: a hub name or a folder."
-    )
+    asr_model: str = declared(DEFAULT_WHISPER, "The Whisper model for missing transcripts: a hub name or a folder.")
     max_connections: int = declared(4_096, "Connections that the gateway keeps open.", within=(1, _MANY))
     max_buffered_mb: int = declared(
         1_024, "Memory for large uploads and replies that are not streamed.", within=(1, _MANY)

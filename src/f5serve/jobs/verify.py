@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from f5serve.asr import DEFAULT_WHISPER
 from f5serve.asr.child import WhisperChild
 from f5serve.asr.faults import find_faults, size_of, sound_of
-from f5serve.asr.transcriber import DEFAULT_MODEL, check_folder
+from f5serve.asr.transcriber import check_folder
 from f5serve.asr.units import language_of
 from f5serve.core.chunk import Chunk
 
@@ -27,7 +28,7 @@ class Verifier:
     """
 
     def __init__(self, model: str | None = None) -> None:
-        model = model or DEFAULT_MODEL
+        model = model or DEFAULT_WHISPER
         check_folder(model)
         sound_of("en")  # a missing extra is named before any speech is made
         self._model = str(Path(model).resolve()) if Path(model).is_dir() else model
