@@ -6,10 +6,12 @@ import json
 import logging
 import math
 import time
+from asyncio import sleep
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import aiohttp
 import numpy as np
@@ -17,11 +19,17 @@ import numpy as np
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import reference_key
 from f5serve.audio.speech import Speech
-from f5serve.client.gateway_errors import CONNECTION_ERRORS, ClipForgottenError, connection_error, reply_error
+from f5serve.client.gateway_errors import (
+    CONNECTION_ERRORS,
+    ClipForgottenError,
+    TryAgainError,
+    connection_error,
+    reply_error,
+)
 from f5serve.client.job_protocol import CHUNK_PATH, CLIP_ID, MODEL_PATH, VOICE_PATH, clip_fields
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import BusyError, InputError, SetupError, UnavailableError
+from f5serve.core.errors import InputError, SetupError
 from f5serve.core.event_loop import iterate, spawn
 from f5serve.core.options import Options
 
@@ -30,7 +38,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PATIENCE = 10.0  # seconds for a gateway, or its Triton, to come back. One that is only busy is waited for without end
-RETRY_SECONDS = (0.2, 300.0)  # the least and the most that a Retry-After is taken for
 _SPEECH_PATH = "/v1/audio/speech"
 _QUERY = aiohttp.ClientTimeout(sock_connect=10, sock_read=30)
 _SPEECH = aiohttp.ClientTimeout(sock_connect=10, sock_read=600)  # bulk work may wait long behind live work
@@ -47,7 +54,7 @@ class GatewayClient:
     def __init__(self, url: str, api_key: str | None = None, model: str | None = None) -> None:
         self._url, self._key, self._model = url, api_key, model or ""
         self._clip_ids: dict[str, str] = {}  # by reference key, of the clips that the gateway has at hand
-        self._calls: set[asyncio.Task[Any] | None] = set()
+        self._calls: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._has_answered = self._has_waited = False
         self._session = spawn(self._open()).result()
         try:
@@ -86,9 +93,14 @@ class GatewayClient:
         return aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2))
 
     async def _close(self) -> None:
-        for call in filter(None, self._calls):
+        for call in self._calls:
             call.cancel()
         await self._session.close()
+
+    def _note_call(self) -> None:
+        """So that `close` cancels it."""
+        if task := asyncio.current_task():
+            self._calls.add(task)
 
     async def _get(self, path: str, expected: str, **query: str) -> dict[str, Any]:
         async def fetch() -> dict[str, Any]:
@@ -96,8 +108,9 @@ class GatewayClient:
                 with suppress(ValueError):
                     if isinstance(found := json.loads(await reply.read()), dict) and expected in found:
                         return found
-                raise SetupError(f"{self._url} answers, but not as an f5serve gateway. Check the URL's path")
+                raise self._stranger()
 
+        self._note_call()
         return await self._patiently(fetch)
 
     async def _synthesize(self, clip: Clip, chunk: Chunk) -> np.ndarray:
@@ -105,7 +118,7 @@ class GatewayClient:
 
         async def ask(voice: dict[str, str]) -> np.ndarray:
             async with await self._request("POST", CHUNK_PATH, _SPEECH, json=fields | voice) as reply:
-                self._clip_ids[key] = reply.headers[CLIP_ID]
+                self._clip_ids[key] = self._header(reply, CLIP_ID)
                 return np.frombuffer(await reply.read(), "<f4").copy()
 
         async def make() -> np.ndarray:
@@ -114,15 +127,17 @@ class GatewayClient:
                     return await ask({"reference_id": clip_id, "reference_text": clip.transcript})
             return await ask(clip_fields(clip))
 
+        self._note_call()
         async with self._places:
             return await self._patiently(make)
 
     async def _pieces(
         self, fields: dict[str, Any], options: Options, timeout: aiohttp.ClientTimeout
     ) -> AsyncGenerator[Speech, None]:
+        self._note_call()
         fields |= {"model": self._model, **options.given()}
         async with await self._patiently(lambda: self._request("POST", _SPEECH_PATH, timeout, json=fields)) as reply:
-            rate, held = int(reply.headers["X-Sample-Rate"]), b""
+            rate, held = int(self._header(reply, "X-Sample-Rate")), b""
             try:
                 async for data in reply.content.iter_any():
                     held += data
@@ -142,24 +157,28 @@ class GatewayClient:
         async with reply:
             raise await reply_error(self._url, reply, self._key)
 
+    def _header(self, reply: aiohttp.ClientResponse, name: str) -> str:
+        if name not in reply.headers:
+            raise self._stranger()
+        return reply.headers[name]
+
+    def _stranger(self) -> SetupError:
+        return SetupError(f"{self._url} answers, but not as an f5serve gateway. Check the URL's path, and any proxy")
+
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
         """A gateway that has never answered is not waited for: its address is more likely wrong."""
-        self._calls.add(task := asyncio.current_task())
         give_up = math.inf
-        try:
-            while True:
-                try:
-                    return await call()
-                except CONNECTION_ERRORS as lost:
-                    error: Exception = connection_error(self._url, lost)
-                except (BusyError, UnavailableError) as refusal:
-                    error = refusal
-                give_up = math.inf if isinstance(error, BusyError) else min(give_up, time.monotonic() + PATIENCE)
-                if not self._has_answered or time.monotonic() >= give_up:
-                    raise error
-                if not self._has_waited:
-                    self._has_waited = True
-                    log.info("%s. Waiting", error)
-                await asyncio.sleep(np.clip(getattr(error, "retry_after", 1.0), *RETRY_SECONDS))
-        finally:
-            self._calls.discard(task)
+        while True:
+            try:
+                return await call()
+            except CONNECTION_ERRORS as lost:
+                error = connection_error(self._url, lost)
+            except TryAgainError as refusal:
+                error = refusal
+            give_up = math.inf if error.is_busy else min(give_up, time.monotonic() + PATIENCE)
+            if not self._has_answered or time.monotonic() >= give_up:
+                raise error
+            if not self._has_waited:
+                self._has_waited = True
+                log.info("%s. Waiting", error)
+            await sleep(error.wait)

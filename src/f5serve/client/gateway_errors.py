@@ -11,7 +11,6 @@ import aiohttp
 
 from f5serve.client.job_protocol import CLIP_NOT_FOUND
 from f5serve.core.errors import (
-    BusyError,
     F5ServeError,
     InputError,
     LanguageModelError,
@@ -22,7 +21,9 @@ from f5serve.core.errors import (
 )
 
 CONNECTION_ERRORS = (aiohttp.ClientError, asyncio.TimeoutError)
+RETRY_SECONDS = 1.0  # where no Retry-After says otherwise
 
+_RETRY_RANGE = (0.2, 300.0)  # seconds, that a Retry-After is held to
 _MOST_BYTES = 8 << 10  # of an error's body
 _BY_CODE = {kind.cause: kind for kind in (NonFiniteError, LanguageModelError)}
 
@@ -31,25 +32,31 @@ class ClipForgottenError(F5ServeError):
     """The gateway no longer has the clip that a chunk named."""
 
 
-class NotHttpError(UnavailableError):
+class TryAgainError(UnavailableError):
+    """A gateway that `is_busy` is working, and will take the request in the end."""
+
+    def __init__(self, message: str, wait: float = RETRY_SECONDS, *, is_busy: bool = False) -> None:
+        super().__init__(message)
+        self.wait, self.is_busy = wait, is_busy
+
+
+class NotHttpError(TryAgainError):
     """The port is open, and hangs up or answers in another protocol."""
 
 
-def connection_error(url: str, error: Exception) -> UnavailableError:
+def connection_error(url: str, error: Exception) -> TryAgainError:
     if isinstance(error, asyncio.TimeoutError):
-        return UnavailableError(f"The gateway at {url} does not answer: the connection timed out")
+        return TryAgainError(f"The gateway at {url} does not answer: the connection timed out")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         cause = getattr(error.certificate_error, "verify_message", error.certificate_error)
-        return UnavailableError(
-            f"The certificate of {url} is not trusted: {cause}. SSL_CERT_FILE can name its issuer's"
-        )
+        return TryAgainError(f"The certificate of {url} is not trusted: {cause}. SSL_CERT_FILE can name its issuer's")
     if isinstance(error, aiohttp.ClientSSLError):
-        return UnavailableError(f"{url} does not answer in TLS. If the gateway has no proxy before it, use http://")
+        return TryAgainError(f"{url} does not answer in TLS. If the gateway has no proxy before it, use http://")
     if isinstance(error, aiohttp.ClientConnectorError):
         cause = "nothing listens there" if isinstance(error.os_error, ConnectionRefusedError) else error.strerror
-        return UnavailableError(f"The gateway at {url} cannot be reached: {cause}")
+        return TryAgainError(f"The gateway at {url} cannot be reached: {cause}")
     if isinstance(error, aiohttp.ClientPayloadError):
-        return UnavailableError(f"The connection to the gateway at {url} was lost in the middle of a reply")
+        return TryAgainError(f"The connection to the gateway at {url} was lost in the middle of a reply")
     cause = "the reply is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else "it hung up with no reply"
     return NotHttpError(f"The connection to the gateway at {url} failed: {cause}")
 
@@ -78,9 +85,9 @@ async def reply_error(url: str, reply: aiohttp.ClientResponse, key: str | None) 
         return SetupError(f"{url} is not an f5serve gateway: it answers {status}. Check the URL's port and path")
     cause = said or f"it answers {status} {_shown(reply.reason or '', key)}"
     if status == 429 or code == "connection_limit":
-        return _to_retry(BusyError(f"The gateway at {url} is busy: {cause}"), reply)
+        return TryAgainError(f"The gateway at {url} is busy: {cause}", _retry_after(reply), is_busy=True)
     if status in (408, 502, 503, 504):
-        return _to_retry(UnavailableError(f"The gateway at {url} is unavailable: {cause}"), reply)
+        return TryAgainError(f"The gateway at {url} is unavailable: {cause}", _retry_after(reply))
     if status == 400 and said:
         return InputError(said)
     kind = _BY_CODE.get(code or "", SynthesisError if status >= 500 else SetupError)
@@ -94,13 +101,14 @@ async def _start_of(reply: aiohttp.ClientResponse) -> bytes:
         return whole.partial
 
 
-def _to_retry(error: F5ServeError, reply: aiohttp.ClientResponse) -> F5ServeError:
-    """It gains `retry_after`, in seconds, if the reply has a Retry-After, which may be a date."""
-    wait = reply.headers.get("Retry-After", "").strip()
-    with suppress(ValueError, OverflowError):
+def _retry_after(reply: aiohttp.ClientResponse) -> float:
+    """In seconds. The header may hold a date."""
+    wait, (least, most) = reply.headers.get("Retry-After", "").strip(), _RETRY_RANGE
+    try:
         seconds = float(wait) if wait.isdecimal() else parsedate_to_datetime(wait).timestamp() - time.time()
-        vars(error)["retry_after"] = seconds
-    return error
+    except (ValueError, OverflowError):
+        return RETRY_SECONDS
+    return min(max(seconds, least), most)
 
 
 def _shown(text: object, key: str | None) -> str:
