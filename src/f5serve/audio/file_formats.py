@@ -63,6 +63,7 @@ SUFFIXES = {
         ("ogg", "libopus"),
         bit_rates=dict.fromkeys(FORMATS["opus"].rates, range(6_000, 256_001)),
         usual_bit_rate=48_000,
+        codec_options={"vbr": "constrained"},  # or speech takes a quarter more than it is given
     ),
     ".m4b": _mp4("M4B ", media_type="2", genre="Audiobook"),  # 2 is Apple's kind for audiobooks
     ".m4a": _mp4("M4A "),

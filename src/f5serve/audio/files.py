@@ -179,8 +179,9 @@ def _finish(spool: _Spool, draft: BinaryIO, target: Path, rate: int, mastering: 
 def _sndfile_writer(
     file: BinaryIO, target: Path, rate: int, texts: Mapping[str, str]
 ) -> Iterator[Callable[[np.ndarray], None]]:
-    container, subtype = file_format(target).sndfile or ()
-    sink, sound = Sink(file, target), None
+    names, sink, sound = file_format(target).sndfile, Sink(file, target), None
+    assert names
+    container, subtype = names
 
     def write(samples: np.ndarray) -> None:
         assert sound is not None

@@ -1,5 +1,6 @@
 """Measure loudness as ITU-R BS.1770 defines it, with FFmpeg's meter, and find the gain that sets it."""
 
+import gc
 import math
 import os
 import re
@@ -36,9 +37,8 @@ class Meter:
         # PyAV shows a frame's metadata only from version 18.1, which Python 3.10 cannot install.
         self._printed, printer = os.pipe()
         os.set_blocking(self._printed, False)
-        for end in (self._printed, printer):
-            weakref.finalize(self, os.close, end)
         self._graph: Any = av.filter.Graph()
+        weakref.finalize(self, _free, self._graph, self._printed, printer).atexit = False  # a thread may be using it
         self._graph.threads = 1
         self._graph.link_nodes(
             self._graph.add_abuffer(sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)),
@@ -80,6 +80,15 @@ class Meter:
                 self._graph.pull()
         with suppress(BlockingIOError):
             self._reading.update(_READING.findall(os.read(self._printed, 65_536).decode()))
+
+
+def _free(graph: object, *descriptors: int) -> None:
+    """A graph and its filters refer to each other, and would keep a megabyte and a descriptor until a collection."""
+    for filters in gc.get_referents(graph):
+        if isinstance(filters, dict | list):
+            filters.clear()
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def loudness_of(blocks: Iterable[np.ndarray], rate: int) -> float | None:

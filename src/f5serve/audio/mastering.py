@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 BIT_RATES = (6_000, 320_000)  # of any format
 TOLERANCE = 0.5  # LU
-_AIM = 0.3  # LU. Meters differ a little, so a file that is further off than this is encoded again
+_AIM = 0.2  # LU. Meters differ a little, so a file that is further off than this is encoded again
 _PEAK_MARGIN = 0.1  # dB, likewise
 _HEADROOM = {False: 0.3, True: 1.0}  # dB between the limiter's ceiling and the limit, by whether the codec is lossy
 _FITS, _ENCODINGS = 5, 8  # at most. Those after the last fit give up loudness for the sake of the peaks

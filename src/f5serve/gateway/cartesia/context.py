@@ -90,7 +90,14 @@ class Context:
                 # Triton may have begun to drain with the gateway, before this context had any text to speak.
                 synthesize = partial(self._cast.synthesize, self._model.balancer, self.record, is_owed=stopping.is_set)
                 rate, is_answered = info.sample_rate, False
-                self._stream = AudioStream(first, synthesize, rate, streaming=True, in_parts=info.streams_in_chunk)
+                self._stream = AudioStream(
+                    first,
+                    synthesize,
+                    rate,
+                    streaming=True,
+                    in_parts=info.streams_in_chunk,
+                    voice_loudness=self._cast.loudness,
+                )
                 async with aclosing(self._stream.pieces(chunks)) as pieces:
                     async for piece in pieces:
                         if not is_answered:
