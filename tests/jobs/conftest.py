@@ -17,6 +17,7 @@ class Studio:
         self.folder = folder
         self.fault = lambda chunk: None
         self.check = lambda: None
+        self.arguments = {}  # more for `Job`
 
     def synthesize(self, clip, chunk):
         self.fault(chunk)
@@ -30,11 +31,11 @@ class Studio:
         self.chunks, self.progress = [], []
         described = {"fingerprint": "a", "precision": "fp32", "device": "cpu", **dict(description)}
         store = ChunkStore(self.folder / "store")
-        job = Job(self.synthesize, described, 1, Options(**options), store, timestamps=timestamps)
+        job = Job(self.synthesize, described, 1, Options(**options), store, timestamps=timestamps, **self.arguments)
         return job.run(recordings, self.progress.append, self.check)
 
-    def read(self, text, output="book.wav", voice="john", subtitles=None, **rest):
-        return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles), **rest)
+    def read(self, text, output="book.wav", voice="john", subtitles=None, format=None, **rest):
+        return self.run(text_job(text, *demo.clip(voice), self.folder / output, subtitles, format=format), **rest)
 
     @property
     def texts(self):

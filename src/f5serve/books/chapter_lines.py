@@ -24,6 +24,7 @@ _LINE = re.compile(
 )
 _TITLE = re.compile(r"[\s*_]*\Z|\s*[.:：—–-]|\s+[^\sa-z]")  # after the number; prose goes on "Chapter 3 shows"
 _ENDS_PROSE = re.compile(r"(?:\A|\n|[.!?。！？…”’\"'」』*\]>=-])\s*\n\Z")  # a wrapped line may begin with "Chapter 3."
+_WRAPPED = re.compile(rf".{{55,}}\n.{{55,{_LONGEST}}}\n")  # two full lines are prose
 _TITLE_BELOW = re.compile(rf"\n *(\S.{{0,{_LONGEST}}}(?<![.,;!?。，！？”\"]))\n *\n")
 
 
@@ -46,9 +47,15 @@ def _lines(text: str, start: int) -> Iterator[re.Match[str]]:
     below = start  # the last such line
     for line in _LINE.finditer(text, start):
         is_apart = line.start() == below or _ENDS_PROSE.search(text[max(0, line.start() - _LONGEST) : line.start()])
-        if is_apart and _TITLE.match(line["rest"]):
+        if is_apart and _TITLE.match(line["rest"]) and not _is_prose(line):
             below = line.end() + 1
             yield line
+
+
+def _is_prose(line: re.Match[str]) -> bool:
+    """Long entries in a list of contents look wrapped too."""
+    below = line.end() + 1
+    return bool(_WRAPPED.match(line.string, line.start())) and not _LINE.match(line.string, below)
 
 
 def _name(line: re.Match[str]) -> str:

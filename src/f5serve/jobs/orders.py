@@ -16,6 +16,7 @@ from f5serve.jobs.planning import JobPlanner
 from f5serve.jobs.prefetcher import Order
 from f5serve.jobs.recording import Recording
 from f5serve.jobs.store import ChunkStore, chunk_key, unstretched
+from f5serve.jobs.takes import Choice, Choices, take_of
 
 Synthesize = Callable[[Clip, Chunk], Future[np.ndarray]]
 
@@ -27,6 +28,7 @@ class Orders:
         if "fingerprint" not in description:
             raise SetupError("A batch job needs a server that says which model it runs, as `f5serve serve` does")
         self._synthesize, self.planner, self.store = synthesize, planner, store
+        self._choices = Choices(store.folder)
         self._model = f"{description['fingerprint']} {description['precision']}"  # differs whenever the sound could
         self._is_older = "natural_speeds" not in description  # such a server may go by bytes alone, and leave noise in
 
@@ -34,7 +36,12 @@ class Orders:
         """Each in the form in which it is stored, if it is, so that an upgrade does not make a finished book again."""
         for chunk in self.planner.chunks(recording):
             older = unstretched(chunk)
-            yield older if older and self.key(recording, older) in self.store else chunk
+            yield older if older and self._was_made(self.key(recording, older)) else chunk
+
+    def is_stored(self, recording: Recording, chunk: Chunk) -> bool:
+        """The take that the job would use."""
+        take = self._choices.get(self.key(recording, chunk)).take
+        return self.key(recording, take_of(chunk, take)) in self.store
 
     def order(self, recording: Recording, chunk: Chunk, retakes: Collection[str]) -> Order:
         """`retakes` are keys, since a sentence has one take wherever it stands."""
@@ -47,6 +54,10 @@ class Orders:
         if clip.is_noisy or not pace.is_upstreams(chunk.text, chunk.options):
             pacing = "unknown" if self._is_older else [pace.seconds, pace.seconds_for(chunk.text, chunk.options)]
         return chunk_key(chunk, clip.key, self._model, self.planner.info.normaliser, pacing)
+
+    def _was_made(self, key: str) -> bool:
+        """Its first take may have been pruned since another was chosen."""
+        return key in self.store or self._choices.get(key) != Choice()
 
     def _make(self, recording: Recording, chunk: Chunk) -> Future[np.ndarray]:
         """Each chunk is a request of its own, so that a full server may refuse any of them."""

@@ -40,10 +40,9 @@ class Survey:
         cue, is_new, retakes, seconds = self._cues, bytearray(), {}, defaultdict[Track, float](float)
         for cue, chunk in numbered(self._orders.chunks(recording), self._cues):
             check()
-            key = self._orders.key(recording, chunk) if chunk.text else ""
             if cue in self._wanted and chunk.written:
-                retakes[cue] = Retake(key, chunk.written)
-            is_new.append(bool(key) and (cue in retakes or key not in self._orders.store))
+                retakes[cue] = Retake(self._orders.key(recording, chunk), chunk.written)
+            is_new.append(bool(chunk.text) and (cue in retakes or not self._orders.is_stored(recording, chunk)))
             seconds[recording.track_of(chunk.chapter)] += chunk.total_seconds
         for track, planned in seconds.items():
             if fault := self._finish.overflow(track, planned):

@@ -62,7 +62,7 @@ class Archive:
         if not path:
             return base
         name = posixpath.normpath(posixpath.join(posixpath.dirname(base), unquote(path))).lstrip("/")
-        if name.startswith("../") or "://" in path:
+        if "://" in path:
             return path
         return name if name in self._files else self._alike.get(_folded(name), name)
 
