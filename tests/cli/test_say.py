@@ -107,7 +107,7 @@ def test_refused_text_is_one_line_and_leaves_the_old_file(where, stream, tmp_pat
     [
         (["--steps", "0"], "steps must be a whole number from 1 to 128"),
         (["--engine", "onnx"], "engine must be one of"),
-        (["--reference-audio", "me.wav"], "go together"),
+        (["--reference-text", "Hi there."], "go together"),
         (["--reference-audio", "me.wav", "--reference-text", "Hi there."], "me.wav: No such file"),
         (["--reference-audio", demo.clip()[0], "--reference-text", "word " * 300], "does not match the clip"),
         (["-o", "out.txt"], "must end in one of"),

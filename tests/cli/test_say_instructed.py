@@ -69,7 +69,7 @@ def test_each_model_is_sent_only_the_options_that_apply_to_it(new, f5, way):
 @WAYS
 def test_a_clip_may_come_alone_if_the_model_needs_no_transcript(new, f5, way):
     say(new, *way, "--reference-audio", CLIP)
-    assert "go together" in say(f5, *way, "--reference-audio", CLIP, status=1)
+    assert "has no transcript" in say(f5, *way, "--reference-audio", CLIP, "--asr-model", "./absent", status=1)
     assert ([call.clip.transcript for call in new.calls], f5.calls) == ([""], [])
 
 

@@ -68,15 +68,15 @@ def transcribing(asr_model: str | None, language: str | None) -> Iterator[Callab
     from f5serve.gateway.voices.upload import VoiceUpload
 
     def transcribed(audio: Path) -> Clip:
+        upload = VoiceUpload(whisper, audio, None, {})
         try:
-            clip = VoiceUpload(whisper, audio, None, {}).clip(None, language)
+            clip = upload.clip(None, language)
         except SetupError as error:
             raise SetupError(
                 f"{audio} has no transcript. Give the words that it says (--reference-text, or ref_text in a TOML "
                 f"file), or let Whisper write them. {error}"
             ) from error
-        seconds = len(clip.samples) / clip.rate
-        typer.echo(f"Whisper heard in {seconds:.1f} s of {audio}: {clip.transcript}", err=True)
+        typer.echo(f"{audio}: {' '.join(upload.notes)}\n  {clip.transcript}", err=True)
         return clip
 
     # On the CPU, since a GPU could round to another word, and a job would then make every chunk again.

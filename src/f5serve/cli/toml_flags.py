@@ -1,23 +1,21 @@
 """`say --toml`: what an upstream file chooses, under what the flags and their variables choose."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from f5serve.cli.clips import read_clip, transcribing
 from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.jobs.upstream_toml import MAIN, UpstreamJob, UpstreamVoice
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from f5serve.streaming.speakers import FindVoice
+from f5serve.streaming.speakers import FindVoice
 
 log = logging.getLogger(__name__)
 
@@ -40,32 +38,29 @@ def toml_settings(context: typer.Context, job: UpstreamJob, settings: Settings, 
 
 def toml_voices(
     job: UpstreamJob,
-    stored: "FindVoice",
+    stored: FindVoice,
     voice: str | None,
     audio: Path | None,
     transcript: str | None,
     *,
-    needs_transcript: "Callable[[], bool]",
+    needs_transcript: Callable[[], bool],
     asr_model: str | None,
     language: str | None,
-) -> tuple["FindVoice", list[Path]]:
+) -> tuple[FindVoice, list[Path]]:
     """The file's voices before the `stored` ones, and the files of their clips.
 
     `voice`, `audio` and `transcript` are the flags, which change the main voice. The file's options become each
     voice's defaults, so that they lie under the flags and under a voice's own speed.
     """
     own = {name: job.voice(name) for name in job.voices if name != MAIN}
-    if audio:
-        own[MAIN] = UpstreamVoice(audio, transcript or "", Options())
-    elif not voice:
-        main = job.voice(MAIN)
-        own[MAIN] = main._replace(transcript=transcript or main.transcript)
+    if not voice:
+        own[MAIN] = _main_voice(job, audio, transcript)
     with transcribing(asr_model, language) as transcribed:
 
         @cache
         def clip_of(audio: Path | None, words: str) -> Clip:
             if audio is None:
-                return read_clip(None, words or None)
+                return read_clip(None, None)
             return read_clip(audio, words) if words or not needs_transcript() else transcribed(audio)
 
         found = {name: (clip_of(each.audio, each.transcript), each.options) for name, each in own.items()}
@@ -77,3 +72,15 @@ def toml_voices(
         return clip, job.options.over(defaults)
 
     return find, [each.audio for each in own.values() if each.audio]
+
+
+def _main_voice(job: UpstreamJob, audio: Path | None, transcript: str | None) -> UpstreamVoice:
+    """Another clip never inherits the transcript of the file's own."""
+    has_clip = bool(job.voices[MAIN].get("ref_audio"))
+    main = UpstreamVoice(None, "", Options()) if audio and has_clip else job.voice(MAIN)
+    main = main._replace(audio=audio or main.audio, transcript=main.transcript if transcript is None else transcript)
+    if main.transcript and not main.audio:
+        raise InputError(
+            f"{job.path}: the main voice has a transcript and no clip. Give ref_audio or --reference-audio"
+        )
+    return main

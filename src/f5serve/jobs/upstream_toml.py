@@ -1,8 +1,10 @@
 """The TOML files of upstream's `f5-tts_infer-cli`, in f5serve's terms."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,7 +64,7 @@ class UpstreamJob:
     def output(self) -> Path | None:
         if not (self.values.get("output_dir") or self.values.get("output_file")):
             return None
-        return Path(self.values.get("output_dir", "tests"), self.values.get("output_file") or "speech.wav").expanduser()
+        return _path(self.values.get("output_dir", "tests")) / _path(self.values.get("output_file") or "speech.wav")
 
     @property
     def model_keys(self) -> list[str]:
@@ -111,22 +113,20 @@ class UpstreamJob:
         return name if name.startswith("hf://") else str(self._find(key, name))
 
     def _find(self, key: str, name: str) -> Path:
-        for place in self._places(name.replace("\\", "/")):
-            try:
-                if (path := place.expanduser()).is_file():
-                    return path
-            except (OSError, RuntimeError):  # too long for a path, or in the home of a user who is not here
-                break
+        for place in self._places(_path(name)):
+            with suppress(OSError):  # too long for a path
+                if place.is_file():
+                    return place
         raise InputError(
             f"{self.path}: {key} names {name!r:.200}, which is neither in this folder nor beside that file"
         )
 
-    def _places(self, name: str) -> Iterator[Path]:
+    def _places(self, name: Path) -> Iterator[Path]:
         """Upstream's examples are found in its checkout, in a copy of their folder, or where it is installed."""
-        yield from (Path(name), self.path.parent / name)
-        if _EXAMPLES in name:
+        yield from (name, self.path.parent / name)
+        if _EXAMPLES in name.as_posix():
             yield from (folder / name for folder in self.path.absolute().parents)
-            yield self.path.parent / Path(name).name
+            yield self.path.parent / name.name
             package = find_spec("f5_tts")
             yield from (Path(folder, name) for folder in (package and package.submodule_search_locations) or ())
 
@@ -141,7 +141,7 @@ def read_upstream_toml(path: Path) -> UpstreamJob:
     except tomli.TOMLDecodeError as error:
         line = "".join(text.split("\n")[error.lineno - 1 : error.lineno])
         advice = ". Put a path with backslashes in single quotes" if "\\" in line else ""
-        raise InputError(f"{path} is not valid TOML: {error}{advice}") from None
+        raise InputError(f"{path} is not valid TOML: {error}, in {line!r:.80}{advice}") from None
     except (InputError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
     if MAIN in voices:
@@ -175,6 +175,13 @@ def _check(values: Mapping[str, Any], known: tuple[str, ...], path: Path, table:
             kind, what = _KINDS.get(key, (str, "text in quotes"))
             if not isinstance(value, kind):
                 raise InputError(f"{table}{key} must be {what}, not {value!r:.40}")
+            if isinstance(value, str) and "\0" in value:
+                raise InputError(f"{table}{key} holds a null character")
+
+
+def _path(name: str) -> Path:
+    """It may have been written on Windows."""
+    return Path(os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _options(values: Mapping[str, Any]) -> Options:
