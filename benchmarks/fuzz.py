@@ -24,11 +24,11 @@ with atheris.instrument_imports(include=["f5serve"]):
     from f5serve.core.settings import TOKENIZERS
     from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
     from f5serve.gateway.keys import Keys
-    from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+    from f5serve.streaming.chunker import Chunker, plan_chunks
     from f5serve.text.lexicon_file import read_lexicon
     from f5serve.text.normaliser import Normaliser
     from f5serve.text.paragraphs import paragraphs
-    from tests.support.texts import letters, request
+    from tests.support.texts import letters, plan_job_chunks, request
 
 STRETCH = 5_000  # bytes: more than two windows of the sentence splitter
 SLOW_SECONDS = (0.5, 0.001)  # of CPU for any input, and for each of its bytes; the instruments slow everything down

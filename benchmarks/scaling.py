@@ -32,13 +32,13 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.gateway.voices.cut import cut_transcript
-from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.streaming.chunker import Chunker, plan_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.files import read_text
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
-from tests.support.texts import passage, request
+from tests.support.texts import passage, plan_job_chunks, request
 
 MAX_RATIO = 20.0  # of the cost of an input to that of a tenth of it
 NOISE_MS = 2.0  # a shorter time at the small size counts as this

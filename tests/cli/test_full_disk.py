@@ -9,7 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from f5serve import InputError
-from f5serve.cli import say
+from f5serve.audio.mastering import Mastering
+from f5serve.cli import say_text
 from f5serve.cli.main import app
 from tests.support.disk import room_for
 from tests.support.scripted_triton import scripted_triton
@@ -42,7 +43,7 @@ def test_standard_output_may_lead_to_a_disk_that_fills_at_the_last_byte(monkeypa
     with Path("out.wav").open("wb", buffering) as file:
         monkeypatch.setattr(sys, "stdout", SimpleNamespace(buffer=file))
         with (
-            say._open_output(Path("-"), 24_000) as write,
+            say_text._open_output(Path("-"), 24_000, Mastering(), lambda: None) as write,
             pytest.raises(InputError, match="standard output: the disk is full"),
             room_for(44 + 2 * 100 - 1),
         ):

@@ -72,6 +72,13 @@ def test_a_format_or_a_folder_gives_a_file_for_each_chapter(say, tmp_path, flags
     assert written == {"01 Out": 44_100, "02 In": 44_100}
 
 
+def test_the_file_of_a_chapter_that_is_gone_is_kept_and_named(say, tmp_path):
+    assert "no chapter" not in say("--file book.md -o out").stderr
+    (tmp_path / "book.md").write_text("# Out\n\n# Home\n")
+    assert "no chapter of this book: '02 In.wav'" in say("--file book.md -o out").stderr
+    assert (tmp_path / "out/02 In.wav").exists()
+
+
 def test_a_format_in_the_environment_is_still_only_for_folders(say, tmp_path):
     say("--file book.md", F5SERVE_FORMAT="mp3")
     assert (tmp_path / "speech.wav").is_file()

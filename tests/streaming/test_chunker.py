@@ -11,12 +11,12 @@ from f5serve import InputError
 from f5serve.core import limits
 from f5serve.core.options import MAX_SEED, Options
 from f5serve.streaming import budgets
-from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.streaming.chunker import Chunker, plan_chunks
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
 from f5serve.text import chinese
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
-from tests.support.texts import PACE, SENTENCES, letters, pace_of, passage, prose, quick, request
+from tests.support.texts import PACE, SENTENCES, letters, pace_of, passage, plan_job_chunks, prose, quick, request
 
 FRAME_RATE = F5_TTS.frame_rate
 ENGLISH_ONLY = Normaliser(alphabet=ascii_letters)

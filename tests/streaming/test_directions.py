@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from f5serve import InputError
 from f5serve.core.options import Options
-from f5serve.streaming.chunker import Chunker, estimated_seconds, plan_chunks, plan_job_chunks
+from f5serve.streaming.chunker import Chunker, estimated_seconds, plan_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.streaming.speakers import Speaker
-from tests.support.texts import PACE, SENTENCES, letters, passage, quick, request
+from tests.support.texts import PACE, SENTENCES, letters, passage, plan_job_chunks, quick, request
 
 ONE, TWO, THREE = SENTENCES[0], SENTENCES[2], SENTENCES[4]
 SLOW = replace(PACE, seconds=2 * PACE.seconds)

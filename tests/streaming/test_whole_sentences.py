@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from f5serve.core.options import Options
 from f5serve.streaming.budgets import FIRST_SENTENCE_SECONDS
-from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.streaming.chunker import Chunker, plan_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.text.pace import Pace
-from tests.support.texts import INSTRUCTED, SENTENCES, letters, passage, prose, quick
+from tests.support.texts import INSTRUCTED, SENTENCES, letters, passage, plan_job_chunks, prose, quick
 
 PACE = Pace(5.0, "", INSTRUCTED.frame_rate)
 OPTIONS = INSTRUCTED.options_for(Options(seed=0))

@@ -6,7 +6,10 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from f5serve.core.options import Options
+from f5serve.streaming.budgets import sentence_chunks
 from f5serve.streaming.model_info import F5_TTS, ModelInfo
+from f5serve.streaming.planner import Planner, only_chunks
+from f5serve.text.feed import Feed
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 
@@ -51,6 +54,13 @@ def request(normaliser=None, pace=PACE, info=F5_TTS, **options):
     """What the chunker takes beside a text: a pace, complete options and a model."""
     info = replace(info, normaliser=normaliser or Normaliser())
     return pace, Options(**options).over(info.defaults).seeded(), info
+
+
+def plan_job_chunks(text, pace, options, info):
+    """As a job plans them, with no clip."""
+    planner = Planner(pace, options, info, sentence_chunks)
+    planner.check(text)
+    return only_chunks(planner.chunks(Feed.whole(text)))
 
 
 def letters(text):

@@ -3,9 +3,8 @@ import unicodedata
 import pytest
 
 from f5serve.core.options import Options
-from f5serve.streaming.chunker import plan_job_chunks
 from f5serve.streaming.model_info import F5_TTS
-from tests.support.texts import PACE, pace_of
+from tests.support.texts import PACE, pace_of, plan_job_chunks
 
 PACES = [
     PACE,

@@ -235,7 +235,7 @@ def test_text_may_start_with_a_formats_signature(tmp_path, start, encoding):
 )
 def test_toml_given_as_a_config_is_named(tmp_path, text):
     (tmp_path / "a.toml").write_text(text)
-    with pytest.raises(InputError, match=r"is TOML.*--reference-audio"):
+    with pytest.raises(InputError, match=r"is TOML.*--toml"):
         read_yaml(tmp_path / "a.toml")
 
 

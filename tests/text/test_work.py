@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from f5serve.gateway.voices.cut import cut_transcript
-from f5serve.streaming.chunker import Chunker, plan_chunks, plan_job_chunks
+from f5serve.streaming.chunker import Chunker, plan_chunks
 from f5serve.text import chinese, coverage, paragraphs, splitting
 from f5serve.text.alignment import find_place
 from f5serve.text.feed import Signal
@@ -19,7 +19,7 @@ from f5serve.text.lexicon import Lexicon
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.sentences import WINDOW
 from f5serve.text.splitting import Budget, split
-from tests.support.texts import passage, prose, quick, request
+from tests.support.texts import passage, plan_job_chunks, prose, quick, request
 
 pytestmark = pytest.mark.slow
 

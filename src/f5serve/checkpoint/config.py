@@ -22,9 +22,8 @@ def read_yaml(path: Path, loader: type[yaml.SafeLoader] = yaml.SafeLoader) -> di
     text = read_text(path)
     if (toml := _TOML_SETTING.search(text)) and not _YAML_SETTING.search(text, 0, toml.start()):
         raise InputError(
-            f"The config {path} is TOML, like upstream's inference settings, and a config here is a model's YAML. Give "
-            "those settings as flags: ref_audio as --reference-audio, ref_text as --reference-text, gen_file as "
-            "--file, ckpt_file as --model and model_cfg as --config"
+            f"The config {path} is TOML, like upstream's inference settings, and a config here is a model's YAML. "
+            "Give it to `f5serve say` as --toml"
         )
     try:
         document = yaml.load(text, loader)

@@ -103,7 +103,7 @@ class SayFlags:
         if is_typed(context, "config") and (config := context.params["config"]).lower().endswith(".toml"):
             raise InputError(f"--config takes a model's YAML. For upstream's inference settings, give --toml {config}")
         if sum(source is not None for source in (self.text, self.file, self.manifest)) != 1:
-            raise InputError("Give one thing to say: TEXT, --file or --manifest")
+            raise InputError("Give one thing to say: TEXT, --file, --manifest or --toml")
         if self.manifest:
             of_one_voice = ["reference_audio", "reference_text", "voice", "toml"]
             refuse_flags(context, of_one_voice, "with --manifest, whose lines name their own voices")

@@ -49,6 +49,9 @@ def say_job(setup: Setup) -> None:
             began = time.monotonic()
             summary = job.run(recordings, progress, check)
     _report(summary, setup.output, store, time.monotonic() - began)
+    if strays := recordings[0].strays():
+        more = f" and {len(strays) - 1} more like it" if strays[1:] else ""
+        typer.echo(f"Left in the folder, but no chapter of this book: {strays[0].name!r}{more}", err=True)
     if verifier and summary.files:
         typer.echo("\n".join(report_lines(summary.doubtful)), err=True)
     if summary.failures:
@@ -89,7 +92,7 @@ def _recordings(setup: Setup) -> list[Recording]:
             format=flags.format,
             is_audiobook=is_audiobook,
         )
-        spare_clips(recordings, setup.voices.files)
+        spare_clips((track.output for track in recordings[0].tracks), setup.voices.files)
         setup.check_clip()
     return recordings
 

@@ -23,6 +23,7 @@ from f5serve.cli.stopping import stoppable
 from f5serve.core.errors import SynthesisError
 from f5serve.core.futures import first_done
 from f5serve.core.writing import explained
+from f5serve.jobs.recording import spare_clips
 
 
 def say_text(setup: Setup) -> None:
@@ -35,6 +36,7 @@ def say_text(setup: Setup) -> None:
         print_chunks(script.plan(setup.preview())[0])
         return
     if output != STDOUT:
+        spare_clips([output], setup.voices.files)
         check_writable(output)
     if not setup.server:
         setup.check_clip()

@@ -50,6 +50,11 @@ class Recording:
     def is_folder(self) -> bool:
         return self.output != self.tracks[0].output
 
+    def strays(self) -> list[Path]:
+        """Files in its folder that are named like chapters and are none, such as those of an earlier draft."""
+        alike = self.output.glob(f"[0-9][0-9]*{self.tracks[0].output.suffix}") if self.is_folder else ()
+        return sorted(set(alike) - {track.output for track in self.tracks})
+
     def track_of(self, chapter: int) -> Track:
         return self.tracks[chapter if self.is_folder else 0]
 
@@ -97,7 +102,7 @@ def manifest_job(
         output = folder / f"{line.id}.{format}"
         tracks = (Track(output, _beside(output, subtitles)),)
         recordings.append(Recording(Book(line.text), line.prompt_audio, line.prompt_text, output, tracks))
-    spare_clips(recordings, {each.reference_audio for each in recordings if isinstance(each.reference_audio, Path)})
+    spare_clips((each.output for each in recordings), (each.reference_audio for each in recordings))
     return recordings
 
 
@@ -109,9 +114,9 @@ def check_folder(folder: Path, format: str) -> None:
         )
 
 
-def spare_clips(recordings: list[Recording], clips: Iterable[Path]) -> None:
-    spared = {clip.resolve() for clip in clips}
-    for output, _ in (track for recording in recordings for track in recording.tracks):
+def spare_clips(outputs: Iterable[Path], clips: Iterable[Path | bytes]) -> None:
+    spared = {clip.resolve() for clip in set(clips) if isinstance(clip, Path)}
+    for output in outputs:
         if output.resolve() in spared:
             raise InputError(f"{output} is a reference clip, and would be overwritten. Choose another output")
 

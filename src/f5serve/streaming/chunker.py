@@ -12,9 +12,9 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import MAX_SEED, Options
-from f5serve.streaming.budgets import fewest_chunks, live_chunks, opening_of, sentence_chunks
+from f5serve.streaming.budgets import fewest_chunks, live_chunks, opening_of
 from f5serve.streaming.model_info import ModelInfo
-from f5serve.streaming.planner import Planner, only_chunks
+from f5serve.streaming.planner import Planner
 from f5serve.streaming.speakers import Speaker, Speakers, no_speakers
 from f5serve.text.directions import read_directions
 from f5serve.text.feed import Feed
@@ -40,15 +40,6 @@ def plan_chunks(
     chunker.flush()
     chunks = chunker.ready()
     return chain([next(chunks)], chunks)
-
-
-def plan_job_chunks(
-    text: str, pace: Pace, options: Options, info: ModelInfo, speakers: Speakers = no_speakers
-) -> list[Chunk]:
-    """A sentence a chunk, for a text of any length. All have one seed, so that an edit changes no other chunk."""
-    planner = Planner(pace, options, info, sentence_chunks, speakers=speakers)
-    planner.check(text)
-    return only_chunks(planner.chunks(Feed.whole(text)))
 
 
 def estimated_seconds(text: str, pace: Pace, options: Options, between: Between = lambda: None) -> float:
