@@ -62,10 +62,10 @@ def find_server(address: str | None, api_key: str | None, model: str | None = No
     if server.is_gateway:
         return _gateway_or_triton(server)
     if _is_http(server.address):
-        url = f"http://{join_address(*split_address(address, GRPC_PORT))}"
+        port = join_address(*split_address(address, GRPC_PORT))
         raise InputError(
-            f"{server.address} speaks HTTP, as a gateway does, and not gRPC. Give a gateway as a URL, such as "
-            f"--server {url}, or give Triton's gRPC port, which is {GRPC_PORT} unless --grpc-port moved it"
+            f"{port} speaks HTTP, as a gateway does, and not gRPC. Give a gateway as a URL, such as "
+            f"--server http://{port}, or give Triton's gRPC port, which is {GRPC_PORT} unless --grpc-port moved it"
         )
     return server
 
