@@ -110,7 +110,7 @@ def test_a_mistake_is_named(triton, words, cause):
 
 
 @pytest.mark.slow
-def test_whisper_hears_a_long_clip_cut_at_a_pause_and_the_job_resumes(triton):
+def test_whisper_hears_a_long_clip_cut_at_a_pause_and_the_job_resumes(triton, monkeypatch):
     john, linda = (soundfile.read(clip)[0] for clip in (JOHN, LINDA))
     Path("long.wav").write_bytes(wav(np.concatenate([john, np.zeros(19_200), linda, john, linda])))
     Path("story.toml").write_text("gen_file = 'story.txt'\nref_audio = 'long.wav'\nref_text = ''")
@@ -120,6 +120,8 @@ def test_whisper_hears_a_long_clip_cut_at_a_pause_and_the_job_resumes(triton):
     [call] = triton.calls
     assert re.findall(r"\w+", call.clip.transcript.lower()) == re.findall(r"\w+", WORDS.lower())
     assert "cut at a pause" in said and call.clip.transcript in said and len(call.clip.samples) < 6 * 24_000
+    # Loading Whisper again would take seconds.
+    monkeypatch.setattr("f5serve.asr.child.WhisperChild.transcribe", lambda *_: call.clip.transcript)
     assert "0 made, 1 reused" in say("--toml", "story.toml", *whisper).stderr
 
 

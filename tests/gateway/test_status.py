@@ -51,6 +51,9 @@ def test_the_public_routes_and_fields(http):
         "/v1/audio/voices/{voice}/audio": ["get"],
         "/v1/audio/aliases/{alias}": ["delete", "put"],
         "/v1/audio/transcriptions": ["post"],
+        "/v1/jobs/model": ["get"],
+        "/v1/jobs/voice": ["get"],
+        "/v1/jobs/chunk": ["post"],
         "/v1/audio/models": ["get"],
         "/v1/models": ["get"],
         "/v1/models/{model}": ["get"],
@@ -61,7 +64,7 @@ def test_the_public_routes_and_fields(http):
     assert set(paths[SPEECH]["post"]["requestBody"]["content"]["application/json"]["schema"]["properties"]) == {
         *("input", "model", "voice", "instructions", "response_format", "stream_format", "speed"),
         *("stream", "sample_rate", "duration", "steps", "cfg_strength", "sway", "seed", "language", "priority"),
-        *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon", "timestamps"),
+        *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon", "timestamps", "loudness"),
     }
     assert set(http.get("/v1/audio/voices/john").json()) == {
         *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")
@@ -71,7 +74,7 @@ def test_the_public_routes_and_fields(http):
 def test_the_ranges_on_the_openapi_page_are_those_that_are_checked(http):
     body = http.get("/openapi.json").json()["paths"][SPEECH]["post"]["requestBody"]["content"]["application/json"]
     ranged = {name: each for name, each in body["schema"]["properties"].items() if "maximum" in each}
-    assert set(ranged) == {"speed", "duration", "steps", "cfg_strength", "sway"}
+    assert set(ranged) == {"speed", "duration", "steps", "cfg_strength", "sway", "loudness"}
     for name, schema in ranged.items():
         assert speak(http, "Hi.", **{name: schema["minimum"]}).status_code == 200
         assert f"{name} must be" in refusal(speak(http, **{name: schema["minimum"] - 1}), 400)
