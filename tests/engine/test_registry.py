@@ -15,7 +15,8 @@ from typer.testing import CliRunner
 
 from f5serve.cli.main import app
 from f5serve.core.errors import InputError, SetupError
-from f5serve.engine import build, cache, parity, registry
+from f5serve.core.pruning import prune
+from f5serve.engine import build, cache, cache_use, parity, registry
 from f5serve.engine.parity import CheckReport, CheckRow
 from f5serve.engine.registry import ENGINES, VOCODERS
 from f5serve.families.registry import open_family
@@ -309,6 +310,17 @@ def test_replicas_that_start_together_build_once(auto, plant, checked):
     with ThreadPoolExecutor(3) as pool:
         assert len({result.folder for result in pool.map(chosen, [auto] * 3)}) == 1
     assert checked == ["trtllm", "torch"]
+
+
+def test_what_this_process_chose_is_not_pruned_until_it_lets_go(auto, plant, monkeypatch):
+    plant("trtllm")
+    plan = chosen(auto).folder / "plan"
+    monkeypatch.setattr(cache_use, "GRACE_SECONDS", 0)
+    assert prune(cache_use.prunable_engines(), 0, None).in_use == 2 and plan.exists()
+    while cache_use._held:
+        cache_use._held.popitem()[1].close()
+    assert prune(cache_use.prunable_engines(), 0, None).removed == 2 and not plan.exists()
+    assert chosen(auto).folder / "plan" == plan and plan.read_text() == "built"
 
 
 def test_an_entry_appears_whole_or_not_at_all():

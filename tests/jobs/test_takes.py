@@ -1,8 +1,10 @@
 """The prefetcher with a real store and comparison. The model and Whisper are scripted."""
 
-from concurrent.futures import Future
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from f5serve.jobs.store import ChunkStore, chunk_key, prunable_chunks
 from f5serve.jobs.takes import take_of
 from f5serve.jobs.verify import Doubt, Verifier
 from f5serve.text.normaliser import Normaliser
+from tests.support.programs import run
 
 A, B, C = "The ship left the harbour.", "Nobody waved from the shore.", "It began to rain."
 FIRST = Chunk("", Options(seed=0))
@@ -170,6 +173,30 @@ def test_whatever_a_run_chose_the_next_one_keeps_even_after_pruning(tmp_path_fac
             prune(prunable_chunks(booth.store.folder), 0, None)
         assert booth.run(book, verify) == takes
         assert set(booth.made) == (set(zip(book, takes, strict=True)) if is_pruned else set())
+
+
+def test_a_job_is_right_though_its_store_is_emptied_all_the_while(tmp_path):
+    def keep_pruning():
+        while not is_over.is_set():
+            assert not prune(prunable_chunks(tmp_path), 0, None).failures
+
+    booth, is_over = Booth(tmp_path, {(B, 0): "Nobody."}), Event()
+    with ThreadPoolExecutor() as pool:
+        pruning = pool.submit(keep_pruning)
+        try:
+            assert [booth.run([A, B, C], verify=True) for _ in range(10)] == [[0, 1, 0]] * 10
+        finally:
+            is_over.set()
+    pruning.result()
+
+
+def test_a_resumed_job_clears_the_chunk_that_it_was_killed_in(tmp_path):
+    name = key(Chunk(A, FIRST.options))
+    program = "import os, sys, f5serve.core.writing as w\nwith w.replacing(w.Path(sys.argv[1])): os._exit(0)"
+    run(sys.executable, "-c", program, tmp_path / name[:2] / f"{name}.flac")
+    [leftover] = tmp_path.rglob("*.part")
+    Booth(tmp_path).run([A])
+    assert not leftover.exists()
 
 
 def test_a_whisper_that_is_no_folder_is_refused_at_once(tmp_path):

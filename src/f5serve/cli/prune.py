@@ -1,7 +1,7 @@
 """`f5serve prune`: free the disk of chunks and engines that have not been used for longest."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,19 +16,21 @@ from f5serve.jobs.store import default_store, prunable_chunks
 app = typer.Typer()
 
 
+def _flag(name: str, help: str) -> Any:
+    return flag(name, help, envvar=f"F5SERVE_PRUNE_{name.upper()}")
+
+
 @app.command()
 def prune(
-    max_size: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="The most that each of the two may keep, such as 500MB or 20GB.")
-    ] = None,
+    max_size: Annotated[str | None, _flag("max_size", "The most that each of the two keeps, such as 20GB.")] = None,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Remove what has not been used for so long, such as 12h or 30d.")
+        str | None, _flag("older_than", "Remove what was last used so long ago, such as 30d.")
     ] = None,
-    only: Annotated[str | None, typer.Option(help="Prune only the chunks, or only the engines.")] = None,
+    only: Annotated[str | None, _flag("only", "Prune only the chunks, or only the engines.")] = None,
     chunk_store: Annotated[
         Path | None, flag("chunk_store", "The folder of finished chunks. By default it is in f5serve's cache.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and remove nothing.")] = False,
+    dry_run: Annotated[bool, flag("dry_run", "Say what would be freed, and remove nothing.")] = False,
 ) -> None:
     """Remove what was used longest ago from the chunk store and the engine cache. Jobs and servers may keep running.
 
