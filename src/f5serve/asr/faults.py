@@ -16,6 +16,7 @@ from f5serve.text.links import LinkedText
 _MODEL_TAG = re.compile(r"\[\w+\]|</?[a-z]+>")
 _DIGIT = re.compile(r"\d")
 _NAME = re.compile(r"\W*[^\W\d_]{3}")
+_SAID_AS = {"two": "too", "eighty": "80"}  # Metaphone sounds the w of the first, and takes the second for "eight"
 _NAME_LIKENESS = 0.6  # of the sounds of a name and of Whisper's spelling
 _LETTERS_A_DIGIT = 14  # at most, in a number that is spelt out
 
@@ -38,7 +39,7 @@ def find_faults(chunk: Chunk, heard: str, language: str) -> list[Fault]:
     untagged = [_MODEL_TAG.sub(" ", text) for text in (chunk.text, chunk.written) if text]
     readings = [(units(text, language), units(heard, language)) for text in dict.fromkeys([chunk.text, *untagged])]
     if language == "en":
-        readings.append((_in_words(chunk.text), _in_words(heard)))
+        readings.insert(0, (_in_words(chunk.text), _in_words(heard)))  # it wins a tie, and is the easiest to read
     comparison = _Comparison(chunk, language)
     return min((list(comparison.faults(*reading)) for reading in readings), key=size_of)
 
@@ -97,7 +98,7 @@ def sound_of(language: str) -> Callable[[Sequence[str]], str]:
         from jellyfish import metaphone
 
     def sound(run: Sequence[str]) -> str:
-        letters = unicodedata.normalize("NFKD", "".join(run))
+        letters = unicodedata.normalize("NFKD", "".join(_SAID_AS.get(word, word) for word in run))
         if language == "en" and (plain := "".join(c for c in letters if not unicodedata.combining(c))).isalpha():
             return metaphone(plain) or plain
         return letters
