@@ -25,6 +25,7 @@ import typer
 from f5serve import demo
 from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
+from f5serve.books.reading import read_book
 from f5serve.cli.main import main
 from f5serve.client.manifest import read_manifest
 from f5serve.core import limits
@@ -38,6 +39,7 @@ from f5serve.text.files import read_text
 from f5serve.text.lexicon import Lexicon
 from f5serve.text.lexicon_file import read_lexicon
 from f5serve.text.normaliser import Normaliser
+from tests.support.epubs import epub_files, write_epub
 from tests.support.texts import passage, plan_job_chunks, request
 
 MAX_RATIO = 20.0  # of the cost of an input to that of a tenth of it
@@ -97,6 +99,7 @@ TEXTS = {
     "abbreviations": repeated("Dr. "),
     "open quotes": repeated("「。“"),
     "brackets": repeated("[a](", "a"),
+    "tags in a row": repeated("[pause:0] ", end="a"),
     "links": repeated("[a](b)"),
     "emphasis": repeated("a*"),
     "emoji": repeated("🎉 ", "a"),
@@ -120,6 +123,16 @@ FILES = {
     "signs": repeated("=|\t"),
     "marks": repeated("\u0316\u0301", "a", "=a|a|a|a"),
 }
+BOOKS = {
+    "headings": repeated("# One\n\nIt rained.\n\n"),
+    "headings with no words": repeated("#  \n"),
+    "chapter lines": repeated("Chapter 1\n\nIt rained.\n\n"),
+    "a list of contents": repeated("Chapter 1\n"),
+    "open comments": repeated("<!-- "),
+    "fences": repeated("```\n"),
+    "tags": repeated("[voice:a] "),
+}
+PAGES = {"paragraphs": "<p>It rained.</p>", "headings": "<h1>One</h1>", "notes": 'It<sup><a href="#n">1</a></sup>'}
 
 
 @cache
@@ -190,6 +203,11 @@ def file_reading(folder: Path, reader: Callable[[Path], object], text: Text, siz
     return partial(reader, path)
 
 
+def epub_reading(folder: Path, unit: str, size: int) -> Work:
+    body = unit * (size // len(unit))
+    return partial(read_book, write_epub(folder / f"{size}.epub", epub_files({"a.xhtml": body})))
+
+
 def cases(folder: Path) -> Iterator[Case]:
     for name, text in TEXTS.items():
         yield Case(
@@ -214,6 +232,10 @@ def cases(folder: Path) -> Iterator[Case]:
     for reader in (read_text, read_lexicon, read_manifest):
         for name, text in FILES.items():
             yield Case(f"{reader.__name__}: {name}", FILE, partial(file_reading, folder, reader, text))
+    for name, text in (FILES | BOOKS).items():
+        yield Case(f"read_book: {name}", STREAMED, partial(file_reading, folder, read_book, text))
+    for name, unit in PAGES.items():
+        yield Case(f"read_book: EPUB of {name}", STREAMED, partial(epub_reading, folder, unit))
     for reader, line in ((read_lexicon, "word{} = spoken\n"), (read_manifest, f"{{}}|Words.|{demo.clip()[0]}|Text.\n")):
         yield Case(f"{reader.__name__}: entries", STREAMED, partial(file_reading, folder, reader, numbered(line)))
 

@@ -12,6 +12,7 @@ from f5serve.core.options import Options
 from f5serve.streaming.chunker import Chunker, estimated_seconds, plan_chunks
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.streaming.speakers import Speaker
+from f5serve.text.paragraphs import paragraphs
 from tests.support.texts import PACE, SENTENCES, letters, passage, plan_job_chunks, quick, request
 
 ONE, TWO, THREE = SENTENCES[0], SENTENCES[2], SENTENCES[4]
@@ -173,3 +174,7 @@ def test_spelt_text_is_said_by_the_character_and_stays_as_written(text, spoken):
     assert " ".join(chunk.text for chunk in chunks) == spoken
     written = re.sub("(?i)</?(spell|b)>", "", text) if "</" in text else text
     assert " ".join(chunk.written for chunk in chunks) == written
+
+
+def test_a_long_row_of_tags_is_read():
+    assert list(paragraphs("[voice:a] [pause for 0s]" * 100 + "Hello.")) == ["Hello."]

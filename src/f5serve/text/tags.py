@@ -11,8 +11,10 @@ TAG_LIKE = re.compile(r"\[ *(?:pause|voice *[:：=])|< *break", re.IGNORECASE)  
 _VALUE = r"[^\[\]\ufdd0]{0,500}"  # within a paragraph
 # With no colon, only a length tells a tag from a stage direction, such as [pause for effect].
 _BARE_LENGTH = r"\s{0,9}(?:for\s)?\d{0,9}\.?\d{1,9}\s?(?:ms|s|secs?|seconds?)? {0,9}\]"
+# Never a part of the value too, or a pattern that repeats a tag would try twice as many ways for each.
+_SEPARATOR = r"(?: *[:：=]|\s*for|(?! *[:：=]|\s*for))"
 BRACKETED = re.compile(
-    rf"(?i:\[ {{0,9}}((?:pause|voice)(?= {{0,9}}[:：=])|pause(?={_BARE_LENGTH}))(?: *[:：=]|\s*for)?({_VALUE})\])"
+    rf"(?i:\[ {{0,9}}((?:pause|voice)(?= {{0,9}}[:：=])|pause(?={_BARE_LENGTH})){_SEPARATOR}({_VALUE})\])"
 )
 BRACKETED_START = rf"(?i:\[ {{0,9}}(?:[a-z]{{0,5}} {{0,9}}|(?:pause|voice) {{0,9}}[:：=]{_VALUE}|pause[\s\w.]{{0,50}}))"
 MAX_NAME_CHARACTERS = 100
