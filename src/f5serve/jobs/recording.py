@@ -1,5 +1,6 @@
 """A job's audio files, from a book or a manifest. What could not be written is refused before any model loads."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -129,7 +130,7 @@ def _read_clip(audio: Path | bytes, transcript: str) -> Clip:
 def _chapter_name(book: Book, index: int) -> str:
     """The number puts the names in order, and keeps them from being alike, hidden or a device's."""
     title = " ".join(_UNSAFE_IN_NAMES.sub(" ", book.chapter_title(index)).split())
-    short = title.encode()[:_NAME_BYTES].decode(errors="ignore")
+    short = os.fsdecode(title.encode()[:_NAME_BYTES].decode(errors="ignore").encode())  # UTF-8 under any locale
     return f"{index + 1:0{max(2, len(str(len(book.chapters))))}} {short}".rstrip(" .")
 
 
