@@ -117,6 +117,13 @@ def test_obfuscated_fonts_are_no_drm(read):
     assert spoken(read(changed("META-INF/encryption.xml", fonts) | {"OPS/font.otf": b"\0" * 99})) == CLEAN
 
 
+def test_a_file_of_rights_means_drm_only_if_a_page_is_scrambled(read):
+    files = changed("rights.xml", "<kdrm/>")
+    assert spoken(read(files)) == CLEAN
+    with pytest.raises(InputError, match=r"encrypted \(DRM\)"):
+        read(files | {"OPS/b.xhtml": Random(0).randbytes(99)})
+
+
 def test_a_cover_that_audio_cannot_hold_is_a_warning(read, caplog):
     assert read(epub_files(PAGES, cover="<svg/>")).cover is None
     assert "not a JPEG or PNG" in caplog.text

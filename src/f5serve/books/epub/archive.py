@@ -16,6 +16,7 @@ from f5serve.core.limits import MAX_EPUB_BYTES, MAX_EPUB_FILE_BYTES
 
 _SIGNATURE = b"mimetypeapplication/epub+zip"
 _ENCRYPTION = "META-INF/encryption.xml"
+_RIGHTS = {"META-INF/rights.xml", "META-INF/sinf.xml", "rights.xml"}  # some shops list no encrypted files
 _HAS_PASSWORD, _HAS_UTF8_NAME = 0x1, 0x800  # ZIP's flags
 _DAMAGE = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
 
@@ -90,7 +91,10 @@ class Archive:
             return file.read(info.file_size + 1)  # with no number, a file that lies about its size is unpacked whole
 
     def xml(self, name: str) -> Element:
-        return parse_xml(self.read(name), name)
+        data = self.read(name)
+        if (rights := _RIGHTS & self._files.keys()) and b"<" not in data.lstrip()[:8]:
+            raise InputError(f"it is encrypted (DRM), as {min(rights)} says. Use a copy without DRM")
+        return parse_xml(data, name)
 
 
 @contextmanager
