@@ -1,5 +1,6 @@
 """From the flags of `say` to its text, voices and server. Whatever can be refused is, before a model is loaded."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -62,9 +63,8 @@ def set_up(context: typer.Context, settings: Settings, options: Options, flags: 
     flags.check(context)
     flags = replace(flags, format=_folder_format(context, flags))
     output = flags.output or Path("speech" if flags.format else "speech.wav")
-    mastering = Mastering(
-        options.loudness, flags.sample_rate, parse_bit_rate(flags.bit_rate) if flags.bit_rate else None
-    )
+    bit_rate = parse_bit_rate(flags.bit_rate) if flags.bit_rate else None
+    mastering = Mastering(options.loudness, flags.sample_rate, bit_rate)
     _check_output(output, flags, mastering)
     book = _book(context, flags, upstream)
     server = find_server(flags.server, flags.api_key, settings.model if is_typed(context, "model") else None)
@@ -85,7 +85,8 @@ def _over_toml(flags: SayFlags, upstream: UpstreamJob) -> SayFlags:
 
 def _folder_format(context: typer.Context, flags: SayFlags) -> str | None:
     """A book's chapters get a file each if --format is typed, or if the output is named like a folder."""
-    is_folder = flags.output is not None and (not flags.output.suffix or flags.output.is_dir())
+    output = flags.output
+    is_folder = output and (not output.suffix or os.path.isdir(output))  # noqa: PTH112 (Path.is_dir may raise)
     if flags.manifest or (flags.file and flags.is_job and (is_folder or is_typed(context, "format"))):
         return flags.format or "wav"
     return None

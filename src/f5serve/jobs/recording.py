@@ -109,7 +109,7 @@ def manifest_job(
 
 def check_folder(folder: Path, format: str) -> None:
     check_choice("format", format, tuple(suffix[1:] for suffix in SUFFIXES))
-    if folder.suffix.lower() in SUFFIXES or folder.is_file():
+    if folder.suffix.lower() in SUFFIXES or os.path.isfile(folder):  # noqa: PTH113 (Path.is_file may raise)
         raise InputError(
             f"A manifest or --format makes a file for each part, so the output must be a folder, not {folder}"
         )

@@ -40,7 +40,7 @@ class Page:
         is_heading, is_unspoken = tag in _HEADINGS and not in_heading, _is_unspoken(element)
         if not in_heading:  # a link to any part of a heading is to its start
             for each in element.iter() if is_heading or is_unspoken else [element]:
-                for anchor in filter(None, (each.get("id"), each.tag == "a" and each.get("name"))):
+                for anchor in filter(None, (each.get("id"), each.get("name") if each.tag == "a" else None)):
                     self.anchors.setdefault(anchor, start)
         if is_unspoken:
             return
