@@ -42,7 +42,7 @@ class Options:
     )
     instructions: str | None = declared(None, "How to speak, in words, for a model that follows them.", VOICE, SOUND)
     loudness: float | None = declared(
-        None, "Integrated loudness in LUFS, such as -19, with true peaks under -3 dB.", within=(-40.0, -10.0)
+        None, "Integrated loudness in LUFS, such as -19. Peaks are limited.", within=(-40.0, -10.0)
     )
     priority: str = declared("live", "Bulk work yields to live work.", among=("live", "bulk"))
 
