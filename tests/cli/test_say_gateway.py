@@ -122,8 +122,9 @@ def test_a_mistake_is_named(scripted, triton):
     assert not triton.calls
 
 
-def test_tritons_grpc_port_may_still_have_a_scheme(micro_server):
-    say("Hello.", "--steps", 1, "--server", f"http://{micro_server.grpc}")
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_tritons_grpc_port_may_still_have_a_scheme(micro_server, scheme):
+    say("Hello.", "--steps", 1, "--server", f"{scheme}://{micro_server.grpc}")
     assert len(heard("speech.wav"))
     assert "not an f5serve gateway" in say("Hello.", "--server", f"http://{micro_server.http}", status=1).stderr
 

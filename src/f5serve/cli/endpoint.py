@@ -71,13 +71,13 @@ def find_server(address: str | None, api_key: str | None, model: str | None = No
 
 
 def _gateway_or_triton(server: Server) -> Server:
-    """Triton's gRPC port has always been taken with a scheme before it too."""
-    from f5serve.client.gateway_errors import NotHttpError
+    """Triton's gRPC address is taken with any scheme too, so it is tried where a URL leads to no gateway."""
+    from f5serve.client.gateway_errors import NoGatewayError, TryAgainError
 
     try:
         server.gateway().close()
-    except NotHttpError:
-        address = join_address(*split_address(server.address, 80))
+    except (NoGatewayError, TryAgainError):
+        address = join_address(*split_address(server.address, GRPC_PORT))
         if _grpc_fault(address):
             raise
         return Server(address)

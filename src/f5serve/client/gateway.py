@@ -22,6 +22,7 @@ from f5serve.audio.speech import Speech
 from f5serve.client.gateway_errors import (
     CONNECTION_ERRORS,
     ClipForgottenError,
+    NoGatewayError,
     TryAgainError,
     connection_error,
     reply_error,
@@ -29,7 +30,7 @@ from f5serve.client.gateway_errors import (
 from f5serve.client.job_protocol import CHUNK_PATH, CLIP_ID, MODEL_PATH, VOICE_PATH, clip_fields
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
-from f5serve.core.errors import InputError, SetupError
+from f5serve.core.errors import InputError
 from f5serve.core.event_loop import iterate, spawn
 from f5serve.core.options import Options
 
@@ -162,8 +163,10 @@ class GatewayClient:
             raise self._stranger()
         return reply.headers[name]
 
-    def _stranger(self) -> SetupError:
-        return SetupError(f"{self._url} answers, but not as an f5serve gateway. Check the URL's path, and any proxy")
+    def _stranger(self) -> NoGatewayError:
+        return NoGatewayError(
+            f"{self._url} answers, but not as an f5serve gateway. Check the URL's path, and any proxy"
+        )
 
     async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
         """A gateway that has never answered is not waited for: its address is more likely wrong."""

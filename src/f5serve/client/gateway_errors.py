@@ -40,8 +40,8 @@ class TryAgainError(UnavailableError):
         self.wait, self.is_busy = wait, is_busy
 
 
-class NotHttpError(TryAgainError):
-    """The port is open, and hangs up or answers in another protocol."""
+class NoGatewayError(SetupError):
+    """Some other web server answers."""
 
 
 def connection_error(url: str, error: Exception) -> TryAgainError:
@@ -58,7 +58,7 @@ def connection_error(url: str, error: Exception) -> TryAgainError:
     if isinstance(error, aiohttp.ClientPayloadError):
         return TryAgainError(f"The connection to the gateway at {url} was lost in the middle of a reply")
     cause = "the reply is not HTTP" if isinstance(error, aiohttp.ClientResponseError) else "it hung up with no reply"
-    return NotHttpError(f"The connection to the gateway at {url} failed: {cause}")
+    return TryAgainError(f"The connection to the gateway at {url} failed: {cause}")
 
 
 async def reply_error(url: str, reply: aiohttp.ClientResponse, key: str | None) -> F5ServeError:
@@ -69,7 +69,7 @@ async def reply_error(url: str, reply: aiohttp.ClientResponse, key: str | None) 
         said, code = _shown(body["message"], key), str(body["code"])
     if 300 <= status < 400:
         target = _shown(re.split("[?#]", reply.headers.get("Location", "another address"))[0], key)
-        return SetupError(
+        return NoGatewayError(
             f"{url} redirects to {target}, and no redirect is followed. Give --server the gateway's own URL"
         )
     if status == 401:
@@ -82,7 +82,7 @@ async def reply_error(url: str, reply: aiohttp.ClientResponse, key: str | None) 
     if status in (404, 405):
         if said:
             return SetupError(f"The gateway at {url} has no job routes. Upgrade its f5serve, or check the URL's path")
-        return SetupError(f"{url} is not an f5serve gateway: it answers {status}. Check the URL's port and path")
+        return NoGatewayError(f"{url} is not an f5serve gateway: it answers {status}. Check the URL's port and path")
     cause = said or f"it answers {status} {_shown(reply.reason or '', key)}"
     if status == 429 or code == "connection_limit":
         return TryAgainError(f"The gateway at {url} is busy: {cause}", _retry_after(reply), is_busy=True)
