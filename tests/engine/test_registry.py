@@ -293,7 +293,7 @@ def test_the_source_digest_covers_every_package_and_the_kernels(monkeypatch):
     read = []
     monkeypatch.setattr(cache, "file_digest", lambda file: read.append(file.as_posix()))
     cache._source_digest.__wrapped__()
-    for ending in ("nn/dit.py", "vocoders/vocos.py", "f5/family.py", "hopper/linear.cu", ".cuh", "patch/network.py"):
+    for ending in ("nn/dit.py", "vocos/kernels.py", "f5/family.py", "hopper/linear.cu", ".cuh", "patch/network.py"):
         assert any(file.endswith(ending) for file in read), ending
 
 
