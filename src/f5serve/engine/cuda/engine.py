@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from f5serve.engine.cuda.lanes import Lanes, lane_capacity
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.engine.cuda.tuning import Tuner
@@ -32,12 +33,29 @@ class FusedEngine:
     ) -> None:
         self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, kernel_set.name
         self.block, self.cache_slots = network.spec.block, slots
-        dit = plain_dit(network)
+        in_lanes = kernel_set.in_lanes and not network.spec.block
+        capacity, tuner = lane_capacity(budget) if in_lanes else budget, Tuner(device)
+
+        def kernels() -> PortableKernels:
+            made = kernel_set(network.spec, capacity, device)
+            made.tuner = tuner
+            return made
+
         with torch.cuda.device(device):
-            kernels = kernel_set(network.spec, budget, device)
-            kernels.tuner = Tuner(device)
-            self._network = FusedNetwork(dit, kernels, precision, slots)
-            self._graphs = Graphs(self._network.run, frame_buckets(budget), device)
+            fused, buckets = FusedNetwork(plain_dit(network), kernels(), precision, slots), frame_buckets(capacity)
+            self._step = (
+                Lanes(fused, fused.twin(kernels()), buckets, device) if in_lanes else _Whole(fused, buckets, device)
+            )
+
+    def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
+        return self._step.velocity(x, condition, time, layout)
+
+
+class _Whole:
+    """A step on one stream."""
+
+    def __init__(self, network: FusedNetwork, buckets: list[int], device: torch.device) -> None:
+        self._network, self._graphs = network, Graphs(network.run, buckets, device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
         self._network.load(x, condition, time, layout)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -74,19 +75,15 @@ class FusedNetwork:
         )
         self._position = [half_convolution(layer, device, half) for layer in (dit.position.first, dit.position.second)]
         self._long_skip = dit.long_skip and half_linear(dit.long_skip, device, half)
+        self._make_buffers()
 
-        def buffer(width: int, dtype: torch.dtype = half) -> Tensor:
-            return torch.zeros(capacity, width, dtype=dtype, device=device)
-
-        def inputs(*names: str) -> dict[torch.dtype, Tensor]:
-            """A buffer for each type that these layers take."""
-            weights = [getattr(block, name).weight for block in self._blocks for name in names]
-            return {dtype: buffer(weights[0].shape[1], dtype) for dtype in {weight.dtype for weight in weights}}
-
-        self._x, self._velocity = buffer(channels), buffer(spec.channels, torch.float32)
-        self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
-        self._normed, self._attn_out, self._expanded = inputs("qkv", "ff_in"), inputs("out"), inputs("ff_out")
-        self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
+    def twin(self, kernels: PortableKernels) -> "FusedNetwork":
+        """The same weights over buffers of its own, so that the two can run at once. A cache of blocks has no twin."""
+        assert not self._blockwise
+        twin = copy(self)
+        twin.kernels = kernels
+        twin._make_buffers()
+        return twin
 
     def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
         """Put the arguments of `Engine.velocity` where `run` reads them."""
@@ -130,8 +127,24 @@ class FusedNetwork:
             joined[:, :dim] = hidden
             kernels.linear(joined, self._long_skip, hidden, Epilogue.STORE)
         kernels.norm(hidden, spare, final_scale, final_shift)
-        kernels.linear(spare, self._output, self._velocity[:rows], Epilogue.STORE)
-        return self._velocity
+        kernels.linear(spare, self._output, self.velocity[:rows], Epilogue.STORE)
+        return self.velocity
+
+    def _make_buffers(self) -> None:
+        spec, capacity, first = self._spec, len(self.kernels.batch.rows), self._input.weight
+
+        def buffer(width: int, dtype: torch.dtype = first.dtype) -> Tensor:
+            return torch.zeros(capacity, width, dtype=dtype, device=first.device)
+
+        def inputs(*names: str) -> dict[torch.dtype, Tensor]:
+            """A buffer for each type that these layers take."""
+            weights = [getattr(block, name).weight for block in self._blocks for name in names]
+            return {dtype: buffer(weights[0].shape[1], dtype) for dtype in {weight.dtype for weight in weights}}
+
+        self._x, self.velocity = buffer(first.shape[1]), buffer(spec.channels, torch.float32)
+        self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
+        self._normed, self._attn_out, self._expanded = inputs("qkv", "ff_in"), inputs("out"), inputs("ff_out")
+        self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
 
     def _fuse(self, block: Block, modulation: Tensor, narrow: Collection[str]) -> FusedBlock:
         """The layers named in `narrow` take FP8, and the rest the type of `modulation`."""

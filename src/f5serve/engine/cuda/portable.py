@@ -29,6 +29,7 @@ def blocks_fit(spec: DiTSpec) -> bool:
 class PortableKernels:
     name = "portable"
     needs = "heads of 32, 64 or 128 channels, widths that are multiples of 64, and blocks of 30 to 128 frames"
+    in_lanes = True  # see `Lanes`
 
     @staticmethod
     def fits(spec: DiTSpec) -> bool:

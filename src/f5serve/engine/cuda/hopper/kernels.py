@@ -25,6 +25,7 @@ def _load(source: sources.KernelSource, device: torch.device) -> Kernel:
 class HopperKernels(PortableKernels):
     name = "hopper"
     needs = "heads of 64 channels without qk_norm, a width that is a multiple of 256, and blocks of 30 to 128 frames"
+    in_lanes = False  # each kernel holds every multiprocessor, and lanes were slower at most sizes
 
     @staticmethod
     def fits(spec: DiTSpec) -> bool:
