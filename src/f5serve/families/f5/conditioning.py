@@ -12,9 +12,12 @@ from f5serve.core import limits
 from f5serve.families.base import FlowTask
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.nn.dit import EPS, position_angles
+from f5serve.nn.fusion import Forward, fused_or_plain
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 
 _INDEX_COLUMNS = 3  # the fields of `Conditions` after the prompt; float32 holds them exactly
+_PROBE_FRAMES = 640
+_ROUNDINGS = 8  # by which the kernels may differ from PyTorch, which rounds after every operation
 
 
 class Conditions(NamedTuple):
@@ -75,13 +78,36 @@ class TextEncoder(nn.Module):
         """`Conditions` to [2, rows, dim]: the branch that has the prompt and text, then the one that has neither."""
         text = self.embedding(torch.stack([tokens, torch.zeros_like(tokens)]))
         if self.blocks:
-            angles = position_angles(torch.arange(len(tokens), device=tokens.device), self.spec.text_dim)
             kept = (tokens != 0 if self.spec.text_masking else inside)[:, None]
-            text = torch.where(kept, text + torch.cat([angles.cos(), angles.sin()], dim=-1).to(text.dtype), 0)
+            text = torch.where(kept, text + self.positions(len(tokens)), 0)
             for block in self.blocks:
                 text = torch.where(kept, block(text, inside[:, None]), 0)
         prompts = torch.stack([prompt, torch.zeros_like(prompt)]).to(text.dtype)
         return self.input(torch.cat([prompts, text[:, source]], dim=-1))
+
+    def positions(self, rows: int) -> Tensor:
+        weight = self.embedding.weight
+        angles = position_angles(torch.arange(rows, device=weight.device), self.spec.text_dim)
+        return torch.cat([angles.cos(), angles.sin()], dim=-1).to(weight.dtype)
+
+
+def fastest(plain: TextEncoder, frames: int = _PROBE_FRAMES) -> Forward:
+    """The kernels, if they run here and agree with `plain` on a text."""
+    spec, weight = plain.spec, plain.embedding.weight
+    tokens = [index % spec.vocab_size for index in range(frames // 7)]
+    probe = [each.to(weight.device) for each in lay_out(spec, torch.ones(1, spec.mel.channels), tokens, frames)]
+
+    def fuse() -> Forward:
+        from f5serve.families.f5.fused_text import FusedTextEncoder
+
+        return FusedTextEncoder(plain)
+
+    def error_of(fused: Forward) -> float:
+        found, expected = fused(*probe).float(), plain(*probe).float()
+        return float((found - expected).norm() / expected.norm())
+
+    bound = _ROUNDINGS * torch.finfo(weight.dtype).eps
+    return fused_or_plain("text encoder", plain, fuse, error_of, bound)
 
 
 class TextConditioning:
@@ -90,6 +116,10 @@ class TextConditioning:
     def __init__(self, encoder: TextEncoder, device: torch.device, *, graphs: bool) -> None:
         self._encoder, self._device, self._graphed = encoder, device, graphs
         self._width = encoder.spec.mel.channels + _INDEX_COLUMNS
+        self._forward: Forward = encoder
+        if graphs and encoder.blocks and encoder.embedding.weight.dtype != torch.float32:
+            with torch.cuda.device(device):
+                self._forward = fastest(encoder)
         if graphs:
             self._rows = torch.zeros(limits.MAX_FRAMES, self._width, device=device)
             self._graphs = Graphs(lambda bucket: self._run(self._rows[:bucket]), LENGTH_BUCKETS, device)
@@ -113,4 +143,4 @@ class TextConditioning:
 
     def _run(self, rows: Tensor) -> Tensor:
         tokens, source, inside = rows[:, -_INDEX_COLUMNS:].long().unbind(1)
-        return self._encoder(rows[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)
+        return self._forward(rows[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)

@@ -1,8 +1,6 @@
 """Vocos as a `Vocode`."""
 
-import logging
 import threading
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -11,12 +9,11 @@ from torch import Tensor
 
 from f5serve.core import limits
 from f5serve.nn.device import BF16_CAPABILITY
+from f5serve.nn.fusion import Forward, fused_or_plain
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 from f5serve.vocoders.base import check_span
 from f5serve.vocoders.probe import VOCODER_BOUND, vocoder_probe, worst_frame
 from f5serve.vocoders.vocos.network import VocosNetwork
-
-log = logging.getLogger(__name__)
 
 KERNEL_BOUND = VOCODER_BOUND / 4  # so that what passes at one length goes on to pass the parity check at all
 _PROBE_FRAMES = 640
@@ -61,26 +58,22 @@ class VocosRunner:
             return self._forward(rows[..., :-1].mT, rows[..., -1:])
 
 
-def fastest(plain: VocosNetwork, frames: int = _PROBE_FRAMES) -> Callable[[Tensor, Tensor], Tensor]:
+def fastest(plain: VocosNetwork, frames: int = _PROBE_FRAMES) -> Forward:
     """The kernels, if they run here and agree with `plain` on speech."""
     spec = plain.spec.mel
     mel = vocoder_probe(frames, spec)[None].to(plain.head.weight.device)
-    inside = torch.ones_like(mel[:, :1]).mT
-    try:
+
+    def fuse() -> Forward:
         from f5serve.vocoders.vocos.fused import FusedVocos
 
-        fused = FusedVocos(plain)
+        return FusedVocos(plain)
+
+    def error_of(fused: Forward) -> float:
         with _without_cudnn():
-            error = worst_frame(*(each(mel, inside).view(-1, spec.hop_length) for each in (fused, plain)))
-    except torch.OutOfMemoryError:
-        raise  # slow code must not outlive a full GPU
-    except Exception as cause:  # the compiler may be absent, or lack a C compiler
-        log.warning("The vocoder runs in plain PyTorch, since its kernels cannot: %s: %s", type(cause).__name__, cause)
-        return plain
-    if error > KERNEL_BOUND:
-        log.warning("The vocoder runs in plain PyTorch: its kernels are off by %.1e, over %.1e", error, KERNEL_BOUND)
-        return plain
-    return fused
+            found, expected = (each(mel, torch.ones_like(mel[:, :1]).mT) for each in (fused, plain))
+        return worst_frame(found.view(-1, spec.hop_length), expected.view(-1, spec.hop_length))
+
+    return fused_or_plain("vocoder", plain, fuse, error_of, KERNEL_BOUND)
 
 
 def _without_cudnn() -> AbstractContextManager[None]:
