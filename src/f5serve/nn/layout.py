@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -49,9 +49,13 @@ class Layout:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     @cached_property
+    def offsets(self) -> list[int]:
+        """For each sequence, a frame's position less its row."""
+        return [(each.start if each else 0) - start for start, each in zip_longest(self.starts, self.streamed)]
+
+    @cached_property
     def position(self) -> np.ndarray:
-        cached = [each.start if each else 0 for each in self.streamed] or 0
-        return np.arange(self.frames) - np.repeat(np.subtract(self.starts, cached), self.lengths)
+        return np.arange(self.frames) + np.repeat(self.offsets, self.lengths)
 
     def indices(self, device: torch.device | str = "cpu", gap: int = GAP) -> Indices:
         frames = np.arange(self.frames)

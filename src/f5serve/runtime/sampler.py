@@ -1,4 +1,7 @@
-"""Guided Euler steps over any mix of chunks. Nothing here waits for the GPU."""
+"""Guided Euler steps over any mix of chunks. Nothing here waits for the GPU.
+
+A step makes as few calls to PyTorch as it can. Each gives up the GIL, and a busy server is slow to give it back.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -46,6 +49,11 @@ class Flow:
         return Streamed(self.reserved.start, tuple(block[at] for block in self.reserved.blocks))
 
     @property
+    def span(self) -> float:
+        """Of its next step."""
+        return self.task.times[self.step + 1] - self.task.times[self.step]
+
+    @property
     def done(self) -> bool:
         return self.step == len(self.task.times) - 1
 
@@ -55,6 +63,7 @@ class Sampler:
 
     def __init__(self, engine: Engine, conditioning: Conditioning) -> None:
         self.engine, self._conditioning = engine, conditioning
+        self._one = torch.ones(1, device=engine.device)
 
     def prepare(self, task: FlowTask) -> Prepared:
         return Prepared(task, self._conditioning.prepare(task), pinned=self.engine.device.type == "cuda")
@@ -75,11 +84,11 @@ class Sampler:
         x = torch.cat([flow.state for flow in sequences])
         condition = flows[0].condition if len(flows) == 1 else torch.cat([flow.condition for flow in flows])
         time = torch.tensor([flow.task.times[flow.step] for flow in sequences], dtype=torch.float32)
-        velocities = iter(self.engine.velocity(x, condition, time, layout).split(list(layout.lengths)))
+        velocities = self.engine.velocity(x, condition, time, layout).split(list(layout.lengths))
+        shares = [flow.span * weight for flow in flows for weight in flow.task.weights]
+        # Each state gains its velocity times its share. A factor that must be broadcast makes them go in turn.
+        torch._foreach_addcmul_([flow.state for flow in sequences], velocities, [self._one] * len(shares), shares)
         for flow in flows:
-            span = flow.task.times[flow.step + 1] - flow.task.times[flow.step]
-            for weight in flow.task.weights:
-                flow.state.add_(next(velocities), alpha=span * weight)
             flow.step += 1
 
     def mark(self) -> Callable[[], None]:

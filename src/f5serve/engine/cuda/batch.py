@@ -5,8 +5,8 @@ Attention and the convolutions take whole sequences from here. Streamed ones hav
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import accumulate, zip_longest
+from functools import cache, lru_cache
+from itertools import accumulate, repeat, zip_longest
 from math import ceil
 
 import numpy as np
@@ -17,6 +17,7 @@ from f5serve.nn.layout import Layout
 
 FIELDS = 4  # every record is four int32, so that one load fetches it
 SLAB = 64  # attention takes queries in tiles, each a whole number of slabs
+_COPIED_ROWS = 256  # at a time, so that few views are ever made. Making one gives up the GIL, as any call does
 
 Cut = Callable[[tuple[int, ...]], list[list[int]]]  # sequences' lengths to the slabs in each one's tiles
 
@@ -30,19 +31,21 @@ class Batch:
         self.counts = self._records[0]  # frames, tiles
         self.tiles = self._records[1 : self._first_row]  # its sequence's start and length, its first query, its slabs
         self.rows = self._records[self._first_row :]  # the frame's modulation slot, position and sequence's length
+        self._numbered = np.outer(np.arange(capacity), [0, 1, 0, 0]).astype(np.int32)
+        records, first_row = self._records, self._first_row
+        self._first_records = cache(lambda parts: records[: first_row + parts * _COPIED_ROWS])
 
     def upload(self, layout: Layout, slots: Sequence[int]) -> None:
         whole = tuple(0 if streamed else n for n, streamed in zip_longest(layout.lengths, layout.streamed))
-        tiles, size = self._tiles_of(layout.starts, whole), self._first_row + layout.frames
-        staging = torch.empty(size, FIELDS, dtype=torch.int32, pin_memory=self._records.is_cuda)
+        tiles, target = self._tiles_of(layout.starts, whole), self._first_records(ceil(layout.frames / _COPIED_ROWS))
+        staging = torch.empty(target.shape, dtype=torch.int32, pin_memory=target.is_cuda)
         records = staging.numpy()
         records[0, :2] = layout.frames, len(tiles)
         records[1 : 1 + len(tiles)] = tiles
-        rows = records[self._first_row :]
-        rows[:, 0] = np.repeat(slots, layout.lengths)
-        rows[:, 1] = layout.position
-        rows[:, 2] = np.repeat(whole, layout.lengths)
-        self._records[:size].copy_(staging, non_blocking=True)
+        sequences = np.array([*zip(slots, layout.offsets, whole, repeat(0))], np.int32)
+        rows = records[self._first_row : self._first_row + layout.frames]
+        np.add(sequences.repeat(layout.lengths, axis=0), self._numbered[: layout.frames], out=rows)
+        target.copy_(staging, non_blocking=True)
 
     def _make_tiles(self, starts: tuple[int, ...], lengths: tuple[int, ...]) -> np.ndarray:
         """Slowest first, so that the last to be handed out are the quickest."""
