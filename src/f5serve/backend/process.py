@@ -13,7 +13,7 @@ from f5serve.core.allocator import keep_freed_memory
 from f5serve.core.logs import Logs
 from f5serve.core.settings import Settings
 
-_SWITCH_SECONDS = 0.0001  # the engine's thread may wait this long for the GIL some thirty times in each step
+_SWITCH_SECONDS = 0.00005  # the engine's thread may wait this long for the GIL some thirty times in each step
 _COLLECT_SECONDS = 1.0
 # Under `serve`, the build has already said what is loaded, and any doubt about it.
 _SAID_BY_THE_BUILD = (

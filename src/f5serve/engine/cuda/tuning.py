@@ -23,7 +23,7 @@ from f5serve.nn.layout import Layout
 
 log = logging.getLogger(__name__)
 
-TIMED_ROWS = (700, 1_400, 2_200, 3_000, 4_400, 13_200)  # a bucket takes the tile of the nearest
+TIMED_ROWS = (700, 1_400, 2_200, 3_000, 4_400, 8_800)  # a bucket takes the tile of the nearest
 USUAL_LENGTH = 1_100  # of a sequence
 ROWS_IN_A_TIMING = 35_200  # in all its launches together
 MOST_LAUNCHES = 16
