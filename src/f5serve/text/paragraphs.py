@@ -30,7 +30,8 @@ def paragraph_parts(
     caller never waits long for the next item. `kept` has a sign for each HTML tag that is to stay.
     """
     for is_between, run in groupby(pieces, lambda piece: piece is Signal.CHAPTER):
-        yield from run if is_between else _chapter_parts(run, kept)
+        parts = iter(run)
+        yield from parts if is_between else _chapter_parts(parts, kept)
 
 
 def _chapter_parts(pieces: Iterable[str | Signal], kept: Mapping[str, str] | None) -> Iterator[str | Signal | Tag]:
