@@ -23,6 +23,7 @@ from f5serve.core.options import Options
 from f5serve.jobs.planning import JobPlanner
 from f5serve.jobs.progress import Countdown
 from f5serve.jobs.recording import text_job
+from f5serve.jobs.verify import Verifier
 from f5serve.streaming.model_info import F5_TTS
 from tests.support.epubs import picture
 from tests.support.texts import SENTENCES, quick
@@ -180,7 +181,7 @@ def test_a_job_holds_only_the_chunks_around_the_one_that_it_writes(studio):
 
 def test_stored_chunks_do_not_make_the_rest_look_quick(studio, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("f5serve.jobs.job.Countdown", lambda is_new: Countdown(is_new, lambda: now[0]))
+    monkeypatch.setattr("f5serve.jobs.job.Countdown", lambda is_slow: Countdown(is_slow, lambda: now[0]))
     lines = [f"This is sentence {n} of a rather long and quiet book." for n in range(60)]
     studio.read(" ".join(lines[:30]))
     studio.fault = lambda chunk: now.append(now.pop() + 10)
@@ -188,3 +189,22 @@ def test_stored_chunks_do_not_make_the_rest_look_quick(studio, monkeypatch):
     left = [status.seconds_left for status in studio.progress]
     assert set(left[:31]) == {None}
     assert left[45] == pytest.approx(150, rel=0.2) and left[60] == 0
+
+
+def test_stored_chunks_that_whisper_has_yet_to_hear_count_as_slow(studio, monkeypatch):
+    def listen(self, samples, rate, chunk, language):
+        now.append(now.pop() + 10)
+        return resolved(chunk.text)
+
+    now = [0.0]
+    monkeypatch.setattr("f5serve.jobs.job.Countdown", lambda is_slow: Countdown(is_slow, lambda: now[0]))
+    monkeypatch.setattr(Verifier, "listen", listen)
+    lines = [f"This is sentence {n} of a rather long and quiet book." for n in range(120)]
+    studio.read(" ".join(lines))
+    assert studio.read(" ".join(lines)).made == 0 and studio.progress[0].seconds_left is None
+    studio.arguments["verifier"] = Verifier()
+    studio.read(" ".join(lines[:30]))
+    studio.read(" ".join(lines))
+    left = [status.seconds_left for status in studio.progress]
+    assert set(left[:31]) == {None}
+    assert left[75] == pytest.approx(450, rel=0.2) and left[120] == 0

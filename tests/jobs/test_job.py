@@ -8,7 +8,7 @@ from f5serve import InputError, demo
 from f5serve.core.errors import BusyError, NonFiniteError, UnavailableError
 from f5serve.core.futures import resolved
 from f5serve.jobs import prefetcher
-from f5serve.jobs.recording import manifest_job
+from f5serve.jobs.recording import CLIPS_KEPT, manifest_job
 from f5serve.jobs.store import ChunkStore
 from tests.support.tone_triton import tone
 
@@ -175,6 +175,23 @@ def test_a_bad_manifest_line_fails_alone(studio):
     summary = studio.run(manifest_job(manifest, studio.folder / "out", "flac", "vtt"), {"alphabet": "OneTwo"})
     assert [path.name for path in summary.failures] == ["b.flac", "c.flac"]
     assert sorted(path.name for path in (studio.folder / "out").iterdir()) == ["a.flac", "a.vtt", "d.flac", "d.vtt"]
+
+
+@pytest.mark.parametrize("replacement", [None, "ljspeech"], ids=["deleted", "replaced"])
+def test_a_clip_that_changes_during_the_job_fails_its_line_alone(studio, replacement):
+    def change(chunk):
+        last.unlink(missing_ok=True)
+        if replacement:
+            last.symlink_to(demo.clip(replacement)[0])
+
+    (audio, transcript), names = demo.clip("john"), range(2 * CLIPS_KEPT)
+    for name in names:
+        (studio.folder / f"{name}.wav").symlink_to(audio)
+    manifest, last, studio.fault = studio.folder / "list.txt", studio.folder / f"{names[-2]}.wav", change
+    manifest.write_text("".join(f"{name}|{transcript}|{name}.wav|Line {name}.\n" for name in names))
+    summary = studio.run(manifest_job(manifest, studio.folder / "out", "wav", None))
+    assert [path.name for path in summary.failures] == [last.name] and summary.files == len(names) - 1
+    assert last.name in summary.failures[studio.folder / "out" / last.name]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ class Job:
 
         `check` is called wherever the job can stop cleanly, and stops it by raising.
         """
-        summary, survey = Summary(), Survey(self._orders, self._finish, self._retakes)
+        summary, survey = Summary(), Survey(self._orders, self._finish, self._retakes, self._verifier)
         for recording in recordings:
             try:
                 survey.add(recording, check)
@@ -93,7 +93,7 @@ class Job:
         orders = (self._orders.order(line.recording, line.chunk, retakes) for line in ahead if line.chunk.text)
         prefetcher = Prefetcher(orders, self._orders.store, self._finish.rate, self._ahead, check, self._verifier)
         with closing(prefetcher):
-            run = _Run(self._finish, prefetcher, Countdown(survey.is_new), summary, progress, check)
+            run = _Run(self._finish, prefetcher, Countdown(survey.is_slow), summary, progress, check)
             for track, its_lines in groupby(lines, lambda line: line.recording.track_of(line.chunk.chapter)):
                 try:
                     run.write(track, its_lines)

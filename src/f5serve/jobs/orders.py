@@ -17,6 +17,7 @@ from f5serve.jobs.prefetcher import Order
 from f5serve.jobs.recording import Recording
 from f5serve.jobs.store import ChunkStore, chunk_key, unstretched
 from f5serve.jobs.takes import Choice, Choices, take_of
+from f5serve.jobs.verify import Verifier
 
 Synthesize = Callable[[Clip, Chunk], Future[np.ndarray]]
 
@@ -38,22 +39,28 @@ class Orders:
             older = unstretched(chunk)
             yield older if older and self._was_made(self.key(recording, older)) else chunk
 
-    def is_stored(self, recording: Recording, chunk: Chunk) -> bool:
-        """The take that the job would use."""
+    def is_ready(self, recording: Recording, chunk: Chunk, verifier: Verifier | None) -> bool:
+        """The take that the job would use is stored, and any verifier has heard it."""
         take = self._choices.get(self.key(recording, chunk)).take
-        return self.key(recording, take_of(chunk, take)) in self.store
+        key = self.key(recording, take_of(chunk, take))
+        return key in self.store and (
+            not verifier or self.store.was_heard(key, verifier.listener(chunk, self._language(chunk)))
+        )
 
     def order(self, recording: Recording, chunk: Chunk, retakes: Collection[str]) -> Order:
         """`retakes` are keys, since a sentence has one take wherever it stands."""
-        key, language = partial(self.key, recording), self.planner.info.normaliser.language_for(chunk.options.language)
+        key, language = partial(self.key, recording), self._language(chunk)
         return Order(chunk, key, partial(self._make, recording), bool(retakes) and key(chunk) in retakes, language)
 
     def key(self, recording: Recording, chunk: Chunk) -> str:
-        (_, pace, _), clip = self.planner.speaker(recording, chunk.voice)
+        pace, clip = self.planner.measures(recording, chunk.voice)
         pacing: object = None
         if clip.is_noisy or not pace.is_upstreams(chunk.text, chunk.options):
             pacing = "unknown" if self._is_older else [pace.seconds, pace.seconds_for(chunk.text, chunk.options)]
         return chunk_key(chunk, clip.key, self._model, self.planner.info.normaliser, pacing)
+
+    def _language(self, chunk: Chunk) -> str:
+        return self.planner.info.normaliser.language_for(chunk.options.language)
 
     def _was_made(self, key: str) -> bool:
         """Its first take may have been pruned since another was chosen."""
@@ -61,6 +68,5 @@ class Orders:
 
     def _make(self, recording: Recording, chunk: Chunk) -> Future[np.ndarray]:
         """Each chunk is a request of its own, so that a full server may refuse any of them."""
-        (clip, pace, _), _ = self.planner.speaker(recording, chunk.voice)
         request = replace(chunk, index=0, last=True, stream=uuid.uuid4().hex, due_in=chunk.seconds)
-        return self._synthesize(replace(clip, transcript=pace.transcript), request)
+        return self._synthesize(self.planner.clip(recording, chunk.voice), request)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from f5serve.audio.reference import is_noisy, reference_key
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
+from f5serve.core.errors import InputError
 from f5serve.core.options import Options
-from f5serve.jobs.recording import CLIPS_KEPT, Recording
+from f5serve.jobs.recording import Recording
 from f5serve.streaming.budgets import sentence_chunks
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.streaming.planner import Planner
@@ -33,7 +35,7 @@ class JobPlanner:
         self.info = info.with_lexicon(lexicon)
         self._options = replace(info.applicable(options).over(_DEFAULTS), priority="bulk")
         self._find_voice = cache(find_voice)
-        self._measure = lru_cache(CLIPS_KEPT)(partial(_measure, info))
+        self._measured: dict[tuple[Path | bytes, str], tuple[Pace, ClipMarks]] = {}
         self._measure_stored = cache(lambda name: _measure(info, self._find_voice(name)[0]))
 
     def check(self, recording: Recording) -> None:
@@ -50,19 +52,30 @@ class JobPlanner:
                 chapter = chunk.chapter if chunk.text else chapter  # a closing pause stays with the last words
                 yield replace(chunk, chapter=chapter)
 
-    def speaker(self, recording: Recording, voice: str | None) -> tuple[Speaker, ClipMarks]:
-        """A stored voice, or else the recording's own, with the marks of its clip."""
+    def measures(self, recording: Recording, voice: str | None) -> tuple[Pace, ClipMarks]:
+        """Of a stored voice, or else of the recording's own. They are taken once, so the plan outlasts the file."""
         if name := voice or recording.voice:
-            (clip, defaults), (pace, marks) = self._find_voice(name), self._measure_stored(name)
-        else:
-            clip, defaults, (pace, marks) = recording.clip, Options(), self._measure(recording.clip)
-        options = self.info.options_for(self._options, defaults).without(["loudness"])
-        return Speaker(clip, pace, options), marks
+            return self._measure_stored(name)
+        if (source := (recording.reference_audio, recording.reference_text)) not in self._measured:
+            self._measured[source] = _measure(self.info, recording.clip)
+        return self._measured[source]
+
+    def clip(self, recording: Recording, voice: str | None) -> Clip:
+        """As it was measured, with its cleaned transcript. A recording's own may have to be read again."""
+        name, (pace, marks) = voice or recording.voice, self.measures(recording, voice)
+        clip = replace(self._find_voice(name)[0] if name else recording.clip, transcript=pace.transcript)
+        if not name and reference_key(clip) != marks.key:
+            raise InputError(f"{recording.reference_audio!s} has changed since the job began. Run it again")
+        return clip
 
     def _planner(self, recording: Recording) -> Planner:
-        speaker = cache(lambda name: self.speaker(recording, name)[0])
-        _, pace, options = speaker(None)
-        return Planner(pace, options, self.info, sentence_chunks, speakers=speaker)
+        def options(voice: str | None) -> Options:
+            defaults = self._find_voice(voice)[1] if voice else Options()
+            return self.info.options_for(self._options, defaults).without(["loudness"])
+
+        speaker = cache(lambda name: Speaker(self._find_voice(name)[0], self._measure_stored(name)[0], options(name)))
+        pace, _ = self.measures(recording, None)
+        return Planner(pace, options(recording.voice), self.info, sentence_chunks, speakers=speaker)
 
 
 def numbered(chunks: Iterable[Chunk], before: int) -> Iterator[tuple[int, Chunk]]:

@@ -12,7 +12,7 @@ _REMEMBERED = 1_000  # chunks of each kind, by whose pace the rest are judged
 class Status(NamedTuple):
     finished: int  # chunks
     total: int
-    seconds_left: float | None  # unknown until a chunk has been made
+    seconds_left: float | None  # unknown until there is a pace to go by
     chapter: int  # from 1
     chapters: int
     title: str  # of that chapter
@@ -23,22 +23,22 @@ Progress = Callable[[Status], None]
 
 
 class Countdown:
-    """`is_new` has a byte for each chunk: 1 if it must be made. The stored ones fly by, so they are timed apart."""
+    """`is_slow` has a byte for each chunk: 1 if it must be made or heard. The rest fly by, so they are timed apart."""
 
-    def __init__(self, is_new: bytearray, clock: Callable[[], float] = time.monotonic) -> None:
-        self.finished, self.total = 0, len(is_new)
-        self._is_new, self._clock, self._last = is_new, clock, clock()
-        self._left = [is_new.count(kind) for kind in (0, 1)]
+    def __init__(self, is_slow: bytearray, clock: Callable[[], float] = time.monotonic) -> None:
+        self.finished, self.total = 0, len(is_slow)
+        self._is_slow, self._clock, self._last = is_slow, clock, clock()
+        self._left = [is_slow.count(kind) for kind in (0, 1)]
         self._took = [deque[float](maxlen=_REMEMBERED) for _ in self._left]
 
     def tick(self) -> None:
         """The next chunk is finished."""
-        kind, now = self._is_new[self.finished], self._clock()
+        kind, now = self._is_slow[self.finished], self._clock()
         self._took[kind].append(now - self._last)
         self._left[kind] -= 1
         self.finished, self._last = self.finished + 1, now
 
     def seconds_left(self) -> float | None:
-        if self._left[1] and not self._took[1]:
+        if not self.finished or (self._left[1] and not self._took[1]):
             return None
         return sum(left * sum(took) / len(took) for left, took in zip(self._left, self._took, strict=True) if took)

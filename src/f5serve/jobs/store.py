@@ -114,15 +114,19 @@ class ChunkStore:
         text = self._transcripts(key, samples).get(listener)
         return text if isinstance(text, str) else None
 
+    def was_heard(self, key: str, listener: str) -> bool:
+        """Good for an estimate: the samples are not read."""
+        return listener in self._transcripts(key, None)
+
     def put_heard(self, key: str, samples: np.ndarray, listener: str, text: str) -> None:
         record = {"audio": _digest(samples), "heard": self._transcripts(key, samples) | {listener: text}}
         remove_leftovers(self._path(key, _HEARD))
         write_file(self._path(key, _HEARD), json.dumps(record))
 
-    def _transcripts(self, key: str, samples: np.ndarray) -> dict[str, Any]:
+    def _transcripts(self, key: str, samples: np.ndarray | None) -> dict[str, Any]:
         with suppress(OSError, ValueError, KeyError, TypeError):
             record = json.loads(self._path(key, _HEARD).read_bytes())
-            if record["audio"] == _digest(samples):
+            if samples is None or record["audio"] == _digest(samples):
                 return dict(record["heard"])
         return {}
 
