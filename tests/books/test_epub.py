@@ -74,6 +74,7 @@ def test_with_no_table_of_contents_chapters_are_headings_or_else_files(read):
             '<p>It was<a href="n.xhtml#n">[12]</a> late.<sup><a href="#n">b</a></sup></p><p class="footnote">No</p>',
             None,
         ),
+        ('<p>It was late.<a href="#fn1" class="footnote-ref">1</a></p><div class="footnotes">No.</div>', None),
         ('<p>It <span epub:type="pagebreak" title="7"/>was <span class="pagenum">[Pg 8]</span>late.</p>', None),
         ('<p>It was la<span role="doc-pagebreak">9</span>te.</p><p hidden="">No.</p><script>x &lt; 1</script>', None),
         ('<p><img alt="I" src="i.png"/>t&nbsp;<i>w</i>as <![CDATA[late.]]></p>', None),
@@ -92,6 +93,12 @@ def test_a_page_of_contents_is_not_spoken_unless_it_holds_the_story_too(read):
     assert spoken(read(epub_files({"c.xhtml": links} | PAGES, CONTENTS, 2, guide=guide))) == CLEAN
     story = {"c.xhtml": f"{links}<p>Once upon a time there was a ferry.</p>"}
     assert "Once upon" in read(epub_files(story | PAGES, CONTENTS, 2, guide=guide)).text
+
+
+def test_an_unpacked_book_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "book.epub").mkdir()
+    with pytest.raises(InputError, match=r"it is a folder.* Zip the files inside it"):
+        read_book(tmp_path / "book.epub")
 
 
 def test_the_author_is_not_the_translator(read):

@@ -20,7 +20,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "titles"),
     [
-        ("# A|x|## A1|x|# *B* {#b}|x", ["A", "B"]),
+        ("# A|x|## A1|x|# *B*|x", ["A", "B"]),
         ("# Tale|x|## A|x|### A1|x|## B ##|x", ["Tale", "A", "B"]),
         ("x|# Part One|## A|x|# Part Two|## B|x", ["ferry", "Part One", "A", "Part Two", "B"]),
         ("A\n===|x|---|x|B\n===|x", ["A", "B"]),
@@ -39,6 +39,14 @@ def read(tmp_path):
         ),
         ("Chapter 3 shows why.|As we saw in\nChapter 3.|Part of it.|Book one seat.|chapter 4|Part I left", ["ferry"]),
         ("Book I. (Folio) is the first of those in which the whales are put\nx\nx", ["ferry"]),
+        ("# Tale|## Chapter 1|x|## Chapter 2|x|# Thanks|x", ["Tale", "Chapter 1", "Chapter 2", "Thanks"]),
+        ("# A|## Chapter aims|x|# B|## Chapter aims|x", ["A", "B"]),
+        ("# A|x|# B|x|# Notes|## Chapter 1|x|## Chapter 2|x", ["A", "B", "Notes"]),
+        ("Chapter 1|x|# # #|x|# * * *|x|Chapter 2|x", ["Chapter 1", "Chapter 2"]),
+        ("# A|x|# # #|x|# B|x", ["A", "B"]),
+        ("Chapter\xa01|x|Chapter\t2|x", ["Chapter 1", "Chapter 2"]),
+        ("by Ann\nChapter 1\nx\nIt was—\nChapter 2 - Home\nx", ["ferry", "Chapter 1", "Chapter 2 - Home"]),
+        ("As we saw in\nChapter 3: it rained.|x", ["ferry"]),
         ("<html><body><p>x</p>|# A|# B", ["ferry"]),
     ],
 )
@@ -66,6 +74,11 @@ def test_front_matter_gives_the_title_author_and_cover(read, tmp_path, top, save
     book = read(f"{top}\n# A\n\nRain.\n\n# B\n\nSun.\n", *saved)
     assert (book.title, book.author, book.cover) == ("Café: 1984", "Ann, Bo", picture())
     assert spoken(book) == [("A", "A", "Rain."), ("B", "B", "Sun.")]
+
+
+def test_a_headings_attributes_are_not_spoken(read):
+    book = read("# **A** {#a}\n\nA set {-1}\n\n## B {.unnumbered} \n\nC {-}\n===\n\nSun.\n")
+    assert spoken(book) == [("A", "A", "A set {-1}", "B"), ("C", "C", "Sun.")]
 
 
 def test_a_title_may_be_a_header_line_or_a_lone_heading(read):

@@ -7,7 +7,7 @@ from f5serve.books.chapter_lines import chapter_lines
 from f5serve.books.epub.archive import is_epub
 from f5serve.books.epub.package import read_epub
 from f5serve.books.front_matter import read_front_matter
-from f5serve.books.headings import chapter_headings, markdown_headings
+from f5serve.books.headings import chapter_headings, markdown_headings, without_attributes
 from f5serve.text.files import read_text
 from f5serve.text.markup.source import is_page
 from f5serve.text.screening import screen
@@ -21,6 +21,7 @@ def read_book(path: Path, encoding: str | None = None) -> Book:
     screen(text)
     if is_page(text.lstrip("\n ")):  # a part of it would be taken for Markdown
         return Book(text, title=name)
+    text = without_attributes(text)
     front = read_front_matter(text, path)
     title, marks = chapter_headings(list(markdown_headings(text, front.end)))
     if len(marks) < 2:

@@ -40,6 +40,10 @@ def open_archive(path: Path) -> Iterator["Archive"]:
             yield Archive(zipped)
     except InputError as error:
         raise InputError(f"Cannot read the EPUB {path}: {error}") from None
+    except IsADirectoryError as error:
+        raise InputError(
+            f"Cannot read the EPUB {path}: it is a folder, as Apple Books keeps them. Zip the files inside it"
+        ) from error
     except OSError as error:
         raise InputError(f"Cannot read the EPUB {path}: {error.strerror or error}") from error
 

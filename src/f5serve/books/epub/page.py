@@ -14,7 +14,8 @@ _UNSPOKEN = {  # in epub:type, or after "doc-" in role
     "footnote", "footnotes", "endnote", "endnotes", "rearnote", "rearnotes", "noteref", "backlink",
     "toc", "landmarks", "page-list", "pagelist",
 }  # fmt: skip
-_UNSPOKEN_CLASSES = {"footnote", "footnotes", "fnanchor"}  # EPUB 2 has no types
+# EPUB 2 has no types.
+_UNSPOKEN_CLASSES = {"footnote", "footnotes", "footnote-ref", "footnoteref", "noteref", "fnanchor"}
 _PAGE_MARKS = {"pagebreak", "pagenum", "pageno", "x-ebookmaker-pageno"}
 _LONGEST_PAGE_MARK = 30  # characters. Some books put a whole page inside its mark
 _NOTE_MARK = re.compile(r"\[\w{1,4}\]|[*†‡§]{1,3}")
