@@ -65,7 +65,9 @@ def say():
         yield lambda command, *more, **variables: run(f"say --server {triton.address} {command}", *more, **variables)
 
 
-@pytest.mark.parametrize(("flags", "pattern"), [("--format mp3", "speech/*.mp3"), ("-o out/", "out/*.wav")])
+@pytest.mark.parametrize(
+    ("flags", "pattern"), [("--format mp3", "speech/*.mp3"), ("-o out", "out/*.wav"), ("-o Vol.1/", "Vol.1/*.wav")]
+)
 def test_a_format_or_a_folder_gives_a_file_for_each_chapter(say, tmp_path, flags, pattern):
     assert "2 of 2 files" in say(f"--file book.md {flags} --sample-rate 44100").stderr
     written = {path.stem: soundfile.info(path).samplerate for path in tmp_path.glob(pattern)}

@@ -26,13 +26,14 @@ _book_flag = partial(flag, rich_help_panel="Audiobooks")
 class SayFlags:
     text: Annotated[str | None, typer.Argument(help="What to say. Or give --file, --manifest or --toml.")] = None
     output: Annotated[
-        Path | None,
+        str | None,  # a Path would drop the slash that ends a folder's name
         flag(
             "output",
             "A .wav, .flac, .mp3, .ogg, .opus, .m4a or .m4b file, - for WAV on standard output, or a folder for a "
             "book's chapters or a manifest's lines.",
             "-o",
             show_default="speech.wav, or speech/",
+            metavar="PATH",
         ),
     ] = None
     sample_rate: Annotated[int | None, flag("sample_rate", "Of the output, in Hz.", show_default="the model's")] = None
@@ -89,9 +90,13 @@ class SayFlags:
     cover: Annotated[Path | None, _book_flag("cover", "A JPEG or PNG picture, in place of the book's own.")] = None
 
     @property
+    def _is_to_stdout(self) -> bool:
+        return Path(self.output or "") == STDOUT
+
+    @property
     def is_piped(self) -> bool:
         """Audio is written as it comes, so nothing that needs a whole job applies."""
-        return self.stream or self.output == STDOUT
+        return self.stream or self._is_to_stdout
 
     @property
     def is_job(self) -> bool:
@@ -121,7 +126,7 @@ class SayFlags:
         if self.is_piped:
             of_a_job = ["manifest", "subtitles", "format", "verify", "retake", "list_cues", *_OF_A_BOOK]
             refuse_flags(context, of_a_job, "with --stream or -o -")
-        if self.output == STDOUT:
+        if self._is_to_stdout:
             refuse_flags(context, ["bit_rate"], "with -o -, which writes WAV")
         if not self.is_job:
             refuse_flags(context, ["chunk_store"], "outside a batch job")

@@ -62,7 +62,7 @@ def set_up(context: typer.Context, settings: Settings, options: Options, flags: 
         settings = toml_settings(context, upstream, settings, has_server=bool(flags.server))
     flags.check(context)
     flags = replace(flags, format=_folder_format(context, flags))
-    output = flags.output or Path("speech" if flags.format else "speech.wav")
+    output = Path(("speech" if flags.format else "speech.wav") if flags.output is None else flags.output)
     bit_rate = parse_bit_rate(flags.bit_rate) if flags.bit_rate else None
     mastering = Mastering(options.loudness, flags.sample_rate, bit_rate)
     _check_output(output, flags, mastering)
@@ -80,13 +80,16 @@ def set_up(context: typer.Context, settings: Settings, options: Options, flags: 
 
 def _over_toml(flags: SayFlags, upstream: UpstreamJob) -> SayFlags:
     text, file = upstream.source() if flags.text is None and not flags.file else (flags.text, flags.file)
-    return replace(flags, text=text, file=file, output=flags.output or upstream.output)
+    output = str(upstream.output) if upstream.output and flags.output is None else flags.output
+    return replace(flags, text=text, file=file, output=output)
 
 
 def _folder_format(context: typer.Context, flags: SayFlags) -> str | None:
     """A book's chapters get a file each if --format is typed, or if the output is named like a folder."""
     output = flags.output
-    is_folder = output and (not output.suffix or os.path.isdir(output))  # noqa: PTH112 (Path.is_dir may raise)
+    is_folder = output and (
+        output.endswith(("/", os.sep)) or not Path(output).suffix or os.path.isdir(output)  # noqa: PTH112 (Path.is_dir may raise)
+    )
     if flags.manifest or (flags.file and flags.is_job and (is_folder or is_typed(context, "format"))):
         return flags.format or "wav"
     return None
