@@ -5,6 +5,7 @@ import pytest
 from f5serve.cli.main import load_command
 from f5serve.engine.child import TIME_LIMIT_VARIABLE
 from f5serve.engine.registry import KERNELS_VARIABLE
+from f5serve.launcher import local_vocoder
 
 
 @pytest.fixture(scope="session")
@@ -12,7 +13,7 @@ def variables_of():
     """The F5SERVE_* variables that a command reads."""
 
     def variables(command):
-        flagless = {TIME_LIMIT_VARIABLE, KERNELS_VARIABLE} if command == "serve" else set()
+        flagless = {TIME_LIMIT_VARIABLE, KERNELS_VARIABLE, local_vocoder.VARIABLE} if command == "serve" else set()
         return {each.envvar for each in load_command(command).params if each.envvar} | flagless
 
     return variables

@@ -177,6 +177,12 @@ def test_a_missing_model_gives_one_line():
     assert "'no-such-model' is not a file" in line
 
 
+def test_a_bad_choice_of_local_vocoder_is_refused_before_anything_starts():
+    with start_server("demo", gateway=True, env={"F5SERVE_LOCAL_VOCODER": "yes"}, wait=False) as server:
+        assert server.process.wait(PATIENCE) == 1
+        assert server.log() == "Error: F5SERVE_LOCAL_VOCODER must be one of auto, never, idle, always, not 'yes'\n"
+
+
 @pytest.mark.parametrize(("index", "flag"), [(1, "--grpc-port"), (3, "--gateway-port")])
 def test_a_busy_port_gives_one_line(index, flag):
     ports = free_ports(4)

@@ -14,6 +14,7 @@ from f5serve.core.settings import Settings
 from f5serve.launcher import gpus
 from f5serve.launcher.binary import find_triton
 from f5serve.launcher.exposure import exposure_warning
+from f5serve.launcher.local_vocoder import wanted_local_vocoder
 from f5serve.launcher.output import standard_error
 from f5serve.launcher.ports import Ports, check_free, numeric_host, reachable_host
 from f5serve.launcher.triton_server import TritonServer
@@ -47,6 +48,7 @@ def serve(
     announce: Callable[[str], None],
 ) -> None:
     """Return after a signal and a drain of up to `grace` seconds. A fault is raised, after the same drain."""
+    wanted_local_vocoder()  # the build reads it too, but only after the gateway has started
     triton, host = find_triton(), numeric_host(host)
     settings, devices = gpus.place(settings, on_gpus)
     servers = [

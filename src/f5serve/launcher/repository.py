@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import platform
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +17,6 @@ from f5serve.backend.parameters import (
     FAILURE_NOTE,
     FORMAT,
     LOCAL_VOCODER,
-    LOCAL_VOCODER_CHOICES,
     STREAM_BUFFER,
     VOCODER_MODEL,
     model_info_parameters,
@@ -28,18 +26,17 @@ from f5serve.checkpoint.digest import digest_of
 from f5serve.client.protocol import DEPLOYMENT_DIGEST, DEPLOYMENT_PARAMETER, MODEL, MORE, OPTION_INPUTS, STREAM_MODEL
 from f5serve.core.bundled import bundled
 from f5serve.core.errors import InputError
-from f5serve.core.fields import check_choice, check_range
+from f5serve.core.fields import check_range
 from f5serve.core.settings import Settings
 from f5serve.core.writing import explained, write_file
 from f5serve.engine.build import Result
 from f5serve.engine.registry import format_table, select_decoder, select_engine, select_vocoder
 from f5serve.engine.tensorrt.vocoder import PLAN_FILE
 from f5serve.families.registry import open_family
+from f5serve.launcher.local_vocoder import local_vocoder, wanted_local_vocoder
 from f5serve.nn.device import check_gpu_in_use, device_name, resolve_device
 
 log = logging.getLogger(__name__)
-
-LOCAL_VOCODER_VARIABLE = "F5SERVE_LOCAL_VOCODER"
 
 _CONFIG = "config.pbtxt"
 _ADAPTER = "model.py"
@@ -48,8 +45,7 @@ _ADAPTER = "model.py"
 def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stream_buffer_mb: int) -> None:
     """Select and check the engines, and write the three models into `folder`. Other models there are left alone."""
     check_range(STREAM_BUFFER, stream_buffer_mb, (1, 1_000_000), whole=True)
-    local_vocoder = os.environ.get(LOCAL_VOCODER_VARIABLE) or "auto"
-    check_choice(LOCAL_VOCODER_VARIABLE, local_vocoder, ("auto", *LOCAL_VOCODER_CHOICES))
+    wanted = wanted_local_vocoder()
     _check_ours(folder)
     check_gpu_in_use(settings)
     family = open_family(settings).resolved()
@@ -71,7 +67,7 @@ def build_repository(settings: Settings, folder: Path, *, allow_plan: bool, stre
     deployment = json.dumps({**model, **_what_runs(engine, vocoder, device), "candidates": table, **info.describe()})
     # Only the engine's name is kept. Its files and its check's result are looked up at each start, for that host's GPU.
     shared = {FORMAT: str(CURRENT_FORMAT), **settings_text(replace(settings, engine=runs.name))}
-    of_speech = {DEPLOYMENT_PARAMETER: deployment, LOCAL_VOCODER: _local_vocoder(local_vocoder, vocoder, device)}
+    of_speech = {DEPLOYMENT_PARAMETER: deployment, LOCAL_VOCODER: local_vocoder(wanted, vocoder.candidate.name, device)}
     if runs.kernels != "plain":  # the last resort
         of_speech[FAILURE_NOTE] = str(engine.failure_note)
     of_stream = {DEPLOYMENT_DIGEST: digest_of(deployment), STREAM_BUFFER: str(stream_buffer_mb)}
@@ -93,15 +89,6 @@ def _check_ours(folder: Path) -> None:
         config = folder / name / _CONFIG
         if config.is_file() and FORMAT.encode() not in config.read_bytes():
             raise InputError(f"{config} was not written by f5serve build, and would be lost. Choose another folder")
-
-
-def _local_vocoder(wanted: str, vocoder: Result, device: str) -> str:
-    """f5_tts can run only the PyTorch vocoder, which has not been chosen where a plan serves."""
-    if vocoder.candidate.name == "tensorrt":
-        return "never"
-    if wanted == "auto":
-        return "never" if device == "cpu" else "idle"
-    return wanted
 
 
 def _config(name: str, parameters: Mapping[str, str]) -> Any:
