@@ -164,6 +164,12 @@ def test_it_shows_and_suspects_the_options_and_digits_that_can_garble_a_good_mod
     assert "a high --speed" in output and "digits badly: have --language en" in output
 
 
+def test_it_shows_the_models_own_language_if_none_is_set(hear):
+    hear(TEXT)
+    passed, report = run(Settings(model="demo", defaults=Options(steps=1)))
+    assert passed and "and language auto" in report
+
+
 def test_the_command_settles_the_variant(micro_model):
     folder = shutil.copytree(micro_model.model, "bare")
     Path(folder, "config.yaml").unlink()

@@ -95,10 +95,10 @@ class Listener:
         """Whether the engine and the reference both speak the text. Findings go to `show` as they are made."""
         show(f"Listening for: {self._expected}")
         settings, sample_rate = family.settings, family.info.sample_rate
-        defaults = family.info.deployed(settings).defaults  # variables can set these unseen, as under Compose
-        options = OPTIONS.over(defaults)
-        values = ", ".join(f"{name} {getattr(options, name):g}" for name in defaults.given())
-        show(f"Speaking with {values} and language {settings.language or 'none'}")
+        info = family.info.deployed(settings)  # variables can set its defaults unseen, as under Compose
+        options = OPTIONS.over(info.defaults)
+        values = ", ".join(f"{name} {getattr(options, name):g}" for name in info.defaults.given())
+        show(f"Speaking with {values} and language {info.normaliser.language_for(None)}")
         engine_rate, suspects = None, (F5_SUSPECTS if family.info.family == F5_TTS.family else FILE_SUSPECTS) + SUSPECTS
         try:
             label, samples = self._speak(settings, options)
