@@ -9,7 +9,7 @@ from typer.main import get_command
 from f5serve.cli import bench as bench_command
 from f5serve.cli import client_http
 
-OPTIONS = "steps cfg-strength sway speed duration seed language instructions priority"
+OPTIONS = "steps cfg-strength sway speed duration seed language instructions loudness priority"
 UPSTREAM = """server-addr server-port reference-audio reference-text target-text huggingface-dataset split-name
     manifest-path model-name log-dir"""
 REQUESTS = f"{UPSTREAM} {OPTIONS} metrics-port streaming like-gateway timeout audio-root workload limit"

@@ -140,8 +140,8 @@ def fixed_options(options: Options, source: Source, workload: Workload) -> Optio
 
 
 def recorded(options: Options) -> dict[str, Any]:
-    """A report without instructions keeps the first release's keys."""
-    return {name: value for name, value in asdict(options).items() if value or name != "instructions"}
+    """A report with neither instructions nor loudness keeps the first release's keys."""
+    return {name: value for name, value in asdict(options).items() if value or name not in ("instructions", "loudness")}
 
 
 def client_cpu(processor_seconds: float, seconds: float) -> float:
