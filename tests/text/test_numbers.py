@@ -102,6 +102,8 @@ def test_a_request_overrides_its_deployment():
 def test_auto_follows_the_script_of_each_sentence():
     assert spoken("I have 2. 共有47人。У меня 3 кота.", "auto") == "I have two. 共有四十七人。У меня 3 кота."
     assert spoken("47", "auto") == "forty-seven"
+    for text in ("It costs $19⁹⁹ today.", "Pay $5 for C₁₂ now.", "On the 4ᵗʰ pay $5.", "Steps ①② cost $5."):
+        assert spoken(text, "auto") == spoken(text, "en") != text
 
 
 _NUMERIC = st.lists(

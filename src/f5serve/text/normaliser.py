@@ -38,11 +38,12 @@ _DESCRIBED_IF_SET = ("tags", "keeps_kanji")
 _READS_NUMBERS = ("auto", "en", "zh")
 _SIGN = re.compile(f"[{SPELT}{OWN_STARTS}{OWN_ENDS}]")  # no part of the words as they were written
 _MOST_DROPPED = 32  # letters that a warning names
+_RAISED_AND_SIGNS = "\u02b0-\u02ff\u1d2c-\u1dbf\u2070-\u24ff"  # such as ᵗʰ, ⁹, ₂, ⅓ and ②, which `re` takes for letters
 # In order, since Japanese uses Chinese characters, and every script borrows Latin words.
 _SCRIPTS = (
     (re.compile(f"[{KANA}]"), "ja"),
     (re.compile(f"[{HAN}]"), "zh"),
-    (re.compile(r"[^\W\d_\x00-\u024f]{2}"), "none"),
+    (re.compile(rf"[^\W\d_\x00-\u024f{_RAISED_AND_SIGNS}]{{2}}"), "none"),
     (re.compile("[A-Za-z]"), "en"),
 )
 _SAMPLED = 1_000  # characters, from which a whole text's language is guessed
