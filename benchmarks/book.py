@@ -5,7 +5,6 @@
 Each size runs in a process of its own: the EPUB is read, and a job writes its audio and subtitles into an empty
 store. A tone of the planned length stands in for the model, whose time for a chunk does not depend on the book.
 It exits with status 1 if the time grows more than 12 times, or peak memory by more than 1 MB an hour of audio.
-One .m4b or .m4a file may take 8 MB an hour, since FFmpeg holds its index until the end.
 """
 
 import json
@@ -28,13 +27,13 @@ from f5serve.core.clip import Clip
 from f5serve.core.futures import resolved
 from f5serve.core.options import Options
 from f5serve.jobs.job import Job
-from f5serve.jobs.recording import CHAPTERED_SUFFIXES, text_job
+from f5serve.jobs.recording import text_job
 from f5serve.jobs.store import ChunkStore
 from tests.support.epubs import epub_files, write_epub
 from tests.support.tone_triton import tone
 
 MAX_TIME_RATIO = 12
-MAX_MB_AN_HOUR, MAX_MP4_MB_AN_HOUR = 1, 8
+MAX_MB_AN_HOUR = 1
 SENTENCES = 100  # in a chapter, which then lasts about ten minutes
 DESCRIPTION = {"fingerprint": "tone", "precision": "fp32", "device": "cpu", "language": "en"}
 
@@ -78,8 +77,7 @@ def book(chapters: int = 3, output: str = "book.m4b", format: str | None = None,
     short, long = sizes
     ratio = long["cpu_seconds"] / short["cpu_seconds"]
     growth = (long["peak_mb"] - short["peak_mb"]) / (long["hours"] - short["hours"])
-    allowed = MAX_MP4_MB_AN_HOUR if output.endswith(CHAPTERED_SUFFIXES) else MAX_MB_AN_HOUR
-    passed = ratio <= MAX_TIME_RATIO and growth <= allowed
+    passed = ratio <= MAX_TIME_RATIO and growth <= MAX_MB_AN_HOUR
     typer.echo(json.dumps({"time_ratio": round(ratio, 1), "mb_an_hour": round(growth, 2), "passed": passed}))
     raise typer.Exit(0 if passed else 1)
 

@@ -142,25 +142,25 @@ class _Spool:
 
 
 def _finish(spool: _Spool, draft: BinaryIO, target: Path, rate: int, mastering: Mastering, tags: Tags) -> None:
-    from f5serve.audio.muxing import mux, usable_cover
+    from f5serve.audio.muxing import Decode, mux, usable_cover
 
     tags = replace(tags, cover=usable_cover(tags.cover, target))
 
-    def encode(blocks: Iterable[np.ndarray]) -> None:
+    def encode(blocks: Iterable[np.ndarray]) -> Decode:
         draft.seek(0)
         draft.truncate()
         if file_format(target).ffmpeg:
-            mux(draft, target, blocks, rate, mastering.bit_rate, tags, spool.samples / spool.rate)
-        else:
-            with _sndfile_writer(draft, target, rate, tags.texts()) as write:
-                for samples in blocks:
-                    write(samples)
+            return mux(draft, target, blocks, rate, mastering.bit_rate, tags, spool.samples / spool.rate)
+        with _sndfile_writer(draft, target, rate, tags.texts()) as write:
+            for samples in blocks:
+                write(samples)
+        return ffmpeg_blocks
 
     def encode_and_measure(blocks: Iterable[np.ndarray]) -> Meter:
-        encode(blocks)
+        decoded = encode(blocks)
         draft.seek(0)
         meter = None
-        for channels, decoded_rate in ffmpeg_blocks(draft):
+        for channels, decoded_rate in decoded(draft):
             spool.check()
             meter = meter or Meter(decoded_rate, true_peak=True)
             meter.add(channels[:, 0])

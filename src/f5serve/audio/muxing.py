@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
@@ -11,12 +11,16 @@ from typing import Any, BinaryIO
 import av
 import numpy as np
 
+from f5serve.audio.decode import ffmpeg_blocks
 from f5serve.audio.file_formats import file_format
+from f5serve.audio.mp4_index import Mp4Index
 from f5serve.audio.sink import Sink
 from f5serve.audio.tags import Tags
 from f5serve.core.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+Decode = Callable[[BinaryIO], Iterator[tuple[np.ndarray, int]]]
 
 _PICTURES = {b"\xff\xd8\xff": "jpeg_pipe", b"\x89PN": "png_pipe"}
 _MAX_COVER_PIXELS = 8_192**2
@@ -31,8 +35,11 @@ def mux(
     bit_rate: int | None,
     tags: Tags,
     seconds: float,
-) -> None:
-    """Write what is to become `path` into `file`. `blocks` last `seconds`, and a cover has passed `usable_cover`."""
+) -> Decode:
+    """Write what is to become `path` into `file`, and give the way to decode it.
+
+    `blocks` last `seconds`, and a cover has passed `usable_cover`.
+    """
     format, sink = file_format(path), Sink(file, path)
     assert format.ffmpeg
     muxer, codec = format.ffmpeg
@@ -47,19 +54,29 @@ def mux(
             stream.format = "s16"
         with sink.in_use():
             _describe(container, {**format.metadata, **tags.texts()}, chapters, tags.cover)
-        position = 0
-        for samples in filter(len, blocks):
-            frame = av.AudioFrame.from_ndarray(np.clip(samples, -1, 1)[None], format="flt", layout="mono")
-            frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), position
-            position += len(samples)
+        index, packets = Mp4Index(stream) if muxer == "mp4" else None, _encoded(stream, blocks, rate)
+        for packet in index.bundled(packets) if index else packets:
             with sink.in_use():
-                container.mux(stream.encode(frame))
+                container.mux(packet)
         with sink.in_use():
-            container.mux(stream.encode(None))
             container.close()
     finally:
         with suppress(InputError, av.FFmpegError), sink.in_use():  # the first error is the one to report
             container.close()
+    if index is None:
+        return ffmpeg_blocks
+    index.rewrite(file)
+    return index.decoded
+
+
+def _encoded(stream: Any, blocks: Iterable[np.ndarray], rate: int) -> Iterator[Any]:
+    position = 0
+    for samples in filter(len, blocks):
+        frame = av.AudioFrame.from_ndarray(np.clip(samples, -1, 1)[None], format="flt", layout="mono")
+        frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), position
+        position += len(samples)
+        yield from stream.encode(frame)
+    yield from stream.encode(None)
 
 
 def usable_cover(cover: bytes | None, path: Path) -> bytes | None:
