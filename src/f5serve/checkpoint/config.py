@@ -1,6 +1,7 @@
 """Read the config that comes with a file of weights."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -72,3 +73,12 @@ def require(given: dict[str, Any], supported: dict[str, Any]) -> None:
     for key, value in supported.items():
         if given.get(key, value) != value:
             raise InputError(f"{key} is {given[key]}, but must be {value}")
+
+
+def number(given: dict[str, Any], key: str, stock: float, least: float = 1) -> Any:
+    """Whole if `stock` is."""
+    value = stock if given.get(key) is None else given[key]
+    if type(value) not in (int, type(stock)) or not least <= value < math.inf:
+        kind = "a whole number" if isinstance(stock, int) else "a number"
+        raise InputError(f"{key} is {value!r:.80}, but must be {kind} from {least:g} up")
+    return type(stock)(value)

@@ -27,6 +27,11 @@ def models_dir() -> Path:
     return cache_dir() / "models"
 
 
+def is_well_formed(parts: list[str]) -> bool:
+    """Whether an address with these parts names a repository, and stays inside it."""
+    return all(re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2]) and not {"", ".", ".."} & set(parts)
+
+
 @dataclass(frozen=True)
 class HubFile:
     repo: str
@@ -35,8 +40,7 @@ class HubFile:
     @classmethod
     def parse(cls, address: str) -> "HubFile":
         parts = address.removeprefix(SCHEME).split("/")
-        well_formed = len(parts) >= 3 and all(re.fullmatch(r"\w[\w.-]*", part) for part in parts[:2])
-        if not well_formed or {"", ".", ".."} & set(parts):
+        if len(parts) < 3 or not is_well_formed(parts):
             raise InputError(f"{address} does not name a file on the hub. Write it as {SCHEME}org/repo/file")
         return cls("/".join(parts[:2]), "/".join(parts[2:]))
 

@@ -9,6 +9,7 @@ from f5serve.checkpoint.config import faults_in
 from f5serve.checkpoint.tensors import Shapes, Weights, layer, owned
 from f5serve.families.cosyvoice.conditioning import BEHIND
 from f5serve.families.cosyvoice.config import CODES, FlowSpec
+from f5serve.families.stock_decoder import layer_shapes
 from f5serve.families.stock_dit import (
     INPUT_BIAS,
     INPUT_WEIGHT,
@@ -59,21 +60,8 @@ def flow_shapes(spec: FlowSpec) -> Shapes:
 
 
 def decoder_shapes(spec: DecoderSpec) -> Shapes:
-    dim, attention_dim, kv_dim = spec.dim, spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
-    shapes: Shapes = {TEXT_EMBEDDING: (spec.first_output, dim), f"{QWEN}norm.weight": (dim,)}
-    for block in (f"{QWEN}layers.{index}" for index in range(spec.depth)):
-        for name, rows in {"q": attention_dim, "k": kv_dim, "v": kv_dim}.items():
-            shapes |= layer(f"{block}.self_attn.{name}_proj", rows, dim)
-        unbiased = {
-            "self_attn.o_proj": (dim, attention_dim),
-            "mlp.gate_proj": (spec.ff_dim, dim),
-            "mlp.up_proj": (spec.ff_dim, dim),
-            "mlp.down_proj": (dim, spec.ff_dim),
-            "input_layernorm": (dim,),
-            "post_attention_layernorm": (dim,),
-        }
-        shapes |= {f"{block}.{name}.weight": shape for name, shape in unbiased.items()}
-    return shapes | dict.fromkeys((SPEECH_EMBEDDING, HEAD), (spec.outputs, dim))
+    shapes = {TEXT_EMBEDDING: (spec.first_output, spec.dim)} | layer_shapes(spec, QWEN)
+    return shapes | dict.fromkeys((SPEECH_EMBEDDING, HEAD), (spec.outputs, spec.dim))
 
 
 def network(path: Path, spec: FlowSpec) -> Network:

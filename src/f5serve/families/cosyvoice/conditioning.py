@@ -1,24 +1,17 @@
 """From speech tokens, the clip's mel and its speaker to the part of the DiT's input that no flow step changes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from f5serve.core import limits
 from f5serve.families.base import FlowTask
-from f5serve.families.cosyvoice.config import CODES, FRAMES_PER_TOKEN, FlowSpec
+from f5serve.families.cosyvoice.config import CODES, FlowSpec
+from f5serve.families.token_family import FRAMES_PER_TOKEN
 from f5serve.nn.device import true_float32
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
 
 BEHIND = 2  # tokens that the second convolution reads
-
-
-class Conditions(NamedTuple):
-    tokens: Sequence[int]  # the clip's, then the new ones
-    speaker: Tensor
 
 
 class TokenEncoder(nn.Module):

@@ -1,31 +1,28 @@
 """CosyVoice 3 has a language model write speech tokens, and a flow turn the clip's tokens and those into a mel."""
 
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, lru_cache
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from f5serve import demo
-from f5serve.audio.decode import decode
 from f5serve.audio.reference import prepare_reference
 from f5serve.checkpoint.digest import digest_of, file_digest
+from f5serve.checkpoint.hub import HubFile
 from f5serve.core import limits
 from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
-from f5serve.families.base import Conditioning, Family, FlowTask, TokenPlan, Voice, guidance_weights
+from f5serve.families.base import Conditioning, Family, FlowTask, TokenPlan, Voice
 from f5serve.families.cosyvoice import checkpoint, locate
 from f5serve.families.cosyvoice.clip import ClipEncoder
-from f5serve.families.cosyvoice.conditioning import Conditions, TokenConditioning, TokenEncoder
+from f5serve.families.cosyvoice.conditioning import TokenConditioning, TokenEncoder
 from f5serve.families.cosyvoice.config import (
     CODES,
-    FRAMES_PER_TOKEN,
     MEL,
     START,
     TASK,
@@ -35,6 +32,16 @@ from f5serve.families.cosyvoice.config import (
     read_decoder_spec,
 )
 from f5serve.families.cosyvoice.text import SPOKEN_TAGS, Tokenizer, closed
+from f5serve.families.speaker import SPEAKER_ENCODER
+from f5serve.families.token_family import (
+    FRAMES_PER_TOKEN,
+    Conditions,
+    TokenFamily,
+    TokenVoice,
+    length_bounds,
+    make_task,
+    random_task,
+)
 from f5serve.nn.decoder import DecoderSpec, LanguageModel
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Network
@@ -59,46 +66,25 @@ COSYVOICE = ModelInfo(
     needs_transcript=False,
     refused_options=("sway", "duration"),
 )
-LEAST_RATIO, MOST_RATIO = 2, 20  # speech tokens for each token of text
-MOST_FLOOR = 100  # speech tokens, since one word may take longer than that ratio allows
 SILENCE = frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323})  # breaths too
 LONGEST_SILENCE = 5  # tokens
-_F5_SETTINGS = ("variant", "config", "vocab", "tokenizer", "vocoder", "weights")
 _NOISE_FRAMES = 15_000  # which upstream draws for each channel in turn
 
 
-@dataclass(frozen=True, eq=False)
-class TokenVoice(Voice):
-    tokens: tuple[int, ...] = field(repr=False)  # of the clip's speech, one for every FRAMES_PER_TOKEN of its mel
-    speaker: Tensor = field(repr=False)
-    text_tokens: tuple[int, ...] = field(repr=False)  # of the transcript
-
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + self.speaker.nbytes + 36 * (len(self.tokens) + len(self.text_tokens))  # as Python ints
-
-
-class CosyVoice(Family):
+class CosyVoice(TokenFamily):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        if given := [f"--{name}" for name in _F5_SETTINGS if getattr(settings, name) != getattr(Settings, name)]:
-            raise InputError(f"{' and '.join(given)} cannot be used with a {COSYVOICE.family} model")
-        COSYVOICE.options_for(settings.defaults)  # a default that it refuses shows before the long download
-        self.folder = locate.locate(settings.model)
-        self._loading = threading.Lock()
+        super().__init__(settings, COSYVOICE, locate.locate(settings.model))
 
     @classmethod
     def claims(cls, settings: Settings) -> bool:
         return locate.is_cosyvoice(settings.model)
 
-    def resolved(self) -> "CosyVoice":
+    def resolved(self) -> Family:
         config = self.config  # a fault in it shows before the long download
         self.folder.files(*locate.FILES)
         checkpoint.checked_weights(self.folder.file(locate.FLOW), checkpoint.flow_shapes(config.flow))
         checkpoint.checked_weights(self.folder.file(locate.LANGUAGE_MODEL), checkpoint.decoder_shapes(self._decoder))
-        if not isinstance(self.folder.config, Path):
-            return self
-        return type(self)(replace(self.settings, model=str(Path(self.settings.model).expanduser().absolute())))
+        return super().resolved()
 
     @cached_property
     def config(self) -> Config:
@@ -118,23 +104,20 @@ class CosyVoice(Family):
 
     @cached_property
     def _clip_encoder(self) -> ClipEncoder:
-        tokenizer, speaker_encoder = self.folder.files(locate.SPEECH_TOKENIZER, locate.SPEAKER_ENCODER)
+        tokenizer, speaker_encoder = self.folder.files(locate.SPEECH_TOKENIZER, SPEAKER_ENCODER)
         return ClipEncoder(tokenizer, speaker_encoder, self.config.flow.speaker_dim)
 
     @property
     def name(self) -> str:
-        return self.folder.name
+        return "/".join([self.folder.name, *(Path(each.name).name for each in self.folder.stand_ins.values())])
 
     @property
     def stock(self) -> bool:
-        return self.folder.stock
+        return self.folder.root == HubFile(locate.STOCK_REPO, "")
 
     @cached_property
     def info(self) -> ModelInfo:
         return replace(COSYVOICE, defaults=replace(COSYVOICE.defaults, cfg_strength=self.config.flow.guidance))
-
-    def info_without_weights(self) -> ModelInfo:
-        return COSYVOICE if self.stock else self.info
 
     @cached_property
     def fingerprint(self) -> str:
@@ -149,10 +132,6 @@ class CosyVoice(Family):
     def load_network(self) -> Network:
         return checkpoint.network(self.folder.file(locate.FLOW), self.config.flow)
 
-    @property
-    def has_language_model(self) -> bool:
-        return True
-
     def load_language_model(self) -> LanguageModel:
         weights = checkpoint.decoder_weights(self.folder.file(locate.LANGUAGE_MODEL), self._decoder)
         return LanguageModel(self._decoder, self.config.sampling, weights)
@@ -166,14 +145,12 @@ class CosyVoice(Family):
         )
 
     def warm_up(self) -> None:
-        """Load and try the tokenizer and the ONNX files, so that no request waits for them or finds them faulty."""
-        audio, transcript = demo.clip()
-        self.prepare_voice(Clip(*decode(audio), transcript))
+        super().warm_up()
         fixed_noise()
 
     def prepare_voice(self, clip: Clip) -> TokenVoice:
         speech, gain = prepare_reference(clip, MEL.sample_rate, needs_transcript=False)
-        with self._loading:  # several threads would each load a gigabyte
+        with self._loading:
             tokenizer, clip_encoder = self.tokenizer, self._clip_encoder
         tokens, speaker = clip_encoder.encode(speech)
         mel = log_mel(torch.from_numpy(speech.samples), self.config.mel)
@@ -197,9 +174,11 @@ class CosyVoice(Family):
 
         def flow_task(tokens: Sequence[int]) -> FlowTask:
             conditions = Conditions((*voice.tokens, *tokens), voice.speaker)
-            return make_task(voice.mel, len(conditions.tokens) * FRAMES_PER_TOKEN, conditions, options)
+            return make_task(voice.mel, len(conditions.tokens) * FRAMES_PER_TOKEN, conditions, options, fixed_noise())
 
-        task = TokenTask(prompt, *self._lengths(voice, len(text)), int(options.seed or 0))
+        task = TokenTask(
+            prompt, *length_bounds(voice, len(text), self.config.tokens_per_text_token), int(options.seed or 0)
+        )
         return TokenPlan(task, without_long_silences, flow_task, FRAMES_PER_TOKEN, self.config.flow.lookahead)
 
     def _prompt(self, voice: TokenVoice, text: list[int], instructions: str) -> tuple[int, ...]:
@@ -209,24 +188,8 @@ class CosyVoice(Family):
         start, *rest = (self._decoder.first_output + output for output in (START, TASK, *speech))
         return start, *self.tokenizer.preamble(instructions), *said, *text, *rest
 
-    def _lengths(self, voice: Voice, text_tokens: int) -> tuple[int, int]:
-        """The least and the most speech tokens."""
-        room, fixed = (limits.MAX_FRAMES - len(voice.mel)) // FRAMES_PER_TOKEN, self.config.tokens_per_text_token
-        least = int((fixed or LEAST_RATIO) * text_tokens)
-        if least >= room:
-            raise InputError(
-                f"the reference and this text take over {len(voice.mel) + least * FRAMES_PER_TOKEN - 1} frames; "
-                f"the limit is {limits.MAX_FRAMES}"
-            )
-        return least, least if fixed else min(max(MOST_RATIO * text_tokens, MOST_FLOOR), room)
-
     def probe_task(self, prompt: Tensor, frames: int) -> FlowTask:
-        generator = torch.Generator().manual_seed(frames)
-        tokens = torch.randint(CODES, (-(-frames // FRAMES_PER_TOKEN),), generator=generator)
-        speaker = torch.randn(self.config.flow.speaker_dim, generator=generator)
-        conditions = Conditions(tokens.tolist(), speaker / speaker.norm())
-        task = make_task(prompt, frames, conditions, Options(steps=1, seed=frames).over(COSYVOICE.defaults))
-        return replace(task, fixed_noise=None)  # a leak between sequences would hide if they shared their noise
+        return random_task(prompt, frames, CODES, self.config.flow.speaker_dim, FlowSpec.guidance)
 
 
 def without_long_silences(tokens: Sequence[int]) -> list[int]:
@@ -236,19 +199,6 @@ def without_long_silences(tokens: Sequence[int]) -> list[int]:
         if run <= LONGEST_SILENCE:
             kept.append(token)
     return kept
-
-
-def make_task(prompt: Tensor, frames: int, conditions: Conditions, options: Options) -> FlowTask:
-    assert options.steps is not None and options.cfg_strength is not None
-    times, weights = time_grid(options.steps), guidance_weights(options.cfg_strength)
-    return FlowTask(prompt, len(prompt), frames, times, weights, int(options.seed or 0), conditions, fixed_noise())
-
-
-@lru_cache(maxsize=256)
-def time_grid(steps: int) -> tuple[float, ...]:
-    """`steps + 1` float32 values from 0 to 1, crowded toward 0."""
-    times = 1 - torch.cos(torch.linspace(0, 1, steps + 1) * torch.pi / 2)
-    return (*times[:-1].tolist(), 1.0)
 
 
 @cache

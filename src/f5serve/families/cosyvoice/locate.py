@@ -1,18 +1,19 @@
 """From a model's name, folder or hub address to its files on this host."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from f5serve.checkpoint import hub
+from f5serve.checkpoint.folder import Folder, root_of, within
 from f5serve.checkpoint.hub import HubFile, Source
 from f5serve.core.errors import InputError
+from f5serve.families.speaker import SPEAKER_ENCODER
 from f5serve.streaming.model_info import COSYVOICE_3, F5_STOCK_MODELS
 
 STOCK_NAME = COSYVOICE_3
 STOCK_REPO = f"FunAudioLLM/{STOCK_NAME}"
 
 CONFIG, LANGUAGE_MODEL, FLOW, VOCODER = "cosyvoice3.yaml", "llm.pt", "flow.pt", "hift.pt"
-SPEECH_TOKENIZER, SPEAKER_ENCODER = "speech_tokenizer_v3.onnx", "campplus.onnx"
+SPEECH_TOKENIZER = "speech_tokenizer_v3.onnx"
 DECODER_CONFIG, VOCAB, MERGES, TOKENIZER_CONFIG = (
     f"CosyVoice-BlankEN/{name}" for name in ("config.json", "vocab.json", "merges.txt", "tokenizer_config.json")
 )
@@ -23,40 +24,6 @@ FILES = (
 )
 _OLDER_CONFIGS = {"cosyvoice.yaml": 1, "cosyvoice2.yaml": 2}
 _OLDER_NAMES = {"cosyvoice-300m": 1, "cosyvoice2-": 2}  # how they start
-
-
-@dataclass(frozen=True)
-class Folder:
-    """A model in the published layout, here or on the hub."""
-
-    config: Source
-    language_model: str = LANGUAGE_MODEL  # the name of the file that stands for llm.pt
-
-    @property
-    def stock(self) -> bool:
-        return self.config == HubFile(STOCK_REPO, CONFIG)
-
-    @property
-    def name(self) -> str:
-        folder = self.config.repo.partition("/")[2] if isinstance(self.config, HubFile) else self.config.parent.name
-        return folder if self.language_model == LANGUAGE_MODEL else f"{folder}/{self.language_model}"
-
-    def file(self, name: str) -> Path:
-        return self.files(name)[0]
-
-    def files(self, *names: str) -> list[Path]:
-        """Found or downloaded. A failure lists every file that is missing."""
-        sources = {name: self._source(name) for name in FILES}
-        wanted = [sources.pop(name) for name in names]
-        if missing := [source for source in wanted if isinstance(source, Path) and not source.is_file()]:
-            folder = Path(str(self.config)).parent
-            lacks = ", ".join(str(file.relative_to(folder)) for file in missing)
-            raise InputError(f"The CosyVoice 3 model in {folder} lacks {lacks}")
-        return hub.fetch(wanted, later=sources.values())
-
-    def _source(self, name: str) -> Source:
-        name = self.language_model if name == LANGUAGE_MODEL else name
-        return self.config.beside(name) if isinstance(self.config, HubFile) else self.config.parent / name
 
 
 def is_cosyvoice(model: str) -> bool:
@@ -79,19 +46,24 @@ def is_cosyvoice(model: str) -> bool:
 def locate(model: str) -> Folder:
     """`model` may also name any of the folder's files, and so another language model, such as llm.rl.pt."""
     if model in (STOCK_NAME, STOCK_REPO):
-        return Folder(HubFile(STOCK_REPO, CONFIG))
+        return _folder(HubFile(STOCK_REPO, ""), LANGUAGE_MODEL)
     if model.startswith(hub.SCHEME):
         address = model.rstrip("/")
         named = HubFile.parse(address if _is_ours(Path(address).name) else f"{address}/{CONFIG}")
         _refuse_older(model, _older_name(named.repo))
-        return Folder(named.beside(CONFIG), _language_model(Path(named.name).name))
+        return _folder(root_of(str(named).rpartition("/")[0]), _language_model(Path(named.name).name))
     path = Path(model).expanduser().absolute()
     if not path.exists():
         _refuse_older(model, _older_name(model))
     folder = path if path.is_dir() else path.parent
     if not (folder / CONFIG).is_file():
         _refuse_older(model, next((each for name, each in _OLDER_CONFIGS.items() if (folder / name).is_file()), None))
-    return Folder(folder / CONFIG, LANGUAGE_MODEL if path.is_dir() else _language_model(path.name))
+    return _folder(folder, LANGUAGE_MODEL if path.is_dir() else _language_model(path.name))
+
+
+def _folder(root: Source, language_model: str) -> Folder:
+    stand_ins = {} if language_model == LANGUAGE_MODEL else {LANGUAGE_MODEL: within(root, language_model)}
+    return Folder("CosyVoice 3", root, FILES, stand_ins)
 
 
 def _is_ours(name: str) -> bool:
