@@ -52,7 +52,7 @@ from f5serve.families.f5.seeded import write_seeded_model
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.families.registry import open_family
 from f5serve.nn.device import resolve_device
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import Worker

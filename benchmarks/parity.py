@@ -43,7 +43,7 @@ from f5serve.engine.parity import MEDIAN, STRETCH, CheckReport, check_engine
 from f5serve.engine.registry import allowed_kernels, open_torch_engine
 from f5serve.families.registry import open_family
 from f5serve.nn.device import true_float32
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.runtime.pipeline import Pipeline
 from f5serve.streaming.model_info import F5_TTS
 from tests.support.harsh import VARIANTS, write_variant

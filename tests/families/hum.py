@@ -14,7 +14,8 @@ from f5serve.audio.reference import prepare_reference
 from f5serve.core.futures import fail, resolve
 from f5serve.core.options import Options
 from f5serve.families.base import Family, FlowTask, Voice, guidance_weights
-from f5serve.nn.dit import DiT, DiTSpec, Network
+from f5serve.nn.dit import DiT, DiTSpec
+from f5serve.nn.flow import Network
 from f5serve.nn.mel import MelSpec, log_mel
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace

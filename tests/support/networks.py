@@ -2,7 +2,8 @@
 
 import torch
 
-from f5serve.nn.dit import DiT, DiTSpec, Network
+from f5serve.nn.dit import DiT, DiTSpec
+from f5serve.nn.flow import Network
 
 
 def streaming_network(dim=64, depth=2, heads=2, block=50):

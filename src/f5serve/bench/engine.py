@@ -5,6 +5,7 @@ A request is timed from its mel and tokens on the host to its mel on the host, s
 
 import gc
 import random
+import re
 import statistics
 import time
 import timeit
@@ -30,7 +31,7 @@ from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import speech_mel
 from f5serve.families.base import Family, FlowTask, TokenPlan, Voice
 from f5serve.nn.device import resolve_device, true_float32
-from f5serve.nn.dit import DiTSpec, Network
+from f5serve.nn.flow import Network, NetworkSpec
 from f5serve.runtime.sampler import Sampler
 from f5serve.runtime.worker import Worker
 from f5serve.streaming.model_info import F5_TTS
@@ -96,11 +97,15 @@ def with_steps(family: Family, tasks: Sequence[FlowTask], steps: int | None = No
     return [replace(task, times=real.times, weights=real.weights) for task in tasks]
 
 
-def operations(spec: DiTSpec, task: FlowTask) -> int:
+def operations(spec: NetworkSpec, task: FlowTask) -> int:
     """Floating-point operations in the blocks' GEMMs and attention, over all of a task's steps."""
-    weights = spec.dim * (4 * spec.attention_dim + 2 * spec.ff_dim)
-    per_frame = 2 * weights + 4 * task.frames * spec.attention_dim
-    return per_frame * spec.depth * task.frames * task.branches * (len(task.times) - 1)
+    with torch.device("meta"):
+        weights = spec.module().state_dict()
+    per_frame = 0
+    for name, weight in weights.items():
+        if re.search(r"\.\d+\.", name) and weight.ndim > 1 and "modulation" not in name:
+            per_frame += 2 * weight.numel() + (4 * task.frames * len(weight) // 3 if "qkv" in name else 0)
+    return per_frame * task.frames * task.branches * (len(task.times) - 1)
 
 
 class EngineBench:

@@ -21,7 +21,7 @@ from f5serve.engine.registry import engine_candidates, select_engine
 from f5serve.families.base import Family
 from f5serve.families.registry import open_family
 from f5serve.nn.device import device_name, resolve_device
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 
 VERSION = 1  # of the JSON report
 

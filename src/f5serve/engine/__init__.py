@@ -1,1 +1,1 @@
-"""Ways to run the DiT behind one interface, and the check that they match the reference."""
+"""Ways to run a flow network behind one interface, and the check that they match the reference."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from f5serve.core.settings import Settings
 from f5serve.nn.device import DTYPES, resolve_device, resolve_precision
-from f5serve.nn.dit import DiTSpec
+from f5serve.nn.flow import NetworkSpec
 from f5serve.nn.layout import Layout
 
 CPU_FRAME_BUDGET = 4_096  # a CPU gains nothing from larger steps, and every new chunk would wait for them
@@ -27,18 +27,18 @@ class Engine(Protocol):
     cache_slots: int  # in its cache of finished blocks
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
-        """One evaluation of the DiT over the sequences of `layout`, without waiting for the GPU.
+        """One evaluation of the network over the sequences of `layout`, without waiting for the GPU.
 
-        x: float32 [frames, channels] and condition: any float type [frames, dim], both on `device`.
+        x: float32 [frames, channels] and condition: any float type [frames, condition_dim], both on `device`.
         time: float32 [sequences] on the CPU.
         Returns float32 [frames, channels], which the next call may overwrite.
         """
         ...
 
 
-def cache_slots(spec: DiTSpec, settings: Settings) -> int:
+def cache_slots(spec: NetworkSpec, settings: Settings) -> int:
     """How many fit the block cache's memory."""
-    if not spec.block:
+    if not spec.slot_shape:
         return 0
     device, megabytes = resolve_device(settings), settings.block_cache_mb
     if megabytes is None and device.type == "cuda":

@@ -23,7 +23,7 @@ from f5serve.engine.parity import USUAL, CheckReport, check_engine, check_vocode
 from f5serve.families.base import Family
 from f5serve.nn.decoder import LanguageModel
 from f5serve.nn.device import DTYPES, resolve_device
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.layout import Layout
 from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.base import Vocode, Vocoder
@@ -37,7 +37,7 @@ Model = Network | Vocoder | LanguageModel
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to run the DiT, the vocoder or the language model.
+    """One way to run the flow network, the vocoder or the language model.
 
     Its functions are named as "module:function", so that only the process that calls one imports it.
     """
@@ -99,7 +99,7 @@ def run_check(candidate: Candidate, family: Family, folder: Path, *, build: bool
         stage = "run"
         if isinstance(model, Network):
             report = check_engine(loaded, family, model, is_reference=candidate.is_reference(device))
-            steps = _engine_steps(loaded, mel, model.spec.dim)
+            steps = _engine_steps(loaded, mel, model.spec.condition_dim)
         elif isinstance(model, LanguageModel):
             report = check_decoder(loaded, model, is_reference=candidate.is_reference(device))
             steps = _decoder_steps(loaded)

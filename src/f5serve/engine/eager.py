@@ -7,14 +7,16 @@ from torch import Tensor, nn
 
 from f5serve.engine.cuda.layers import GEMMS, Layer
 from f5serve.nn.device import DTYPES
-from f5serve.nn.dit import Block, DiT, Network
+from f5serve.nn.dit import DiT
+from f5serve.nn.flow import Network
 from f5serve.nn.layout import Layout
-from f5serve.nn.weights import with_weights
 
 
 def plain_dit(network: Network) -> DiT:
-    """In float32 on the CPU. It shares the network's weights."""
-    return with_weights(lambda: DiT(network.spec), network.weights)
+    """For what only a DiT can do."""
+    dit = network.plain()
+    assert isinstance(dit, DiT)
+    return dit
 
 
 class EagerEngine:
@@ -24,7 +26,7 @@ class EagerEngine:
         self, network: Network, device: torch.device, precision: str, frame_budget: int, slots: int = 0
     ) -> None:
         self.device, self.precision, self.frame_budget = device, precision, frame_budget
-        self._dit = plain_dit(network).to(device, DTYPES[precision])
+        self._dit = network.plain().to(device, DTYPES[precision])
         self.block, self.cache_slots = network.spec.block, slots
         self._cache = torch.empty(slots, *network.spec.slot_shape, dtype=DTYPES[precision], device=device)
 
@@ -49,14 +51,20 @@ class RoundedEngine(EagerEngine):
     ) -> None:
         """`gemm_bits` is for the inputs and weights of each block's four GEMMs, but for those in `spared`."""
         super().__init__(network, device, "fp32", budget)
-        blocks = enumerate(self._dit.blocks)
-        gemms = [getattr(block, name) for index, block in blocks for name in GEMMS if (index, name) not in spared]
+        lists = [module for module in self._dit.modules() if isinstance(module, nn.ModuleList)]
+        blocks = [block for each in lists for block in each]
+        gemms = [
+            getattr(block, name, None)
+            for index, block in enumerate(blocks)
+            for name in GEMMS
+            if (index, name) not in spared
+        ]
         for module in self._dit.modules():
             if isinstance(module, nn.Linear | nn.Conv1d):
                 bits = gemm_bits if module in gemms else other_bits
                 module.weight = nn.Parameter(_rounded(module.weight, bits), requires_grad=False)
                 module.register_forward_pre_hook(lambda _, inputs, bits=bits: _rounded(inputs[0], bits))
-            if isinstance(module, nn.Linear | nn.Conv1d | Block):
+            if isinstance(module, nn.Linear | nn.Conv1d) or module in blocks:
                 module.register_forward_hook(lambda _, inputs, output: _rounded(output, other_bits))
 
 

@@ -26,7 +26,7 @@ from f5serve.engine.cuda.fp8_choice import fp8_choice_on
 from f5serve.engine.eager import EagerEngine, RoundedEngine, plain_dit
 from f5serve.families.base import Conditioning, Family
 from f5serve.nn.device import true_float32
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.layout import Layout, Streamed
 from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.base import Vocode, Vocoder
@@ -251,5 +251,6 @@ class _EngineCheck:
 
     def _inputs(self, probe: Probe, conditioning: Conditioning) -> tuple[Tensor, Tensor]:
         task = self._family.probe_task(speech_mel(probe.frames // 3, self._mel), probe.frames)
+        task = replace(task, streamed=probe.streamed)
         condition = conditioning.encode(conditioning.prepare(task), task).chunk(2)[probe.branch]
         return probe.state(self._mel).to(self._engine.device), condition

@@ -23,12 +23,13 @@ from f5serve.engine.cache import result_for
 from f5serve.engine.decoder.base import DecoderEngine
 from f5serve.engine.decoder.eager import EagerDecoder
 from f5serve.engine.eager import EagerEngine
+from f5serve.engine.networks import FUSED_KERNELS, RUNNERS
 from f5serve.engine.parity import CheckReport
 from f5serve.engine.tensorrt.build import PRECISIONS as TENSORRT_PRECISIONS
 from f5serve.families.base import Family
 from f5serve.nn.decoder import LanguageModel
 from f5serve.nn.device import precisions_to_try, resolve_device, resolve_precision
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.vocoders.base import Vocode, Vocoder
 
 log = logging.getLogger(__name__)
@@ -51,10 +52,6 @@ VOCODERS = {
     "torch": Candidate("vocoder", "torch", f"{__name__}:open_torch_vocoder"),
 }
 DECODER = Candidate("decoder", "torch", f"{__name__}:open_torch_decoder", kernels="plain")
-FUSED_KERNELS = {
-    "hopper": "f5serve.engine.cuda.hopper.kernels:HopperKernels",
-    "portable": "f5serve.engine.cuda.portable:PortableKernels",
-}
 
 Check = Callable[[Candidate], Result]
 
@@ -276,12 +273,8 @@ def open_torch_engine(
     slots = cache_slots(network.spec, settings)
     if kernels == "plain":
         return EagerEngine(network, device, precision, settings.frame_budget, slots)
-    from f5serve.engine.cuda.engine import FusedEngine
-
-    kernel_set = resolve_name(FUSED_KERNELS[kernels])
-    if not kernel_set.fits(network.spec):
-        raise SetupError(f"the {kernels} kernels need {kernel_set.needs}")
-    return FusedEngine(network, kernel_set, device, precision, settings.frame_budget, slots)
+    open_fused = resolve_name(RUNNERS[type(network.spec)].fused)
+    return open_fused(network, kernels, device, precision, settings.frame_budget, slots)
 
 
 def open_torch_decoder(model: LanguageModel, settings: Settings, folder: Path | None, *, kernels: str) -> DecoderEngine:

@@ -15,7 +15,7 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.nn.decoder import LanguageModel
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.sampling import TokenTask
 from f5serve.streaming.model_info import ModelInfo
 from f5serve.text.pace import Pace
@@ -48,6 +48,7 @@ class FlowTask:
     seed: int
     conditions: Any  # for the family's own `Conditioning`
     fixed_noise: Tensor | None = field(default=None, repr=False)  # [at least frames, channels], in place of the seed's
+    streamed: bool = False  # true for every hop of a stream, so that a conditioning can use its chunk masks
 
     def __post_init__(self) -> None:
         if not len(self.prompt) <= self.frames <= limits.MAX_FRAMES:
@@ -95,7 +96,7 @@ class Conditioning(Protocol):
         ...
 
     def encode(self, prepared: Tensor, task: FlowTask) -> Tensor:
-        """[branches * frames, dim] on the device, without waiting for it. For the engine's thread."""
+        """[branches * frames, condition_dim] on the device, without waiting for it. For the engine's thread."""
         ...
 
 

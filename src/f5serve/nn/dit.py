@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from f5serve.nn.blockwise import Blockwise
+from f5serve.nn.flow import FlowModule
 from f5serve.nn.layout import GAP, Indices, Layout
 
 EPS = 1e-6
@@ -21,7 +22,9 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class DiTSpec:
+class TransformerSpec:
+    """What the DiT and the UNetT have in common."""
+
     channels: int  # of the mel
     dim: int
     depth: int
@@ -30,33 +33,48 @@ class DiTSpec:
     ff_dim: int
     rotated: int  # how many heads get the rotary embedding
     qk_norm: bool = False
-    long_skip: bool = False
-    block: int = 0  # frames, if it can stream: its convolutions then read only earlier frames
 
     @property
     def attention_dim(self) -> int:
         return self.heads * self.head_dim
 
     @property
+    def condition_dim(self) -> int:
+        return self.dim
+
+    @property
     def reach(self) -> int:
-        """How many frames back a position convolution reads."""
+        return GAP
+
+    @property
+    def slot_shape(self) -> tuple[int, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class DiTSpec(TransformerSpec):
+    long_skip: bool = False
+    block: int = 0  # frames, if it can stream: its convolutions then read only earlier frames
+    speaker_dim: int = 0  # if the speaker modulates too. Every frame's condition then ends with its sequence's speaker
+
+    @property
+    def condition_dim(self) -> int:
+        return self.dim + self.speaker_dim
+
+    @property
+    def reach(self) -> int:
         return 2 * GAP if self.block else GAP
 
     @property
-    def slot_shape(self) -> tuple[int, int, int, int]:
+    def slot_shape(self) -> tuple[int, ...]:
         """What later frames read of a finished block at one step of one branch.
 
         That is each layer's keys and values, and then the inputs of the two position convolutions.
         """
-        return self.depth + 1, self.block, 2, max(self.dim, self.attention_dim)
+        return (self.depth + 1, self.block, 2, max(self.dim, self.attention_dim)) if self.block else ()
 
-
-@dataclass(frozen=True)
-class Network:
-    """All that an engine is built from."""
-
-    spec: DiTSpec
-    weights: dict[str, Tensor] = field(repr=False)  # float32 on the CPU, under the names of `DiT`
+    def module(self) -> "DiT":
+        return DiT(self)
 
 
 def time_features(time: Tensor) -> Tensor:
@@ -68,8 +86,8 @@ def time_features(time: Tensor) -> Tensor:
 
 
 def embed_time(time: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
-    """Float32 [sequences] to [sequences, dim], the input of every modulation."""
-    return F.silu(second(F.silu(first(time_features(time).to(first.weight.dtype)))))
+    """Float32 [sequences] to [sequences, dim]."""
+    return second(F.silu(first(time_features(time).to(first.weight.dtype))))
 
 
 def position_angles(position: Tensor, width: int) -> Tensor:
@@ -109,11 +127,12 @@ class PositionConvolutions(nn.Module):
         return spaced[0].T[indices.spaced_row]
 
 
-class Block(nn.Module):
-    def __init__(self, spec: DiTSpec) -> None:
+class TransformerBlock(nn.Module):
+    """A block less its norms and residuals."""
+
+    def __init__(self, spec: TransformerSpec) -> None:
         super().__init__()
         self.spec = spec
-        self.modulation = nn.Linear(spec.dim, 6 * spec.dim)
         self.qkv = nn.Linear(spec.dim, 3 * spec.attention_dim)
         self.q_norm = nn.RMSNorm(spec.head_dim, EPS) if spec.qk_norm else nn.Identity()
         self.k_norm = nn.RMSNorm(spec.head_dim, EPS) if spec.qk_norm else nn.Identity()
@@ -121,17 +140,28 @@ class Block(nn.Module):
         self.ff_in = nn.Linear(spec.dim, spec.ff_dim)
         self.ff_out = nn.Linear(spec.ff_dim, spec.dim)
 
-    def forward(self, x: Tensor, time: Tensor, sequence: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
-        shift, scale, gate, ff_shift, ff_scale, ff_gate = self.modulation(time)[sequence].chunk(6, dim=-1)
-        qkv = self.qkv(modulate(x, scale, shift))
-        query, key, value = qkv.unflatten(-1, (3, self.spec.heads, self.spec.head_dim)).unbind(1)
+    def attention(self, x: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
+        query, key, value = self.qkv(x).unflatten(-1, (3, self.spec.heads, self.spec.head_dim)).unbind(1)
         query = rotate(self.q_norm(query), cos, sin, self.spec.rotated)
         key = rotate(self.k_norm(key), cos, sin, self.spec.rotated)
-        x = x + gate * self.out(attend(query, key, value).flatten(1))
-        return x + ff_gate * self.ff_out(F.gelu(self.ff_in(modulate(x, ff_scale, ff_shift)), approximate="tanh"))
+        return self.out(attend(query, key, value).flatten(1))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.ff_out(F.gelu(self.ff_in(x), approximate="tanh"))
 
 
-class DiT(nn.Module):
+class Block(TransformerBlock):
+    def __init__(self, spec: DiTSpec) -> None:
+        super().__init__(spec)
+        self.modulation = nn.Linear(spec.condition_dim, 6 * spec.dim)
+
+    def forward(self, x: Tensor, time: Tensor, sequence: Tensor, cos: Tensor, sin: Tensor, attend: Attend) -> Tensor:
+        shift, scale, gate, ff_shift, ff_scale, ff_gate = self.modulation(time)[sequence].chunk(6, dim=-1)
+        x = x + gate * self.attention(modulate(x, scale, shift), cos, sin, attend)
+        return x + ff_gate * self.feed_forward(modulate(x, ff_scale, ff_shift))
+
+
+class DiT(FlowModule):
     def __init__(self, spec: DiTSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -142,7 +172,7 @@ class DiT(nn.Module):
         self.position = PositionConvolutions(spec.dim, causal=bool(spec.block))
         self.blocks = nn.ModuleList(Block(spec) for _ in range(spec.depth))
         self.long_skip = nn.Linear(2 * spec.dim, spec.dim, bias=False) if spec.long_skip else None
-        self.final_modulation = nn.Linear(spec.dim, 2 * spec.dim)
+        self.final_modulation = nn.Linear(spec.condition_dim, 2 * spec.dim)
         self.output = nn.Linear(spec.dim, spec.channels)
 
     def forward(
@@ -154,9 +184,14 @@ class DiT(nn.Module):
         attend: Attend,
         convolve: Callable[[Tensor], Tensor] | None = None,
     ) -> Tensor:
-        """x [frames, channels], condition [frames, dim] and time [sequences] to a float32 velocity like x."""
+        """x [frames, channels], condition [frames, condition_dim] and time [sequences] to a float32 velocity like x."""
         dtype = self.input.weight.dtype
         time = embed_time(time, self.time_in, self.time_out)
+        if self.spec.speaker_dim:
+            starts = (indices.sequence < torch.arange(time.shape[0], device=x.device)[:, None]).sum(dim=1)
+            condition, speaker = condition.split([self.spec.dim, self.spec.speaker_dim], dim=1)
+            time = torch.cat([time, speaker[starts].to(dtype)], dim=1)
+        time = F.silu(time)
         angles = position_angles(indices.position, self.spec.head_dim)[:, None]
         cos, sin = angles.cos(), angles.sin()
 
@@ -172,7 +207,6 @@ class DiT(nn.Module):
     def velocity(
         self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout, cache: Tensor | None = None
     ) -> Tensor:
-        """The engines' interface, in plain PyTorch."""
         time, indices = time.to(x.device, non_blocking=True), layout.indices(x.device, self.spec.reach)
         if not any(layout.streamed):
             return self(x, condition, time, indices, partial(attend_in_turn, layout.lengths))

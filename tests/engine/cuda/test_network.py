@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from f5serve.engine.cuda import modulation
 from f5serve.engine.cuda.layers import FP8_MAX
@@ -138,7 +139,7 @@ def test_modulation_survives_more_times_than_it_has_slots(tmp_path):
     for index in range(modulation.SLOTS + 40):
         times = [0.5, index / 1024]
         slots = [table.slot(time) for time in times]
-        expected = dit.final_modulation(embed_time(torch.tensor(times), dit.time_in, dit.time_out))
+        expected = dit.final_modulation(F.silu(embed_time(torch.tensor(times), dit.time_in, dit.time_out)))
         assert worst_frame(table.table[slots, -2 * SPEC.dim :].float(), expected) < 3e-3
 
 
@@ -146,7 +147,7 @@ def test_no_frame_can_overflow_the_fp8_gains(tmp_path):
     """The frames that push each channel furthest are one-hot for a norm, and a weight's own row for a GEMM."""
     dit = seeded_dit(tmp_path)
     block = dit.blocks[0]
-    values = block.modulation(embed_time(torch.tensor([0.3]), dit.time_in, dit.time_out))
+    values = block.modulation(F.silu(embed_time(torch.tensor([0.3]), dit.time_in, dit.time_out)))
     gains, (*_, shift, scale, _) = fp8_gains(block, values), values.chunk(6, dim=-1)
     frames = torch.cat([torch.eye(SPEC.dim), block.ff_in.weight * (1 + scale)])
     normed = torch.nn.functional.layer_norm(torch.cat([frames, -frames]), [SPEC.dim]) * (1 + scale) + shift

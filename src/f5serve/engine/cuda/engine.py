@@ -1,14 +1,19 @@
 """The fused network as an engine."""
 
+from pkgutil import resolve_name
+
 import torch
 from torch import Tensor
 
+from f5serve.core.errors import SetupError
 from f5serve.engine.cuda.lanes import Lanes, lane_capacity
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.engine.cuda.tuning import Tuner
 from f5serve.engine.eager import plain_dit
-from f5serve.nn.dit import Network
+from f5serve.engine.networks import FUSED_KERNELS
+from f5serve.nn.dit import DiTSpec
+from f5serve.nn.flow import Network
 from f5serve.nn.graphs import Graphs
 from f5serve.nn.layout import Layout
 
@@ -17,6 +22,17 @@ def frame_buckets(frame_budget: int) -> list[int]:
     """Kernels skip the rows that a step leaves empty, so a bucket only decides their tile sizes and grids."""
     sizes = [*range(384, 4_608, 128), *range(4_608, frame_budget, 768)]
     return [*(size for size in sizes if size < frame_budget), frame_budget]
+
+
+def open_fused(
+    network: Network, kernels: str, device: torch.device, precision: str, budget: int, slots: int
+) -> "FusedEngine":
+    kernel_set = resolve_name(FUSED_KERNELS[kernels])
+    if not isinstance(network.spec, DiTSpec) or network.spec.speaker_dim:
+        raise SetupError(f"the {kernels} kernels run only the DiT, modulated by time alone")
+    if not kernel_set.fits(network.spec):
+        raise SetupError(f"the {kernels} kernels need {kernel_set.needs}")
+    return FusedEngine(network, kernel_set, device, precision, budget, slots)
 
 
 class FusedEngine:
@@ -33,16 +49,17 @@ class FusedEngine:
     ) -> None:
         self.device, self.precision, self.frame_budget, self.kernels = device, precision, budget, kernel_set.name
         self.block, self.cache_slots = network.spec.block, slots
+        dit = plain_dit(network)
         in_lanes = kernel_set.in_lanes and not network.spec.block
         capacity, tuner = lane_capacity(budget) if in_lanes else budget, Tuner(device)
 
         def kernels() -> PortableKernels:
-            made = kernel_set(network.spec, capacity, device)
+            made = kernel_set(dit.spec, capacity, device)
             made.tuner = tuner
             return made
 
         with torch.cuda.device(device):
-            fused, buckets = FusedNetwork(plain_dit(network), kernels(), precision, slots), frame_buckets(capacity)
+            fused, buckets = FusedNetwork(dit, kernels(), precision, slots), frame_buckets(capacity)
             self._step = (
                 Lanes(fused, fused.twin(kernels()), buckets, device) if in_lanes else _Whole(fused, buckets, device)
             )

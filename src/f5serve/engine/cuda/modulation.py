@@ -27,7 +27,7 @@ class Modulation:
 
     def at(self, times: Tensor) -> Tensor:
         """[times] on the device to [times, width]."""
-        embedded = embed_time(times, *self._time_layers).to(self.table.dtype)
+        embedded = torch.nn.functional.silu(embed_time(times, *self._time_layers)).to(self.table.dtype)
         return torch.nn.functional.linear(embedded, self._weight, self._bias)
 
     def spread(self) -> tuple[Tensor, ...]:

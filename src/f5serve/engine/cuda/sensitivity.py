@@ -51,7 +51,7 @@ class _Runs:
         """`ends` is the model without its blocks."""
         indices = Layout((FRAMES,)).indices(x.device, ends.spec.reach)
         self._ends, self._angles = ends, position_angles(indices.position, ends.spec.head_dim)[:, None]
-        self._time = embed_time(x.new_tensor([time]), ends.time_in, ends.time_out)
+        self._time = F.silu(embed_time(x.new_tensor([time]), ends.time_in, ends.time_out))
         x = ends.input(x)
         self._hidden = self._first = (x + ends.position(x, indices))[None]
 

@@ -13,7 +13,7 @@ from f5serve.engine.tensorrt.export import dit_inputs, export_dit
 from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, Range, axis_ranges, unfused_sequences
 from f5serve.nn.device import DTYPES, resolve_precision
-from f5serve.nn.dit import DiTSpec, Network
+from f5serve.nn.flow import Network, NetworkSpec
 from f5serve.nn.layout import GAP
 
 PLAN_FILE = "dit.plan"
@@ -40,7 +40,7 @@ def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
     return PlanEngine("tensorrt", folder / PLAN_FILE, settings, network.spec)
 
 
-def dit_profile(heads: int, frame_budget: int, spec: DiTSpec | None = None) -> dict[str, list[Range]]:
+def dit_profile(heads: int, frame_budget: int, spec: NetworkSpec | None = None) -> dict[str, list[Range]]:
     """Whether attention is fused is the builder's choice, so the profile has to fit either way."""
     ranges = axis_ranges(unfused_sequences(heads), frame_budget, spec.reach if spec else GAP)
     return {name: [ranges[axis] for axis in AXES[name]] for name in dit_inputs(spec)}

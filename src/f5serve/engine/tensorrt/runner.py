@@ -16,7 +16,7 @@ from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.signature import OUTPUT, axis_ranges, layout_inputs
 from f5serve.nn.device import resolve_precision
-from f5serve.nn.dit import DiTSpec
+from f5serve.nn.flow import NetworkSpec
 from f5serve.nn.layout import GAP, Layout
 
 ALIGNMENT = 256  # bytes, which TensorRT demands of every address
@@ -150,7 +150,7 @@ def _aligned_bytes(size: int, device: torch.device) -> Tensor:
 class PlanEngine:
     cache_slots = 0  # so each hop of a stream solves its sentence from the start
 
-    def __init__(self, name: str, path: Path, settings: Settings, spec: DiTSpec | None = None) -> None:
+    def __init__(self, name: str, path: Path, settings: Settings, spec: NetworkSpec | None = None) -> None:
         self.block, self._gap = (spec.block, spec.reach) if spec else (0, GAP)
         self.name, self.frame_budget = name, settings.frame_budget
         self.device, self.precision = library.gpu_for(settings), resolve_precision(settings)

@@ -16,11 +16,11 @@ from f5serve.core.settings import Settings
 from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.runner import PlanEngine
 from f5serve.engine.tensorrt.signature import axis_ranges, unfused_sequences
-from f5serve.engine.trtllm.convert import ARCHITECTURE, convert
+from f5serve.engine.trtllm.convert import ARCHITECTURE, convert, supported_spec
 from f5serve.engine.trtllm.fp8 import measure_peaks
 from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES, resolve_precision
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 
 PLAN_FILE = "rank0.engine"
 LOG_FILE = "trtllm-build.log"
@@ -47,8 +47,7 @@ def load(network: Network, settings: Settings, folder: Path) -> PlanEngine:
 
 def build(network: Network, settings: Settings, folder: Path) -> None:
     """Write the `trtllm` engine, its config.json and the builder's log into `folder`."""
-    if network.spec.block:
-        raise SetupError("its attention plugin has no block mask, which this model streams by. Use tensorrt or torch")
+    supported_spec(network)
     versions()
     device, precision = library.gpu_for(settings), resolve_precision(settings)
     dtype = str(DTYPES[precision]).removeprefix("torch.")

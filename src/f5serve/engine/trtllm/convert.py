@@ -11,21 +11,34 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.core.errors import InputError
+from f5serve.core.errors import InputError, SetupError
 from f5serve.core.fields import check_choice
 from f5serve.engine.trtllm import fp8
-from f5serve.nn.dit import DiTSpec, Network
+from f5serve.nn.dit import DiTSpec
+from f5serve.nn.flow import Network
 
 ARCHITECTURE = "F5ServeDiT"
 FORMAT_VERSION = 1
 DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32}
 
 
+def supported_spec(network: Network) -> DiTSpec:
+    """Raises SetupError unless the network in patch/ can run it."""
+    spec = network.spec
+    if not isinstance(spec, DiTSpec):
+        raise SetupError("it runs only the DiT, and this model has another network. Use tensorrt or torch")
+    if spec.block:
+        raise SetupError("its attention plugin has no block mask, which this model streams by. Use tensorrt or torch")
+    if spec.speaker_dim:
+        raise SetupError("it has no modulation by speaker, which this model needs. Use tensorrt or torch")
+    return spec
+
+
 def convert(network: Network, folder: Path, dtype: str, peaks: Mapping[str, float] | None = None) -> None:
     """The layers in `peaks`, from `fp8.measure_peaks`, are stored in FP8. The conditioning runs beside the engine."""
     check_choice("dtype", dtype, tuple(DTYPES))
     weights = {name: _stored(name, weight, dtype) for name, weight in network.weights.items()}
-    config = _config(network.spec, dtype)
+    config = _config(supported_spec(network), dtype)
     if peaks:
         for layer, peak in peaks.items():
             weights |= fp8.quantised(layer, network.weights[f"{layer}.weight"], peak, DTYPES[dtype])

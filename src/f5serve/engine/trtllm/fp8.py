@@ -16,7 +16,7 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import NonFiniteError
 from f5serve.engine.eager import plain_dit
 from f5serve.families.base import Family
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.layout import Layout
 from f5serve.nn.mel import MelSpec, log_mel
 
@@ -38,7 +38,7 @@ def measure_peaks(
     `conditions` turns a clip's transcript into a task's conditions, in place of those of the family's probe.
     """
     dit = plain_dit(network).to(device)
-    peaks = {f"blocks.{index}.{layer}": 0.0 for index in range(network.spec.depth) for layer in LAYERS}
+    peaks = {f"blocks.{index}.{layer}": 0.0 for index in range(dit.spec.depth) for layer in LAYERS}
 
     def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
         if not math.isfinite(peak := inputs[0].abs().max().item()):

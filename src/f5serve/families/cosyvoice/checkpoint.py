@@ -19,7 +19,7 @@ from f5serve.families.stock_dit import (
     trunk_shapes,
 )
 from f5serve.nn.decoder import DecoderSpec
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 
 DIT, QWEN = "decoder.estimator.", "llm.model.model."
 TEXT_EMBEDDING, SPEECH_EMBEDDING, HEAD = f"{QWEN}embed_tokens.weight", "speech_embedding.weight", "llm_decoder.weight"

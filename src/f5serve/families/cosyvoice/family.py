@@ -44,7 +44,7 @@ from f5serve.families.token_family import (
 )
 from f5serve.nn.decoder import DecoderSpec, LanguageModel
 from f5serve.nn.device import DTYPES
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.mel import log_mel
 from f5serve.nn.sampling import TokenTask
 from f5serve.nn.weights import with_weights

@@ -24,7 +24,7 @@ from f5serve.families.stock_dit import (
     time_shapes,
     trunk_shapes,
 )
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 
 log = logging.getLogger(__name__)
 

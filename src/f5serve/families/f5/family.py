@@ -27,7 +27,7 @@ from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.families.f5.variant import settle_variant
 from f5serve.families.f5.vocabulary import Vocabulary
 from f5serve.nn.device import DTYPES
-from f5serve.nn.dit import Network
+from f5serve.nn.flow import Network
 from f5serve.nn.mel import log_mel
 from f5serve.nn.weights import with_weights
 from f5serve.streaming.model_info import F5_TTS, STOCK_LANGUAGE, ModelInfo
