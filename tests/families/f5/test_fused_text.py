@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from f5serve.families.f5.conditioning import TextEncoder, fastest, lay_out
 from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.text_encoder.conditioning import TextEncoder, fastest, lay_out
 from f5serve.nn.device import true_float32
 
 pytest.importorskip("triton")
-from f5serve.families.f5 import fused_text
+from f5serve.families.text_encoder import fused as fused_text
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-SPEC = ModelSpec(dim=64, text_dim=24, text_layers=2, vocab_size=9)  # a width that is no power of two
+SPEC = ModelSpec(dim=64, text_dim=24, text_layers=2, vocab_size=9).text  # a width that is no power of two
 
 
 def seeded(spec, dtype=torch.float32):
@@ -35,7 +35,9 @@ def distance(found, expected):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "spec", [SPEC, SPEC.as_variant("v0"), replace(SPEC, text_upsampling=True)], ids=["v1", "v0", "upsampled"]
+    "spec",
+    [SPEC, replace(SPEC, text_masking=False), replace(SPEC, text_upsampling=True), replace(SPEC, keeps_text=True)],
+    ids=["v1", "v0", "upsampled", "text in both branches"],
 )
 def test_the_kernels_match_the_plain_encoder_whatever_the_padding(spec, monkeypatch):
     monkeypatch.setattr(fused_text, "_SUMMED_ROWS", 8)  # so that a sum has several tiles
@@ -57,7 +59,7 @@ def test_the_kernels_serve_only_where_they_are_right(monkeypatch, caplog):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_at_stock_size_they_are_as_near_float32_as_pytorch_is(dtype):
-    spec = ModelSpec()
+    spec = ModelSpec().text
     plain, given = seeded(spec, dtype), conditions(spec, 157, 1_100, 1_280)
     assert isinstance(fused := fastest(plain), fused_text.FusedTextEncoder)
     with true_float32():

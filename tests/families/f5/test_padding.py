@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from f5serve.families.f5.conditioning import TextEncoder, lay_out
 from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.text_encoder.conditioning import TextEncoder, lay_out
 from f5serve.vocoders.vocos import VocosNetwork, VocosSpec
 
 SPEC = ModelSpec(dim=64, text_dim=32, text_layers=2, vocab_size=9)
@@ -25,8 +25,8 @@ def randomised(module):
 )
 @pytest.mark.parametrize("tokens", [7, 110])
 def test_padded_conditions_equal_exact_ones(spec, tokens):
-    encoder, prompt, ids = randomised(TextEncoder(spec)), torch.randn(30, 100), [i % 9 for i in range(tokens)]
-    exact, padded = (encoder(*lay_out(spec, prompt, ids, 110, rows)) for rows in (110, 128))
+    encoder, prompt, ids = randomised(TextEncoder(spec.text)), torch.randn(30, 100), [i % 9 for i in range(tokens)]
+    exact, padded = (encoder(*lay_out(spec.text, prompt, ids, 110, rows)) for rows in (110, 128))
     torch.testing.assert_close(padded[:, :110], exact)
 
 

@@ -17,27 +17,20 @@ from f5serve.families.f5.locate import WeightsFile, locate_vocab, locate_weights
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
 from f5serve.families.stock_dit import (
-    INPUT_BIAS,
     INPUT_WEIGHT,
     ROTARY_FREQUENCIES,
     dit_network,
     time_shapes,
     trunk_shapes,
 )
+from f5serve.families.text_encoder.spec import EMBEDDING, TEXT, text_shapes, text_weights
 from f5serve.nn.flow import Network
 
 log = logging.getLogger(__name__)
 
-EMBEDDING = "text_embed.text_embed.weight"
-_TEXT = "text_embed."
 _CONVOLUTIONS = ("conv1d.0", "conv1d.2")
 _NOT_WEIGHTS = re.compile(r"(initted|step|mel_spec\..*)$")
 _SIZES = ("dim", "depth", "heads", "ff_dim", "text_dim", "text_layers", "qk_norm", "long_skip")
-_TEXT_ENCODER_NAMES = tensors.CONVNEXT_NAMES | {
-    "text_embed.text_embed": "embedding",
-    "text_embed.text_blocks": "blocks",
-    "grn.": "grn_",
-}
 
 
 class Checkpoint:
@@ -76,19 +69,12 @@ class Checkpoint:
     def network(self) -> Network:
         stock = self.stock_weights()
         tensors.check_finite(stock, self.name)  # the small text encoder's too, so that no engine is built in vain
-        dit = {name: weight for name, weight in stock.items() if not name.startswith(_TEXT)}
+        dit = {name: weight for name, weight in stock.items() if not name.startswith(TEXT)}
         return dit_network(self.spec.dit, dit, _CONVOLUTIONS)
 
     def text_encoder_weights(self) -> Weights:
         """Float32 on the CPU, under the names of `TextEncoder`."""
-        stock = {n: w for n, w in self.stock_weights().items() if n.startswith((_TEXT, INPUT_WEIGHT, INPUT_BIAS))}
-        tensors.check_finite(stock, self.name)
-        own = {
-            "input.weight": stock.pop(INPUT_WEIGHT)[:, self.spec.mel.channels :],
-            "input.bias": stock.pop(INPUT_BIAS),
-        }
-        own |= {name: weight.flatten() if ".grn." in name else weight for name, weight in stock.items()}
-        return tensors.renamed(own, _TEXT_ENCODER_NAMES)
+        return text_weights(self.spec.text, self.stock_weights(), self.name)
 
     def _path(self) -> Path:
         """A run in training overwrites its last checkpoint, and parts of two versions would not make one model."""
@@ -98,13 +84,9 @@ class Checkpoint:
 
 
 def stock_shapes(spec: ModelSpec) -> Shapes:
-    text_dim = spec.text_dim
-    shapes: Shapes = {EMBEDDING: (spec.vocab_size + 1, text_dim)} | time_shapes(spec.dit)
-    for index in range(spec.text_layers):
-        block = f"text_embed.text_blocks.{index}"
-        shapes |= tensors.convnext_block(block, text_dim, 2 * text_dim)
-        shapes |= {f"{block}.grn.{name}": (1, 1, 2 * text_dim) for name in ("gamma", "beta")}
-    return shapes | trunk_shapes(spec.dit, spec.mel.channels + text_dim, _CONVOLUTIONS)
+    text = text_shapes(spec.text)
+    first = {EMBEDDING: text[EMBEDDING]} | time_shapes(spec.dit)  # seeded weights are drawn in this order
+    return first | text | trunk_shapes(spec.dit, spec.mel.channels + spec.text_dim, _CONVOLUTIONS)
 
 
 def variant_question(weights: Path) -> str:

@@ -20,12 +20,12 @@ from f5serve.core.options import Options
 from f5serve.core.settings import PATH, Settings
 from f5serve.families.base import Conditioning, Family, FlowTask, Voice, guidance_weights
 from f5serve.families.f5.checkpoint import Checkpoint
-from f5serve.families.f5.conditioning import TextConditioning, TextEncoder
 from f5serve.families.f5.contents import vocoder_in
 from f5serve.families.f5.locate import is_stock_or_demo, locate, locate_tokenizer, locate_vocoder
 from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.families.f5.variant import settle_variant
 from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.families.text_encoder.conditioning import TextConditioning, TextEncoder
 from f5serve.nn.device import DTYPES
 from f5serve.nn.flow import Network
 from f5serve.nn.mel import log_mel
@@ -108,7 +108,7 @@ class F5(Family):
         return self.checkpoint.network()
 
     def load_conditioning(self, device: torch.device, precision: str, *, reference: bool = False) -> Conditioning:
-        encoder = with_weights(lambda: TextEncoder(self.checkpoint.spec), self.checkpoint.text_encoder_weights())
+        encoder = with_weights(lambda: TextEncoder(self.checkpoint.spec.text), self.checkpoint.text_encoder_weights())
         graphs = device.type == "cuda" and not reference
         return TextConditioning(encoder.to(device, DTYPES[precision]), device, graphs=graphs)
 

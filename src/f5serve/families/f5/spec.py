@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from f5serve.families.text_encoder.spec import TextSpec
 from f5serve.nn.dit import DiTSpec
 from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.vocos import MEL
@@ -47,6 +48,11 @@ class ModelSpec:
         rotated = self.heads if self.rotated_heads is None else min(self.rotated_heads, self.heads)
         sizes = self.mel.channels, self.dim, self.depth, self.heads, self.head_dim, self.ff_dim
         return DiTSpec(*sizes, rotated, self.qk_norm, self.long_skip)
+
+    @property
+    def text(self) -> TextSpec:
+        sizes = self.mel.channels, self.dim, self.text_dim, self.text_layers, self.vocab_size
+        return TextSpec(*sizes, self.text_masking, self.text_upsampling)
 
     @property
     def identity(self) -> str:

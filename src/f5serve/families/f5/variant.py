@@ -16,9 +16,9 @@ from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings, cache_dir
 from f5serve.core.writing import write_file
 from f5serve.families.f5.checkpoint import Checkpoint, log_once, variant_question
-from f5serve.families.f5.conditioning import TextEncoder, lay_out
 from f5serve.families.f5.locate import is_stock_or_demo, locate_weights
 from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.text_encoder.conditioning import TextEncoder, lay_out
 from f5serve.nn.device import resolve_device, true_float32
 from f5serve.nn.dit import DiT
 from f5serve.nn.layout import Layout
@@ -124,8 +124,8 @@ def _measure(checkpoint: Checkpoint, specs: list[ModelSpec], tokens: list[int], 
     text_weights = checkpoint.text_encoder_weights()
 
     def loss(spec: ModelSpec) -> float:
-        encoder = with_weights(lambda: TextEncoder(spec), text_weights).to(device)
-        condition = encoder(*(part.to(device) for part in lay_out(spec, mel[:prompt], tokens, frames)))[0]
+        encoder = with_weights(lambda: TextEncoder(spec.text), text_weights).to(device)
+        condition = encoder(*(part.to(device) for part in lay_out(spec.text, mel[:prompt], tokens, frames)))[0]
         dit = with_weights(lambda: DiT(spec.dit), weights)
         velocity = dit.velocity(x, condition, torch.tensor([TIME]), Layout((frames,)))
         return (velocity - target)[prompt:].square().mean().item()

@@ -8,7 +8,7 @@ import triton
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.families.f5 import text_kernels
+from f5serve.families.text_encoder import kernels
 
 _SUMMED_ROWS, _SUMMED_COLUMNS, _SCALED_ROWS = 128, 32, 8  # in a program
 _ALIGNMENT = 8  # of a GEMM's rows, below which cuBLAS takes three times as long
@@ -27,19 +27,19 @@ class FusedTextEncoder:
     def __call__(self, prompt: Tensor, tokens: Tensor, source: Tensor, inside: Tensor) -> Tensor:
         plain, rows, dim = self._plain, len(tokens), self._plain.spec.text_dim
         kept = tokens != 0 if plain.spec.text_masking else inside
-        x = plain.embedding(F.pad(tokens[None], (0, 0, 0, 1))) + self._positions[:rows]
+        x = plain.embedded(tokens) + self._positions[:rows]
         width, tiles = 2 * dim, triton.cdiv(rows, _SUMMED_ROWS)
         squares = torch.empty(2, tiles, width, device=x.device)
         for block, table in zip(plain.blocks, self._tables, strict=True):
             normed, residual, taps = torch.empty_like(x), torch.empty_like(x), block.depthwise.kernel_size[0]
-            text_kernels.convolve_and_norm[(rows, 2)](
+            kernels.convolve_and_norm[(rows, 2)](
                 x, kept, table, normed, residual, rows, dim, taps, triton.next_power_of_2(dim), num_warps=2
             )
             hidden = block.expand(normed)
-            text_kernels.activate[(triton.cdiv(width, _SUMMED_COLUMNS), tiles, 2)](
+            kernels.activate[(triton.cdiv(width, _SUMMED_COLUMNS), tiles, 2)](
                 hidden, inside, squares, rows, width, _SUMMED_ROWS, _SUMMED_COLUMNS
             )
-            text_kernels.respond[(triton.cdiv(rows, _SCALED_ROWS), 2)](
+            kernels.respond[(triton.cdiv(rows, _SCALED_ROWS), 2)](
                 hidden, squares, block.grn_gamma, rows, tiles, width, _SCALED_ROWS, triton.next_power_of_2(width)
             )
             x = residual.flatten(0, 1).addmm_(hidden.flatten(0, 1), block.contract.weight.T).view_as(x)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from f5serve.core import limits
 from f5serve.families.base import FlowTask
-from f5serve.families.f5.spec import ModelSpec
+from f5serve.families.text_encoder.spec import TextSpec
 from f5serve.nn.dit import EPS, position_angles
 from f5serve.nn.fusion import Forward, fused_or_plain
 from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
@@ -29,7 +29,7 @@ class Conditions(NamedTuple):
     inside: Tensor  # [rows] false in the padding
 
 
-def lay_out(spec: ModelSpec, prompt: Tensor, tokens: Sequence[int], frames: int, rows: int | None = None) -> Conditions:
+def lay_out(spec: TextSpec, prompt: Tensor, tokens: Sequence[int], frames: int, rows: int | None = None) -> Conditions:
     """Conditions on the CPU for `frames` frames, no fewer than the prompt's or the tokens, padded to `rows`."""
     rows = rows or frames
     ids = np.zeros(rows, np.int64)
@@ -66,17 +66,17 @@ class TextBlock(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: TextSpec) -> None:
         super().__init__()
         self.spec = spec
         # Left unfilled: its random start would import the compiler, which takes seconds, even on the meta device.
         self.embedding = nn.Embedding.from_pretrained(torch.empty(spec.vocab_size + 1, spec.text_dim))
         self.blocks = nn.ModuleList(TextBlock(spec.text_dim) for _ in range(spec.text_layers))
-        self.input = nn.Linear(spec.mel.channels + spec.text_dim, spec.dim)  # the prompt's columns, then the text's
+        self.input = nn.Linear(spec.channels + spec.text_dim, spec.dim)  # the prompt's columns, then the text's
 
     def forward(self, prompt: Tensor, tokens: Tensor, source: Tensor, inside: Tensor) -> Tensor:
-        """`Conditions` to [2, rows, dim]: the branch that has the prompt and text, then the one that has neither."""
-        text = self.embedding(torch.stack([tokens, torch.zeros_like(tokens)]))
+        """`Conditions` to [2, rows, dim]: the branch that has the prompt and text, then the unguided one."""
+        text = self.embedded(tokens)
         if self.blocks:
             kept = (tokens != 0 if self.spec.text_masking else inside)[:, None]
             text = torch.where(kept, text + self.positions(len(tokens)), 0)
@@ -84,6 +84,10 @@ class TextEncoder(nn.Module):
                 text = torch.where(kept, block(text, inside[:, None]), 0)
         prompts = torch.stack([prompt, torch.zeros_like(prompt)]).to(text.dtype)
         return self.input(torch.cat([prompts, text[:, source]], dim=-1))
+
+    def embedded(self, tokens: Tensor) -> Tensor:
+        both = tokens.expand(2, -1) if self.spec.keeps_text else F.pad(tokens[None], (0, 0, 0, 1))
+        return self.embedding(both)
 
     def positions(self, rows: int) -> Tensor:
         weight = self.embedding.weight
@@ -95,10 +99,10 @@ def fastest(plain: TextEncoder, frames: int = _PROBE_FRAMES) -> Forward:
     """The kernels, if they run here and agree with `plain` on a text."""
     spec, weight = plain.spec, plain.embedding.weight
     tokens = [index % spec.vocab_size for index in range(frames // 7)]
-    probe = [each.to(weight.device) for each in lay_out(spec, torch.ones(1, spec.mel.channels), tokens, frames)]
+    probe = [each.to(weight.device) for each in lay_out(spec, torch.ones(1, spec.channels), tokens, frames)]
 
     def fuse() -> Forward:
-        from f5serve.families.f5.fused_text import FusedTextEncoder
+        from f5serve.families.text_encoder.fused import FusedTextEncoder
 
         return FusedTextEncoder(plain)
 
@@ -115,7 +119,7 @@ class TextConditioning:
 
     def __init__(self, encoder: TextEncoder, device: torch.device, *, graphs: bool) -> None:
         self._encoder, self._device, self._graphed = encoder, device, graphs
-        self._width = encoder.spec.mel.channels + _INDEX_COLUMNS
+        self._width = encoder.spec.channels + _INDEX_COLUMNS
         self._forward: Forward = encoder
         if graphs and encoder.blocks and encoder.embedding.weight.dtype != torch.float32:
             with torch.cuda.device(device):
