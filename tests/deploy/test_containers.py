@@ -8,7 +8,7 @@ from importlib.metadata import metadata
 
 import pytest
 
-from f5serve.gateway.config import Config
+from f5serve.gateway.config import Config, parse_routes
 from tests.support.programs import ROOT, program, run
 
 DOCKERFILE = (ROOT / "Dockerfile.server").read_text()
@@ -61,6 +61,20 @@ def test_a_fine_tune_is_mounted_and_named(service, tmp_path):
     assert (tts["environment"]["F5SERVE_MODEL"], tts["environment"]["F5SERVE_VARIANT"]) == ("/models/my voice.pt", "v0")
     [mount] = [each for each in tts["volumes"] if each["target"] == "/models"]
     assert (mount["source"], mount["read_only"]) == (str(tmp_path), True)
+
+
+def test_a_second_model_has_no_port_and_none_of_the_firsts_settings_and_is_routed_to(clean_env, variables_of):
+    files = "--file=docker-compose.yml", "--file=deploy/compose.second-model.yml"
+    command = program("docker-compose"), "--env-file", "/dev/null", *files, "config", "--format", "json"
+    chosen = {"SECOND_MODEL": "GLM-TTS", "SECOND_NAME": "glm", "F5SERVE_VARIANT": "v0", "F5SERVE_ROUTES": "de=gpu:1"}
+    services = json.loads(run(*command, cwd=ROOT, env=clean_env | chosen).stdout)["services"]
+    first, second = services["tts"], services["second"]
+    assert parse_routes(first["environment"]["F5SERVE_ROUTES"].split()) == {"glm": "second:8001", "de": "gpu:1"}
+    assert second["environment"]["F5SERVE_MODEL"] == "GLM-TTS" and "ports" not in second
+    own = {name for name in second["environment"] if name.startswith("F5SERVE_")}
+    assert own <= variables_of("serve") - {"F5SERVE_VARIANT"}
+    assert all(first[key] == second[key] for key in ("build", "deploy", "stop_grace_period"))
+    assert [each for each in first["volumes"] if each["target"] != "/voices"] == second["volumes"]
 
 
 def test_the_device_and_the_defaults_can_be_set(service):

@@ -67,7 +67,8 @@ def test_the_public_routes_and_fields(http):
         *("reference_audio", "reference_text", "ref_audio", "ref_text", "lexicon", "timestamps", "loudness"),
     }
     assert set(http.get("/v1/audio/voices/john").json()) == {
-        *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable")
+        *("id", "object", "type", "name", "created_at", "transcript", "seconds", "options", "aliases", "editable"),
+        "model",
     }
 
 

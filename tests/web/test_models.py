@@ -36,6 +36,29 @@ def test_only_the_chosen_models_options_are_shown_and_sent(visit, triton, new):
     expect(page.locator("#curl")).not_to_contain_text("instructions")
 
 
+def test_a_voices_model_is_saved_chosen_with_it_and_removed(visit, triton, new):
+    page = visit(routes={"new": new.address})
+    address = own_voice(page, "Ann")
+    edit(page)
+    page.get_by_label("Default model").select_option("new")
+    button(page, "Save voice").click()
+    expect(page.locator("#model")).to_have_value("new")
+    assert page.request.get(address).json()["model"] == "new"
+    page.get_by_role("radio", name="john").check()
+    expect(page.locator("#model")).to_have_value("f5-tts")
+    page.get_by_role("radio", name="Ann").check()
+    expect(page.locator("#instructions")).to_be_visible()
+    speak(page, "Hello.")
+    new.wait_for_calls(1)
+
+    edit(page)
+    expect(page.get_by_label("Default model")).to_have_value("new")
+    page.get_by_label("Default model").select_option("")
+    button(page, "Save voice").click()
+    expect(page.locator("#model")).to_have_value("f5-tts")
+    assert page.request.get(address).json()["model"] is None and not triton.calls
+
+
 class TestWithoutF5:
     @pytest.fixture
     def triton(self, new):

@@ -40,6 +40,7 @@ class Server:
     address: str
     api_key: str | None = field(default=None, repr=False)
     model: str | None = None  # one of a gateway's, in place of its default
+    voice: str | None = None  # one of a gateway's, whose model speaks if none is named
 
     @property
     def is_gateway(self) -> bool:
@@ -51,14 +52,14 @@ class Server:
         key = (self.api_key or "").strip()
         if not re.fullmatch("[!-~]*", key):
             raise InputError("--api-key must be ASCII, with no spaces")
-        return GatewayClient(gateway_url(self.address), key or None, self.model)
+        return GatewayClient(gateway_url(self.address), key or None, self.model, self.voice)
 
 
-def find_server(address: str | None, api_key: str | None, model: str | None = None) -> Server | None:
+def find_server(address: str | None, api_key: str | None, model: str | None, voice: str | None) -> Server | None:
     """What --server names. A gateway is asked now, so that a wrong key or port is the first thing to be reported."""
     if not address:
         return None
-    server = Server(address.strip(), api_key, model)
+    server = Server(address.strip(), api_key, model, voice)
     if server.is_gateway:
         return _gateway_or_triton(server)
     if _is_http(server.address):

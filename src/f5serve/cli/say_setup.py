@@ -67,7 +67,8 @@ def set_up(context: typer.Context, settings: Settings, options: Options, flags: 
     mastering = Mastering(options.loudness, flags.sample_rate, bit_rate)
     _check_output(output, flags, mastering)
     book = _book(context, flags, upstream)
-    server = find_server(flags.server, flags.api_key, settings.model if is_typed(context, "model") else None)
+    model = settings.model if is_typed(context, "model") else None
+    server = find_server(flags.server, flags.api_key, model, None if flags.reference_audio else flags.voice)
     flags.check_server(context, is_gateway=bool(server and server.is_gateway))
     lexicon = read_lexicon(settings.lexicon) if server and settings.lexicon else {}
 

@@ -4,14 +4,13 @@ import inspect
 import json
 from contextlib import closing
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from f5serve.cli.clips import KeyName, VoicesDir, open_store
-from f5serve.cli.flags import Command, declared_flag, flag
+from f5serve.cli.flags import Command, declared_flag, flag, is_typed
 from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.options import VOICE, Options
@@ -30,6 +29,10 @@ Transcript = Annotated[str | None, flag("transcript", "What the clip says. Whisp
 TranscriptFile = Annotated[Path | None, flag("transcript_file", "A text file with the transcript.")]
 NoTranscript = Annotated[bool, flag("no_transcript", "Store none. Only a model that needs none can use the voice.")]
 Model = Annotated[str | None, flag("model", "If this model needs no transcript, the lack of Whisper is no error.")]
+Route = Annotated[
+    str | None,
+    flag("route", "The model that speaks it, as the gateway names it. Blank for none.", envvar="F5SERVE_VOICE_ROUTE"),
+]
 
 
 def _with_voice_options(command: Command) -> Command:
@@ -44,12 +47,13 @@ def _with_voice_options(command: Command) -> Command:
 
 @app.command("list")
 def list_voices(voices_dir: VoicesDir = None, key_name: KeyName = OPERATOR) -> None:
-    """List the voices, one on a line: id, seconds, name and aliases."""
+    """List the voices, one on a line: id, seconds, name, model and aliases."""
     store, owner = open_store(voices_dir), owner_named(key_name)
     aliases = store.aliases(owner)
     for voice in store.voices(owner):
         bound = "".join(f"  [{name}]" for name, id in aliases.items() if id == voice.id)
-        typer.echo(f"{voice.id:30}  {voice.seconds:5.1f} s  {voice.name}{bound}")
+        model = f"  ({voice.model})" if voice.model else ""
+        typer.echo(f"{voice.id:30}  {voice.seconds:5.1f} s  {voice.name}{model}{bound}")
 
 
 @app.command()
@@ -69,7 +73,7 @@ def show(
 
 
 @app.command(help="Check a clip, and store it as a new voice.")
-@app.command("replace", help="Change a voice's clip, transcript or options. What is left out is kept.")
+@app.command("replace", help="Change a voice's clip, transcript, model or options. What is left out is kept.")
 @_with_voice_options
 def add(
     context: typer.Context,
@@ -80,6 +84,7 @@ def add(
     no_transcript: NoTranscript = False,
     asr_model: AsrModel = Config.asr_model,
     model: Model = None,
+    route: Route = None,
     voices_dir: VoicesDir = None,
     key_name: KeyName = OPERATOR,
     **options: Any,
@@ -95,9 +100,18 @@ def add(
         raise InputError("Give --transcript or --transcript-file, not both")
     given = {option: value for option, value in options.items() if value is not None}
     with closing(Whisper(asr_model)) as whisper:
-        words, needs = read_text(transcript_file) if transcript_file else transcript, partial(_needs_transcript, model)
-        upload = VoiceUpload(whisper, audio, words, given, no_transcript=no_transcript, needs_transcript=needs)
+        upload = VoiceUpload(
+            whisper,
+            audio,
+            read_text(transcript_file) if transcript_file else transcript,
+            given,
+            model=route,
+            no_transcript=no_transcript,
+            needs_transcript=lambda _: _needs_transcript(model),
+        )
         voice = (store.create if is_new else store.replace)(owner_named(key_name), name, upload)
+    if is_typed(context, "model") and not voice.model:
+        upload.notes.append("--model is not stored. To choose which of a gateway's models speaks it, give --route.")
     typer.echo("\n".join([f"{voice.id}  {voice.name}: {voice.transcript or '(no transcript)'}", *upload.notes]))
 
 

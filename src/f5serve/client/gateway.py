@@ -46,25 +46,28 @@ _WHOLE = aiohttp.ClientTimeout(sock_connect=10)  # two hours of speech come in o
 
 
 class GatewayClient:
-    """Building it asks the gateway for `model`, or for its default. Thread-safe.
+    """Building it asks the gateway for `model`, or else for that of `voice`, or else for its default. Thread-safe.
 
     Cancelling a future, or closing a stream, hangs up, and so cancels the work. No redirect is followed, and no proxy
     is used, so that the key goes nowhere but to `url`.
     """
 
-    def __init__(self, url: str, api_key: str | None = None, model: str | None = None) -> None:
-        self._url, self._key, self._model = url, api_key, model or ""
+    def __init__(
+        self, url: str, api_key: str | None = None, model: str | None = None, voice: str | None = None
+    ) -> None:
+        self._url, self._key = url, api_key
         self._clip_ids: dict[str, str] = {}  # by reference key, of the clips that the gateway has at hand
         self._calls: WeakSet[asyncio.Task[Any]] = WeakSet()
         self._has_answered = self._has_waited = False
         self._session = spawn(self._open()).result()
         try:
-            served = spawn(self._get(MODEL_PATH, "description", model=self._model)).result()
+            served = spawn(self._get(MODEL_PATH, "description", model=model or "", voice=voice or "")).result()
             if model and model.casefold() != served["id"].casefold():
                 raise InputError(f"The gateway at {url} has no model {model!r:.80}. {url}/v1/models lists its models")
         except BaseException:
             self.close()
             raise
+        self._model: str = served["id"]
         self.description: dict[str, Any] = served["description"]
         self.replicas: int = served["replicas"]
         self._places = asyncio.Semaphore(limit) if (limit := served["max_concurrent"]) else nullcontext()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from f5serve.client.balancer import Balancer
-from f5serve.core.errors import F5ServeError, UnavailableError
+from f5serve.core.errors import F5ServeError, InputError, UnavailableError
 from f5serve.gateway.config import DEFAULT_MODEL, Config
 from f5serve.streaming.model_info import ModelInfo
 
@@ -87,14 +87,25 @@ class Deployments:
         self._by_folded_name = {name.casefold(): model for name, model in reversed(self.by_name.items())}
         self.created = int(time.time())
 
-    def route(self, name: str | None) -> Deployment:
-        """Clients send OpenAI's model names, so a name that we do not know, in any case, gets the default."""
+    def find(self, name: str | None) -> Deployment | None:
+        """In any case."""
         name = (name or "").strip()
-        return self.by_name.get(name) or self._by_folded_name.get(name.casefold(), self.by_name[DEFAULT_MODEL])
+        return self.by_name.get(name) or self._by_folded_name.get(name.casefold())
 
-    def need_transcripts(self) -> bool:
-        """Whether none is known to take a clip without one."""
-        return all(not each.last_info or each.last_info.needs_transcript for each in self.by_name.values())
+    def route(self, name: str | None) -> Deployment:
+        """Clients send OpenAI's model names, so a name that we do not know gets the default."""
+        return self.find(name) or self.by_name[DEFAULT_MODEL]
+
+    def of_voice(self, name: str) -> Deployment:
+        """A voice's model was chosen on purpose, so no other stands in for it."""
+        if not (found := self.find(name)):
+            raise InputError(f"The voice's model {name!r:.120} is none of this gateway's: {', '.join(self.by_name)}")
+        return found
+
+    def need_transcripts(self, name: str | None) -> bool:
+        """Whether the named model, or with no name every model, is not known to take a clip without one."""
+        models = [found] if (found := self.find(name)) else self.by_name.values()
+        return all(not each.last_info or each.last_info.needs_transcript for each in models)
 
     def close(self) -> None:
         for model in self.by_name.values():

@@ -12,7 +12,7 @@ from f5serve.gateway.encoders import Encoders
 from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.lanes import Lanes
 from f5serve.gateway.metrics import GatewayMetrics
-from f5serve.gateway.models import Deployments
+from f5serve.gateway.models import Deployment, Deployments
 from f5serve.gateway.places import Places
 from f5serve.gateway.recorder import Records
 from f5serve.gateway.turns import Turns
@@ -40,6 +40,14 @@ class Services:
         self.lanes = Lanes()
         self.turns: defaultdict[str, Turns] = defaultdict(Turns)
         self.encoders = Encoders()
+
+    async def model_for(self, owner: str, name: str | None, voice: str | None) -> Deployment:
+        """The named model, or else the stored voice's, or else the default. With one model, no voice is read."""
+        if voice and len(self.models.by_name) > 1 and not self.models.find(name):
+            stored = await self.lanes.run(owner, "short", self.store.find, owner, voice)
+            if stored.model:
+                return self.models.of_voice(stored.model)
+        return self.models.route(name)
 
     def close(self) -> None:
         for part in (self.models, self.whisper, self.lanes, self.encoders, self.tracer):

@@ -58,7 +58,9 @@ class SpeechRequest(BaseModel):
         description="The text to speak.",
         json_schema_extra={"minLength": 1, "maxLength": limits.MAX_STREAMED_CHARACTERS},
     )
-    model: str | None = _about("A name from /v1/models. Any other gets the default model.", MAX_TYPED_CHARACTERS)
+    model: str | None = _about(
+        "A name from /v1/models. Any other gets the voice's, or the default.", MAX_TYPED_CHARACTERS
+    )
     voice: str | dict[str, Any] | None = _about("A voice's name or id, one of OpenAI's names, or {\"id\": ...}.")
     response_format: Annotated[str | None, _ANY_CASE] = _about(
         "mp3 by default.", MAX_TYPED_CHARACTERS, enum=list(FORMATS)

@@ -42,8 +42,8 @@ class Context:
             model_id=first.model_id or DEFAULT_MODEL, voice=voice_name(first.voice)
         )
         self._owner, self._services = record.caller.owner, services
-        self._model = services.models.route(first.model_id)
-        record.model = self._model.name
+        self._model_id = first.model_id
+        record.model = services.models.route(first.model_id).name  # until its voice has been read
         if not first.audio.is_raw:
             raise InputError(f"output_format.container must be raw on the socket, not {first.audio.container}")
         check_output(first.audio.format, first.audio.sample_rate)
@@ -79,7 +79,9 @@ class Context:
             raise self.transcript.timeout
 
     async def _speak_text(self, peer: Peer) -> None:
-        info, stopping = await self._model.info(), peer.stopping
+        model = await self._services.model_for(self._owner, self._model_id, self._settings.voice)
+        self.record.model = model.name
+        info, stopping = await model.info(), peer.stopping
         output, meter = self._output(info.sample_rate), Meter(self.record, self._services.metrics)
         sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=self._with_words)
         async with sender.sending(lambda: self.transcript.heard_at):
@@ -88,7 +90,7 @@ class Context:
                 if not (first := await anext(chunks, None)):
                     return
                 # Triton may have begun to drain with the gateway, before this context had any text to speak.
-                synthesize = partial(self._cast.synthesize, self._model.balancer, self.record, is_owed=stopping.is_set)
+                synthesize = partial(self._cast.synthesize, model.balancer, self.record, is_owed=stopping.is_set)
                 rate, is_answered = info.sample_rate, False
                 self._stream = AudioStream(
                     first,

@@ -70,7 +70,7 @@ class Utterance(_Fields):
     """Cartesia's fields, and f5serve's options."""
 
     transcript: str | None = Field(None, description="The text to speak.")
-    model_id: Typed = Field(None, description="A name from /v1/models. Any other gets the default model.")
+    model_id: Typed = Field(None, description="A name from /v1/models. Any other gets the voice's, or the default.")
     voice: str | dict[str, Any] | None = Field(None, description='{"mode": "id", "id": NAME}, with a name or an id.')
     output_format: OutputFormat | None = None
     generation_config: GenerationConfig | None = None

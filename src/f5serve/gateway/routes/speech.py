@@ -65,8 +65,9 @@ async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, se
     asked = parse(body) if len(body) <= SMALL_BODY_BYTES else await run("clip", parse, body)
     body.clear()
 
-    model = services.models.route(asked.model)
-    record.model, record.characters = model.name, len(asked.input)
+    record.model, record.characters = services.models.route(asked.model).name, len(asked.input)  # for a refusal
+    model = await services.model_for(owner, asked.model, None if asked.has_clip() else voice_name(asked.voice))
+    record.model = model.name
     check_output(asked.format, asked.sample_rate)  # now, or a Triton that is down would hide the mistake
     info = await model.info()
     output = asked.output(info.sample_rate, request.headers)

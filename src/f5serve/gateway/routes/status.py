@@ -13,7 +13,7 @@ from f5serve.gateway.services import Shared
 router = APIRouter(tags=["Status"])
 probes = APIRouter(tags=["Status"])  # which need no key
 
-_DESCRIBED = ("sample_rate", "needs_transcript", "ignored_options", "refused_options")
+_DESCRIBED = ("family", "sample_rate", "needs_transcript", "ignored_options", "refused_options")
 
 
 @router.get("/v1/models")

@@ -20,7 +20,7 @@ from f5serve.gateway.services import Owner, Services, Shared
 from f5serve.gateway.voices.clips import read_upload
 from f5serve.gateway.voices.store import OPENAI_NAMES
 from f5serve.gateway.voices.upload import VoiceUpload
-from f5serve.gateway.voices.voice import StoredVoice, normal_name
+from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS, StoredVoice, normal_name
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ _EMPTY_AS_NONE = BeforeValidator(lambda value: None if value == "" else value)
 Alias = Annotated[str, Path(json_schema_extra={"enum": list(OPENAI_NAMES)})]
 
 _VOICE_OPTIONS = declarations(Options, VOICE)
-_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", "no_transcript", *_VOICE_OPTIONS)
+_VOICE_FIELDS = ("name", "audio_sample", "transcript", "ref_text", "no_transcript", "model", *_VOICE_OPTIONS)
 
 
 def _in_lane(lane: Lane) -> Callable[[Callable[..., T]], Callable[..., Awaitable[T]]]:
@@ -108,12 +108,34 @@ async def _sent_name(request: Request) -> str:
     return normal_name(name) if isinstance(name, str) else ""
 
 
+async def _model(
+    request: Request,
+    services: Shared,
+    model: Annotated[
+        str | None,
+        Form(description="A name from /v1/models, for requests that give none.", max_length=MAX_TYPED_CHARACTERS),
+    ] = None,
+) -> str | None:
+    """As the gateway spells it. It is blank if its field is."""
+    if model and model.strip():
+        return services.models.of_voice(model).name
+    return "" if "model" in await request.form() else None
+
+
+Model = Annotated[str | None, Depends(_model)]
+
+
 def _upload(
-    services: Services, file: UploadFile | None, transcript: str | None, has_none: bool | None, options: dict[str, Any]
+    services: Services,
+    file: UploadFile | None,
+    transcript: str | None,
+    has_none: bool | None,
+    options: dict[str, Any],
+    model: str | None,
 ) -> VoiceUpload:
     audio, needs = file.file.read() if file else None, services.models.need_transcripts
     return VoiceUpload(
-        services.whisper, audio, transcript, options, no_transcript=bool(has_none), needs_transcript=needs
+        services.whisper, audio, transcript, options, model=model, no_transcript=bool(has_none), needs_transcript=needs
     )
 
 
@@ -126,6 +148,7 @@ def _shown(voice: StoredVoice, owner: str, aliases: dict[str, str]) -> dict[str,
         "created_at": voice.created_at,
         "transcript": voice.transcript,
         "seconds": voice.seconds,
+        "model": voice.model,
         "options": voice.options,
         "aliases": sorted(name for name, id in aliases.items() if id == voice.id),
         "editable": voice.owner == owner,
@@ -150,10 +173,11 @@ def create_voice(
     audio_sample: UploadFile,
     options: Defaults,
     transcript: Transcript,
+    model: Model,
     no_transcript: NoTranscript = None,
 ) -> dict[str, Any]:
     """Check a clip and store it. `notes` says if it was transcribed or cut. OpenAI's `consent` field is ignored."""
-    upload = _upload(services, audio_sample, transcript, no_transcript, options)
+    upload = _upload(services, audio_sample, transcript, no_transcript, options, model)
     voice = services.store.create(owner, name, upload)
     return _shown(voice, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 
@@ -182,13 +206,14 @@ def replace_voice(
     options: Defaults,
     name: Annotated[str, Depends(_sent_name)],
     transcript: Transcript,
+    model: Model,
     audio_sample: UploadFile | None = None,
     no_transcript: NoTranscript = None,
 ) -> dict[str, Any]:
-    """Change a voice's clip, transcript or options. What is left out is kept, and an empty option is removed."""
+    """Change a voice's clip, transcript, model or options. What is left out is kept, and what is empty is removed."""
     if name and name != services.store.find(owner, voice).name:
         raise InputError("A voice cannot be renamed. Create one under the new name, and delete this one")
-    upload = _upload(services, audio_sample, transcript, no_transcript, options)
+    upload = _upload(services, audio_sample, transcript, no_transcript, options, model)
     replaced = services.store.replace(owner, voice, upload)
     return _shown(replaced, owner, services.store.aliases(owner)) | {"notes": upload.notes}
 

@@ -80,7 +80,9 @@ class Folder:
     def save_voice(self, path: Path, voice: StoredVoice, clip: Clip) -> None:
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as members:
-            members.writestr("voice.json", _to_record(**asdict(voice)))
+            # Without what is unset, since an older release takes a field that it lacks for damage.
+            fields = {name: value for name, value in asdict(voice).items() if value is not None}
+            members.writestr("voice.json", _to_record(**fields))
             members.writestr("clip.wav", exact_wav(clip))
         _save(path, archive.getvalue())
 

@@ -87,9 +87,10 @@ class VoiceStore:
         name = check_name(name)
         folder = Folder(self._root, owner)
         self._check_room(folder, name)
-        options = upload.options({})
-        clip = upload.clip(None, options.get("language"))
-        voice = StoredVoice(voice_id(owner, name), name, owner, int(time.time()), options=options, **_about(clip))
+        options, model = upload.options({}), upload.model(None)
+        clip = upload.clip(None, options.get("language"), model)
+        id, now = voice_id(owner, name), int(time.time())
+        voice = StoredVoice(id, name, owner, now, options=options, model=model, **_about(clip))
         with folder.writing():
             self._check_room(folder, name)
             folder.save_voice(folder.file(name), voice, clip)
@@ -100,9 +101,9 @@ class VoiceStore:
         folder = Folder(self._root, owner)
         with open_voice(self._own_file(folder, name_or_id)) as (old, read_clip):
             old_clip = read_clip()
-        options = upload.options(old.options)
-        clip = upload.clip(old_clip, options.get("language"))
-        voice = replace(old, options=options, **_about(clip))
+        options, model = upload.options(old.options), upload.model(old.model)
+        clip = upload.clip(old_clip, options.get("language"), model)
+        voice = replace(old, options=options, model=model, **_about(clip))
         with folder.writing():
             folder.save_voice(self._own_file(folder, name_or_id), voice, clip)
         return voice

@@ -23,7 +23,7 @@ class VoiceUpload:
     """What a user sends to make or change a voice. `notes` tells them what was done, so that they can correct it.
 
     With `no_transcript` the voice has none. It also has none if Whisper is missing, and `needs_transcript` denies that
-    the voice would be of no use without one.
+    the voice would be of no use without one, given its model.
     """
 
     def __init__(
@@ -33,8 +33,9 @@ class VoiceUpload:
         transcript: str | None,
         options: dict[str, Any],
         *,
+        model: str | None = None,
         no_transcript: bool = False,
-        needs_transcript: Callable[[], bool] = lambda: True,
+        needs_transcript: Callable[[str | None], bool] = lambda model: True,
     ) -> None:
         if no_transcript and transcript and transcript.strip():
             raise InputError("Give a transcript or ask for none, not both")
@@ -42,7 +43,7 @@ class VoiceUpload:
         self._whisper = whisper
         self._audio = audio
         self._transcript = transcript
-        self._options = options
+        self._options, self._model = options, model
         self.notes: list[str] = []
 
     def options(self, old: dict[str, Any]) -> dict[str, Any]:
@@ -52,20 +53,24 @@ class VoiceUpload:
         check_instructions(checked.instructions)
         return {name: value for name in kept if (value := getattr(checked, name)) is not None}
 
-    def clip(self, old: Clip | None, language: str | None) -> Clip:
+    def model(self, old: str | None) -> str | None:
+        """The voice's model from now on. One that was given as blank is removed."""
+        return old if self._model is None else self._model.strip() or None
+
+    def clip(self, old: Clip | None, language: str | None, model: str | None = None) -> Clip:
         """The voice's clip from now on. A new clip never inherits the old one's transcript."""
         if self._audio is not None:
-            return self._new(read_upload(self._audio, (self._transcript or "").strip()), language)
+            return self._new(read_upload(self._audio, (self._transcript or "").strip()), language, model)
         assert old is not None
         if self._no_transcript:
             return replace(old, transcript="")
         if self._transcript is not None:
             return check_clip(replace(old, transcript=self._transcript))
-        if not self._options:
-            raise InputError("There is nothing to change: give a clip, a transcript or an option")
+        if not self._options and self._model is None:
+            raise InputError("There is nothing to change: give a clip, a transcript, a model or an option")
         return old
 
-    def _new(self, clip: Clip, language: str | None) -> Clip:
+    def _new(self, clip: Clip, language: str | None, model: str | None) -> Clip:
         speech = find_speech(clip.samples, clip.rate, clip.rate)
         if len(speech) > LONG_SECONDS * clip.rate and len(clip.transcript) <= MAX_TRANSCRIPT_CHARACTERS:
             clip = self._shorten(replace(clip, samples=speech), language)
@@ -74,7 +79,7 @@ class VoiceUpload:
         try:
             clip = replace(clip, transcript=self._whisper.transcribe(clip.samples, clip.rate, language))
         except NoWhisperError as error:
-            if self._needs_transcript():
+            if self._needs_transcript(model):
                 raise NoWhisperError(
                     "The voice has no transcript: give the words of its clip, or no_transcript (--no-transcript) "
                     f"for a model that needs none. {error}"

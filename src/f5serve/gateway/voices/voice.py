@@ -25,6 +25,7 @@ class StoredVoice:
     seconds: float
     options: dict[str, Any]  # defaults for the fields of a request's Options
     digest: str  # of the clip and transcript: what is cached under it never goes stale
+    model: str | None = None  # a gateway's name for the model that speaks it, unless a request names another
 
 
 class UnknownVoiceError(InputError):

@@ -28,7 +28,7 @@ export const contentsOf = (voice = null, take = null) => ({
   take,
   transcript: voice?.transcript.trim() ?? "",
   name: voice?.name ?? "",
-  options: optionsAsText(voice?.options),
+  options: optionsAsText({ ...voice?.options, model: voice?.model }),
 });
 
 const typed = ({ transcript, name, options }) => JSON.stringify([transcript.trim(), name, options]);

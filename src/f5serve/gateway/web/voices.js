@@ -4,6 +4,7 @@ import { speakAlert } from "./alerts.js";
 import { callJson, voicePath } from "./api.js";
 import { $, reveal, write } from "./dom.js";
 import { askingForKey, keyEvents } from "./key.js";
+import { followVoice } from "./models.js";
 import { recall, remember } from "./storage.js";
 
 const ID = /voice_[0-9a-f]{24}(\.zip)?/g;
@@ -107,6 +108,7 @@ $("voices").oninput = () => {
   const voice = chosenVoice();
   if (voice?.id !== shownId) noteVoice("");
   shownId = voice?.id;
+  followVoice(voice);
   if (voice) remember("voice", voice.id);
   $("chosen").hidden = !voice;
   $("chosen-transcript").textContent = voice?.transcript.trim();
