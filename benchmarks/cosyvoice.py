@@ -24,8 +24,9 @@ from f5serve.bench.speech_api import SpeechApi
 from f5serve.bench.standard import TEXT, standard_utterance
 from f5serve.cli.main import main
 from f5serve.core.errors import SynthesisError
-from f5serve.families.cosyvoice.family import COSYVOICE, CosyVoice
+from f5serve.families.cosyvoice.family import CosyVoice, published_info
 from f5serve.families.cosyvoice.seeded import write_seeded_model
+from f5serve.families.cosyvoice.version import V3
 from tests.support.servers import Server, start_server
 
 FIRST_AUDIO_MS, AUDIO_A_SECOND, LOADED_FIRST_AUDIO_MS, GPU_GIGABYTES = 60, 200, 300, 16
@@ -41,7 +42,7 @@ def write_model(folder: Path) -> None:
 
 
 def store_voice(folder: Path) -> None:
-    standard, clip = standard_utterance(COSYVOICE), folder / "standard.wav"
+    standard, clip = standard_utterance(published_info(V3)), folder / "standard.wav"
     assert isinstance(standard.prompt_audio, bytes)
     clip.write_bytes(standard.prompt_audio)
     f5serve("voices", "add", "standard", clip, "--transcript", standard.prompt_text, "--voices-dir", folder / "voices")

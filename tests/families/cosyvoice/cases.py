@@ -17,8 +17,7 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.clip import Clip
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
-from f5serve.families.cosyvoice.checkpoint import HEAD, SPEECH_EMBEDDING
-from f5serve.families.cosyvoice.config import read_config
+from f5serve.families.cosyvoice.checkpoint import HEAD, HEAD_BIAS, SPEECH_EMBEDDING
 from f5serve.families.cosyvoice.family import CosyVoice
 from f5serve.families.cosyvoice.seeded import write_seeded_model
 from f5serve.runtime.pipeline import Pipeline
@@ -55,6 +54,12 @@ CASES = {
     "no-transcript": Case("对[j][ǐ]予，", seed=6, transcript=""),
     "instruct": Case("Who is it?", seed=0, instructions="Please say it in a very soft voice."),
 }
+CASES_2 = {
+    "clone": Case("It was not there", seed=1),
+    "stream": Case("They would come back again, [breath] just as we said.", seed=10, streamed=True),
+    "no-transcript": Case("对[j]，", seed=6, transcript=""),
+    "instruct": Case("Who is it?", seed=0, instructions="Please say it in a very soft voice."),
+}
 
 
 class Speech(NamedTuple):
@@ -68,16 +73,19 @@ def clip(transcript=TRANSCRIPT):
     return Clip(samples[: round(1.3 * rate)], rate, transcript)
 
 
-def write_compared_model(folder):
+def write_compared_model(folder, version=3, size="small"):
     """The small model, free to stop, and with a liking for silence, so that it repeats itself and pauses too long."""
-    settings = write_seeded_model(folder, tokens_per_text_token=None)
+    settings = write_seeded_model(folder, size, version=version, tokens_per_text_token=None)
     silence = [1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323]
     weights = torch.load(folder / "llm.pt")
     weights[SPEECH_EMBEDDING][:, 0] = 5
     weights[SPEECH_EMBEDDING][silence, 0], weights[HEAD][silence, 0] = 9, 2.4
+    if version == 2:
+        weights[HEAD_BIAS] *= 10
+        weights[HEAD_BIAS][-3:] = 10  # it has only three stops
     torch.save(weights, folder / "llm.pt")
     # Drawn in float32, the vocoder's weights differ between CPUs in their last bits, which its phase would magnify.
-    config = read_config(folder / "cosyvoice3.yaml")
+    config = CosyVoice(settings).config
     torch.set_default_dtype(torch.float64)
     try:
         weights = seeded_weights(config.hift, config.mel.channels, 0)

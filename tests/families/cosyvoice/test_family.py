@@ -16,9 +16,10 @@ from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.engine.eager import EagerEngine
 from f5serve.families.cosyvoice import conditioning
-from f5serve.families.cosyvoice.family import COSYVOICE, SILENCE, CosyVoice, without_long_silences
+from f5serve.families.cosyvoice.family import CosyVoice, published_info, without_long_silences
 from f5serve.families.cosyvoice.seeded import write_seeded_model
-from f5serve.families.cosyvoice.text import SPOKEN_TAGS, TAGS, closed
+from f5serve.families.cosyvoice.text import TAGS, closed, spoken_tags
+from f5serve.families.cosyvoice.version import V3
 from f5serve.nn.graphs import LENGTH_BUCKETS, bucket_for
 from f5serve.nn.layout import Layout
 from f5serve.streaming.chunker import plan_chunks
@@ -28,7 +29,7 @@ from tests.support.harsh import FLOW_VARIANTS, write_flow_variant
 
 CPU = torch.device("cpu")
 QUICK = settings(max_examples=60, deadline=None, derandomize=True)
-CONTROL_TAGS = sorted(set(TAGS) - set(SPOKEN_TAGS))
+CONTROL_TAGS = sorted(set(TAGS) - set(spoken_tags(TAGS)))
 
 
 def plan(family, voice, text, **options):
@@ -60,7 +61,7 @@ def test_the_models_own_tags_reach_it_through_the_chunker(family, voice):
 def test_numbers_are_left_to_the_model_for_a_client_too(family, voice):
     info = ModelInfo.described(family.info.describe() | {"stock": True})
     [chunk] = plan_chunks("Ich habe 3 Hunde.", voice.pace, Options(), info, streaming=False)
-    assert (chunk.text, info) == ("Ich habe 3 Hunde.", COSYVOICE)
+    assert (chunk.text, info) == ("Ich habe 3 Hunde.", published_info(V3))
 
 
 @pytest.mark.parametrize(
@@ -101,9 +102,9 @@ def test_a_seeded_model_has_a_fixed_length_and_can_know_a_texts_words(tmp_path, 
 
 
 @QUICK
-@given(st.lists(st.sampled_from([7, *sorted(SILENCE)]), max_size=40), st.integers(0, 40))
+@given(st.lists(st.sampled_from([7, *sorted(V3.silence)]), max_size=40), st.integers(0, 40))
 def test_the_silence_filter_keeps_all_speech_and_never_goes_back(tokens, cut):
-    kept, earlier = without_long_silences(tokens), without_long_silences(tokens[:cut])
+    kept, earlier = without_long_silences(V3.silence, tokens), without_long_silences(V3.silence, tokens[:cut])
     assert kept[: len(earlier)] == earlier
     runs, kept_runs = ("".join(".-"[token != 7] for token in each).split(".") for each in (tokens, kept))
     assert kept_runs == [run[:5] for run in runs]

@@ -12,12 +12,14 @@ from safetensors.torch import save_file
 
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
-from f5serve.families.cosyvoice.config import Config, read_config, read_decoder_spec
-from f5serve.families.cosyvoice.family import COSYVOICE, CosyVoice
-from f5serve.families.cosyvoice.locate import FILES, MERGES, STOCK_NAME, STOCK_REPO
+from f5serve.families.cosyvoice.config import read_config, read_decoder_spec
+from f5serve.families.cosyvoice.family import CosyVoice, published_info
+from f5serve.families.cosyvoice.locate import MERGES, needed_files
+from f5serve.families.cosyvoice.version import V2, V3
 from f5serve.families.registry import open_family
 from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
 
+FILES, STOCK_NAME, STOCK_REPO = needed_files(V3), V3.stock_name, V3.stock_repo
 CONFIG, DECODER = "cosyvoice3.yaml", "CosyVoice-BlankEN/config.json"
 
 
@@ -37,10 +39,12 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new), encoding="utf-8")
 
 
-@pytest.mark.parametrize("model", [STOCK_NAME, STOCK_REPO, f"hf://{STOCK_REPO}", f"hf://{STOCK_REPO}/"])
-def test_the_stock_model_is_known_with_no_download(model, hub):  # noqa: F811
-    family = opened(model)
-    assert (family.name, family.stock, family.info_without_weights(), hub.asked) == (STOCK_NAME, True, COSYVOICE, [])
+@pytest.mark.parametrize("version", [V2, V3], ids=["2", "3"])
+def test_a_stock_model_is_known_with_no_download(version, hub):  # noqa: F811
+    for model in version.stock_name, version.stock_repo, f"hf://{version.stock_repo}", f"hf://{version.stock_repo}/":
+        family = opened(model)
+        assert (family.name, family.stock, hub.asked) == (version.stock_name, True, [])
+        assert family.info_without_weights() == published_info(version)
 
 
 def test_f5s_models_are_left_to_it(micro_model, folder, monkeypatch):
@@ -161,12 +165,10 @@ def test_weights_that_diverged_are_refused(folder, name):
         load(folder)
 
 
-@pytest.mark.parametrize(("config", "version"), [("cosyvoice.yaml", 1), ("cosyvoice2.yaml", 2)])
-def test_an_older_cosyvoice_is_named(folder, config, version):
-    (folder / CONFIG).rename(folder / config)
-    name = "CosyVoice-300M-SFT" if version == 1 else "CosyVoice2-0.5B"
-    for model in folder, name, f"hf://FunAudioLLM/{name}":
-        with pytest.raises(InputError, match=f"is a CosyVoice {version} model, and only CosyVoice 3"):
+def test_cosyvoice_1_is_named(folder):
+    (folder / CONFIG).rename(folder / "cosyvoice.yaml")
+    for model in folder, "CosyVoice-300M-SFT", "hf://FunAudioLLM/CosyVoice-300M-SFT":
+        with pytest.raises(InputError, match="is a CosyVoice 1 model, and only CosyVoice 2 and 3"):
             opened(model)
 
 
@@ -203,7 +205,7 @@ def test_no_code_in_a_folder_runs(folder, tmp_path):
 
 def test_the_configs_values_are_used(folder):
     path = folder / CONFIG
-    before = read_config(path)
+    before = read_config(path, V3)
     changes = [
         ("chunk_size: 25", "chunk_size: !ref 5 * <sizes[block]>\nsizes: {block: '4'}"),
         ("inference_cfg_rate: 0.7", "inference_cfg_rate: 5e-1"),
@@ -213,15 +215,15 @@ def test_the_configs_values_are_used(folder):
     ]
     for old, new in changes:
         edit(path, old, new)
-    flow = replace(before.flow, dit=replace(before.flow.dit, block=40), guidance=0.5)
-    sampling, mel = replace(Config.sampling, repeats=3), replace(Config.mel, fmax=8_000)
-    assert read_config(path) == replace(before, flow=flow, sampling=sampling, mel=mel)
+    flow = replace(before.flow, estimator=replace(before.flow.estimator, block=40), guidance=0.5)
+    sampling, mel = replace(before.sampling, repeats=3), replace(before.mel, fmax=8_000)
+    assert read_config(path, V3) == replace(before, flow=flow, sampling=sampling, mel=mel)
     assert opened(folder).info_without_weights().defaults.cfg_strength == 0.5
 
 
 def test_the_rotary_base_is_read_where_newer_releases_save_it(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"rope_parameters": {"rope_type": "default", "rope_theta": 500}}))
-    assert read_decoder_spec(tmp_path / "config.json").rope_base == 500
+    assert read_decoder_spec(tmp_path / "config.json", V3).rope_base == 500
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from f5serve.core.chunk import Chunk
 from f5serve.core.options import Options
 from f5serve.engine.eager import EagerEngine
 from f5serve.families.cosyvoice import family as cosyvoice
-from f5serve.families.cosyvoice.conditioning import TokenEncoder
-from f5serve.families.cosyvoice.config import CODES
+from f5serve.families.cosyvoice.encoder import TokenEncoder
 from f5serve.families.cosyvoice.text import TAGS, closed
+from f5serve.families.cosyvoice.version import CODES, V3
 from f5serve.nn import mel
 from f5serve.nn.decoder import Decoder
 from f5serve.nn.sampling import choose
@@ -131,12 +131,14 @@ def test_a_wrong_rotary_base_gives_other_tokens(family, voice):
     assert not tokens_agree(model, plan_for(family, voice, "clone"), "clone")
 
 
-@pytest.mark.parametrize(
-    ("name", "wrong"),
-    [("START", CODES + 1), ("TASK", CODES + 1), ("LONGEST_SILENCE", 6), ("SILENCE", cosyvoice.SILENCE - {2_323})],
-)
-def test_a_wrong_marker_or_silence_filter_gives_other_tokens(family, voice, name, wrong, monkeypatch):
-    monkeypatch.setattr(cosyvoice, name, wrong)
+@pytest.mark.parametrize("wrong", [{"start": CODES + 1}, {"task": CODES + 1}, {"silence": V3.silence - {2_323}}])
+def test_a_wrong_marker_or_silent_token_gives_other_tokens(family, voice, wrong, monkeypatch):
+    monkeypatch.setattr(family, "version", replace(V3, **wrong))
+    assert not tokens_agree(family.load_language_model(), plan_for(family, voice, "clone"), "clone")
+
+
+def test_a_longer_silence_gives_other_tokens(family, voice, monkeypatch):
+    monkeypatch.setattr(cosyvoice, "LONGEST_SILENCE", 6)
     assert not tokens_agree(family.load_language_model(), plan_for(family, voice, "clone"), "clone")
 
 
@@ -205,7 +207,7 @@ def test_the_fmax_of_cosyvoice_2_gives_another_mel(compared):
 def test_a_stream_without_the_mask_or_with_other_blocks_gives_another_mel(compared, family, voice):
     assert mel_error(family, voice, "stream") > 100 * BOUND
     wrong, flow = Watched(compared), family.config.flow
-    wrong.config = replace(family.config, flow=replace(flow, dit=replace(flow.dit, block=100)))
+    wrong.config = replace(family.config, flow=replace(flow, estimator=replace(flow.estimator, block=100)))
     assert error(speak(wrong, CASES["stream"]).mel, upstream("stream")["mel"]) > 100 * BOUND
 
 

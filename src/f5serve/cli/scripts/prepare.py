@@ -21,11 +21,12 @@ def download(settings: Settings) -> None:
     """Find or download the model, its vocabulary and its vocoder."""
     with needs_extra("server", "Loading a model"):
         from f5serve.families.cosyvoice.family import CosyVoice
-        from f5serve.families.cosyvoice.locate import FILES
         from f5serve.families.f5.locate import locate
 
     if CosyVoice.claims(settings):
-        typer.echo("\n".join(map(str, CosyVoice(settings).resolved().folder.files(*FILES))))
+        family = CosyVoice(settings)
+        family.resolved()
+        typer.echo("\n".join(map(str, family.folder.files(*family.folder.needed))))
         return
     model, vocab, vocos = locate(settings)
     typer.echo(f"Model: {model.weights}\nVocabulary: {vocab}\nVocoder: {vocos.weights}")

@@ -6,9 +6,12 @@ import torch
 
 from f5serve.checkpoint import tensors
 from f5serve.checkpoint.config import faults_in
-from f5serve.checkpoint.tensors import Shapes, Weights, layer, owned
-from f5serve.families.cosyvoice.conditioning import BEHIND
-from f5serve.families.cosyvoice.config import CODES, FlowSpec
+from f5serve.checkpoint.tensors import Shapes, Weights, layer
+from f5serve.families.cosyvoice.config import MEL, FlowSpec
+from f5serve.families.cosyvoice.encoder import BEHIND
+from f5serve.families.cosyvoice.estimator import estimator_shapes, unet_network
+from f5serve.families.cosyvoice.stock_conformer import EMBEDDING, conformer_shapes, conformer_weights
+from f5serve.families.cosyvoice.version import CODES
 from f5serve.families.stock_decoder import layer_shapes
 from f5serve.families.stock_dit import (
     INPUT_BIAS,
@@ -20,17 +23,19 @@ from f5serve.families.stock_dit import (
 )
 from f5serve.nn.decoder import DecoderSpec
 from f5serve.nn.flow import Network
+from f5serve.nn.unet import UNetSpec
 
-DIT, QWEN = "decoder.estimator.", "llm.model.model."
+ESTIMATOR, QWEN = "decoder.estimator.", "llm.model.model."
 TEXT_EMBEDDING, SPEECH_EMBEDDING, HEAD = f"{QWEN}embed_tokens.weight", "speech_embedding.weight", "llm_decoder.weight"
+MARKERS, HEAD_BIAS = "llm_embedding.weight", "llm_decoder.bias"  # CosyVoice 2's
 TEXT_HEAD = "llm.model.lm_head.weight"
 _CONVOLUTIONS = ("conv1.0", "conv2.0")
-_UNUSED = ("epoch", "step", TEXT_HEAD, DIT + ROTARY_FREQUENCIES)  # training saves the first two among the weights
+_UNUSED = ("epoch", "step", TEXT_HEAD, ESTIMATOR + ROTARY_FREQUENCIES)  # training saves the first two among the weights
 _ENCODER_NAMES = {
     "pre_lookahead_layer.conv1": "ahead",
     "pre_lookahead_layer.conv2": "behind",
     "spk_embed_affine_layer": "speaker",
-    f"{DIT}input_embed.proj": "input",
+    f"{ESTIMATOR}input_embed.proj": "input",
 }
 
 
@@ -48,37 +53,50 @@ def checked_weights(path: Path, shapes: Shapes) -> Weights:
 
 
 def flow_shapes(spec: FlowSpec) -> Shapes:
-    channels = spec.dit.channels
-    dit = time_shapes(spec.dit) | trunk_shapes(spec.dit, 3 * channels, _CONVOLUTIONS)
+    dim, estimator = spec.token_dim, spec.estimator
+    lookahead = "encoder.pre_lookahead_layer" if spec.conformer else "pre_lookahead_layer"
+    if isinstance(estimator, UNetSpec):
+        shapes = estimator_shapes(estimator)
+    else:
+        shapes = time_shapes(estimator) | trunk_shapes(estimator, 3 * MEL.channels, _CONVOLUTIONS)
     return (
-        {"input_embedding.weight": (CODES, channels)}
-        | layer("spk_embed_affine_layer", channels, spec.speaker_dim)
-        | layer("pre_lookahead_layer.conv1", spec.lookahead_dim, channels, spec.lookahead + 1)
-        | layer("pre_lookahead_layer.conv2", channels, spec.lookahead_dim, BEHIND + 1)
-        | {DIT + name: shape for name, shape in dit.items()}
+        {EMBEDDING: (CODES, dim)}
+        | layer("spk_embed_affine_layer", MEL.channels, spec.speaker_dim)
+        | layer(f"{lookahead}.conv1", spec.lookahead_dim, dim, spec.lookahead + 1)
+        | layer(f"{lookahead}.conv2", dim, spec.lookahead_dim, BEHIND + 1)
+        | (conformer_shapes(spec.conformer, MEL.channels) if spec.conformer else {})
+        | {ESTIMATOR + name: shape for name, shape in shapes.items()}
     )
 
 
 def decoder_shapes(spec: DecoderSpec) -> Shapes:
     shapes = {TEXT_EMBEDDING: (spec.first_output, spec.dim)} | layer_shapes(spec, QWEN)
-    return shapes | dict.fromkeys((SPEECH_EMBEDDING, HEAD), (spec.outputs, spec.dim))
+    shapes |= dict.fromkeys((SPEECH_EMBEDDING, HEAD), (spec.outputs, spec.dim))
+    if markers := spec.inputs - spec.first_output - spec.outputs:
+        shapes[MARKERS] = (markers, spec.dim)
+    return shapes | ({HEAD_BIAS: (spec.outputs,)} if spec.head_bias else {})
 
 
 def network(path: Path, spec: FlowSpec) -> Network:
     stock = checked_weights(path, flow_shapes(spec))
-    tensors.check_finite(stock, str(path))  # the small encoder's too, so that no engine is built in vain
-    dit = {name.removeprefix(DIT): weight for name, weight in stock.items() if name.startswith(DIT)}
-    return dit_network(spec.dit, dit, _CONVOLUTIONS)
+    tensors.check_finite(stock, str(path))  # the encoder's too, so that no engine is built in vain
+    own = {name.removeprefix(ESTIMATOR): weight for name, weight in stock.items() if name.startswith(ESTIMATOR)}
+    if isinstance(spec.estimator, UNetSpec):
+        return unet_network(spec.estimator, own)
+    return dit_network(spec.estimator, own, _CONVOLUTIONS)
 
 
 def encoder_weights(path: Path, spec: FlowSpec) -> Weights:
-    """Float32 on the CPU, under the names of `TokenEncoder`."""
+    """Float32 on the CPU, under the names of its `TokenEncoder`."""
     stock = checked_weights(path, flow_shapes(spec))
-    own = {name: stock[name].flatten(1) if stock[name].ndim == 3 else stock[name] for name in stock if DIT not in name}
-    own[DIT + INPUT_WEIGHT] = stock[DIT + INPUT_WEIGHT][:, spec.dit.channels :]
-    own[DIT + INPUT_BIAS] = stock[DIT + INPUT_BIAS]
+    own = {name: each.flatten(1) if each.ndim == 3 else each for name, each in stock.items() if ESTIMATOR not in name}
+    if not spec.conformer:
+        own[ESTIMATOR + INPUT_WEIGHT] = stock[ESTIMATOR + INPUT_WEIGHT][:, MEL.channels :]
+        own[ESTIMATOR + INPUT_BIAS] = stock[ESTIMATOR + INPUT_BIAS]
     tensors.check_finite(own, str(path))
-    own["embedding"] = torch.nn.functional.pad(own.pop("input_embedding.weight"), (0, 0, 0, 1))
+    if spec.conformer:
+        own = conformer_weights(spec.conformer, own)
+    own["embedding"] = torch.nn.functional.pad(own.pop(EMBEDDING), (0, 0, 0, 1))
     return tensors.renamed(own, _ENCODER_NAMES)
 
 
@@ -86,8 +104,7 @@ def decoder_weights(path: Path, spec: DecoderSpec) -> Weights:
     """As a `LanguageModel` holds them."""
     stock = checked_weights(path, decoder_shapes(spec))
     tensors.check_finite(stock, str(path))
-    own = {
-        "embed_tokens.weight": torch.cat([stock.pop(TEXT_EMBEDDING), stock.pop(SPEECH_EMBEDDING)]).float(),
-        "lm_head.weight": owned(stock.pop(HEAD)),
-    }
-    return own | {name.removeprefix(QWEN): owned(weight) for name, weight in stock.items()}
+    tables = [stock.pop(name) for name in (TEXT_EMBEDDING, SPEECH_EMBEDDING, MARKERS) if name in stock]
+    return {"embed_tokens.weight": torch.cat(tables).float()} | tensors.renamed(
+        stock, {QWEN: "", "llm_decoder": "lm_head"}
+    )

@@ -9,7 +9,7 @@ from torch import Tensor
 from f5serve.audio.decode import resample
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
-from f5serve.families.cosyvoice.config import CODES
+from f5serve.families.cosyvoice.version import CODES
 from f5serve.families.speaker import OnnxModel, SpeakerEncoder
 from f5serve.nn.mel import SPEECH_RATE, whisper_mel
 

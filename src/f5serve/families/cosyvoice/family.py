@@ -1,8 +1,8 @@
-"""CosyVoice 3 has a language model write speech tokens, and a flow turn the clip's tokens and those into a mel."""
+"""CosyVoice has a language model write speech tokens, and a flow turn the clip's tokens and those into a mel."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import torch
@@ -20,18 +20,11 @@ from f5serve.core.settings import Settings
 from f5serve.families.base import Conditioning, Family, FlowTask, TokenPlan, Voice
 from f5serve.families.cosyvoice import checkpoint, locate
 from f5serve.families.cosyvoice.clip import ClipEncoder
-from f5serve.families.cosyvoice.conditioning import TokenConditioning, TokenEncoder
-from f5serve.families.cosyvoice.config import (
-    CODES,
-    MEL,
-    START,
-    TASK,
-    Config,
-    FlowSpec,
-    read_config,
-    read_decoder_spec,
-)
-from f5serve.families.cosyvoice.text import SPOKEN_TAGS, Tokenizer, closed
+from f5serve.families.cosyvoice.conditioning import TokenConditioning
+from f5serve.families.cosyvoice.config import GUIDANCE, MEL, Config, read_config, read_decoder_spec
+from f5serve.families.cosyvoice.encoder import token_encoder
+from f5serve.families.cosyvoice.text import Tokenizer, closed, spoken_tags
+from f5serve.families.cosyvoice.version import CODES, Version
 from f5serve.families.speaker import SPEAKER_ENCODER
 from f5serve.families.token_family import (
     FRAMES_PER_TOKEN,
@@ -53,27 +46,29 @@ from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
 from f5serve.vocoders.hift import HiFT
 
-COSYVOICE = ModelInfo(
-    "cosyvoice",
-    MEL.sample_rate,
-    MEL.hop_length,
-    Options(steps=10, cfg_strength=FlowSpec.guidance, speed=1.0),
-    window_seconds=25.0,  # after a clip of 5 s, that leaves about 70 tokens of English or 80 Chinese characters
-    # It reads numbers itself, in each of its languages. By script alone, German would get English ones.
-    normaliser=Normaliser("none", tags=SPOKEN_TAGS, keeps_kanji=True),
-    natural_speeds=(1.0, 1.0),
-    streams_in_chunk=True,
-    needs_transcript=False,
-    refused_options=("sway", "duration"),
-)
-SILENCE = frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323})  # breaths too
 LONGEST_SILENCE = 5  # tokens
 _NOISE_FRAMES = 15_000  # which upstream draws for each channel in turn
 
 
+def published_info(version: Version) -> ModelInfo:
+    return ModelInfo(
+        "cosyvoice",
+        MEL.sample_rate,
+        MEL.hop_length,
+        Options(steps=10, cfg_strength=GUIDANCE, speed=1.0),
+        window_seconds=25.0,  # after a clip of 5 s, that leaves about 70 tokens of English or 80 Chinese characters
+        normaliser=Normaliser(version.language, tags=spoken_tags(version.tags), keeps_kanji=True),
+        natural_speeds=(1.0, 1.0),
+        streams_in_chunk=True,
+        needs_transcript=False,
+        refused_options=("sway", "duration"),
+    )
+
+
 class CosyVoice(TokenFamily):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, COSYVOICE, locate.locate(settings.model))
+        self.version, folder = locate.locate(settings.model)
+        super().__init__(settings, published_info(self.version), folder)
 
     @classmethod
     def claims(cls, settings: Settings) -> bool:
@@ -81,30 +76,30 @@ class CosyVoice(TokenFamily):
 
     def resolved(self) -> Family:
         config = self.config  # a fault in it shows before the long download
-        self.folder.files(*locate.FILES)
+        self.folder.files(*self.folder.needed)
         checkpoint.checked_weights(self.folder.file(locate.FLOW), checkpoint.flow_shapes(config.flow))
         checkpoint.checked_weights(self.folder.file(locate.LANGUAGE_MODEL), checkpoint.decoder_shapes(self._decoder))
         return super().resolved()
 
     @cached_property
     def config(self) -> Config:
-        return read_config(self.folder.file(locate.CONFIG))
+        return read_config(self.folder.file(self.version.config), self.version)
 
     @cached_property
     def _decoder(self) -> DecoderSpec:
-        return read_decoder_spec(self.folder.file(locate.DECODER_CONFIG))
+        return read_decoder_spec(self.folder.file(locate.DECODER_CONFIG), self.version)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        files = self.folder.files(locate.VOCAB, locate.MERGES, locate.TOKENIZER_CONFIG)
-        tokenizer, rows = Tokenizer(*files), self._decoder.first_output
+        vocab, merges, config = self.folder.files(locate.VOCAB, locate.MERGES, locate.TOKENIZER_CONFIG)
+        tokenizer, rows = Tokenizer(vocab, merges, config, self.version.tags), self._decoder.first_output
         if tokenizer.size > rows:
-            raise InputError(f"{files[0]} and its tags make {tokenizer.size:,} tokens, but the model has {rows:,}")
+            raise InputError(f"{vocab} and its tags make {tokenizer.size:,} tokens, but the model has {rows:,}")
         return tokenizer
 
     @cached_property
     def _clip_encoder(self) -> ClipEncoder:
-        tokenizer, speaker_encoder = self.folder.files(locate.SPEECH_TOKENIZER, SPEAKER_ENCODER)
+        tokenizer, speaker_encoder = self.folder.files(self.version.speech_tokenizer, SPEAKER_ENCODER)
         return ClipEncoder(tokenizer, speaker_encoder, self.config.flow.speaker_dim)
 
     @property
@@ -113,16 +108,18 @@ class CosyVoice(TokenFamily):
 
     @property
     def stock(self) -> bool:
-        return self.folder.root == HubFile(locate.STOCK_REPO, "")
+        return self.folder.root == HubFile(self.version.stock_repo, "")
 
     @cached_property
     def info(self) -> ModelInfo:
-        return replace(COSYVOICE, defaults=replace(COSYVOICE.defaults, cfg_strength=self.config.flow.guidance))
+        return replace(
+            self._published, defaults=replace(self._published.defaults, cfg_strength=self.config.flow.guidance)
+        )
 
     @cached_property
     def fingerprint(self) -> str:
-        names = sorted(set(locate.FILES) - {locate.VOCODER})
-        return digest_of(COSYVOICE.family, *map(file_digest, self.folder.files(*names)))
+        names = sorted(set(self.folder.needed) - {locate.VOCODER})
+        return digest_of(self._published.family, *map(file_digest, self.folder.files(*names)))
 
     @cached_property
     def vocoder(self) -> HiFT:
@@ -141,7 +138,7 @@ class CosyVoice(TokenFamily):
         weights = checkpoint.encoder_weights(self.folder.file(locate.FLOW), spec)
         graphs = device.type == "cuda" and not reference
         return TokenConditioning(
-            with_weights(lambda: TokenEncoder(spec), weights), device, DTYPES[precision], graphs=graphs
+            with_weights(lambda: token_encoder(spec), weights), device, DTYPES[precision], graphs=graphs
         )
 
     def warm_up(self) -> None:
@@ -176,26 +173,28 @@ class CosyVoice(TokenFamily):
             conditions = Conditions((*voice.tokens, *tokens), voice.speaker)
             return make_task(voice.mel, len(conditions.tokens) * FRAMES_PER_TOKEN, conditions, options, fixed_noise())
 
-        task = TokenTask(
-            prompt, *length_bounds(voice, len(text), self.config.tokens_per_text_token), int(options.seed or 0)
-        )
-        return TokenPlan(task, without_long_silences, flow_task, FRAMES_PER_TOKEN, self.config.flow.lookahead)
+        least, most = length_bounds(voice, len(text), self.config.tokens_per_text_token)
+        task = TokenTask(prompt, least, most, int(options.seed or 0))
+        keep = partial(without_long_silences, self.version.silence)
+        return TokenPlan(task, keep, flow_task, FRAMES_PER_TOKEN, self.config.flow.lookahead)
 
     def _prompt(self, voice: TokenVoice, text: list[int], instructions: str) -> tuple[int, ...]:
         """The model goes on from the clip's speech only if it knows the words, and is not told to speak otherwise."""
         goes_on = voice.text_tokens and not instructions
         said, speech = (voice.text_tokens, voice.tokens) if goes_on else ((), ())
-        start, *rest = (self._decoder.first_output + output for output in (START, TASK, *speech))
-        return start, *self.tokenizer.preamble(instructions), *said, *text, *rest
+        start, *rest = (
+            self._decoder.first_output + output for output in (self.version.start, self.version.task, *speech)
+        )
+        return start, *self.tokenizer.preamble(self.version.system_prompt, instructions), *said, *text, *rest
 
     def probe_task(self, prompt: Tensor, frames: int) -> FlowTask:
-        return random_task(prompt, frames, CODES, self.config.flow.speaker_dim, FlowSpec.guidance)
+        return random_task(prompt, frames, CODES, self.config.flow.speaker_dim, GUIDANCE)
 
 
-def without_long_silences(tokens: Sequence[int]) -> list[int]:
+def without_long_silences(silence: frozenset[int], tokens: Sequence[int]) -> list[int]:
     kept, run = [], 0
     for token in tokens:
-        run = run + 1 if token in SILENCE else 0
+        run = run + 1 if token in silence else 0
         if run <= LONGEST_SILENCE:
             kept.append(token)
     return kept

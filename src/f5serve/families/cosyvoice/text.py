@@ -1,7 +1,8 @@
-"""Text as the language model reads it: Qwen2's byte pairs, and the tags that CosyVoice 3 adds to them."""
+"""Text as the language model reads it: Qwen2's byte pairs, and the tags that CosyVoice adds to them."""
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from f5serve.checkpoint.config import read_json
@@ -10,7 +11,6 @@ from f5serve.core.extras import needs_extra
 from f5serve.text.alphabets import HAN, KANA, KANJI
 from f5serve.text.files import read_text
 
-SYSTEM_PROMPT = "You are a helpful assistant."
 END_OF_PROMPT = "<|endofprompt|>"
 _LEAST_MERGED = 0.99  # of the tokens longer than a byte. A few may be special ones, which no merge makes
 _QWEN_WORDS = (
@@ -44,15 +44,8 @@ _EVENTS = (
     "[breath] <strong> </strong> [noise] [laughter] [cough] [clucking] [accent] [quick_breath] <laughter> </laughter> "
     "[hissing] [sigh] [vocalized-noise] [lipsmack] [mn]"
 )
-TAGS = (
-    *("<|endoftext|>", "<|im_start|>", "<|im_end|>", END_OF_PROMPT),
-    *_EVENTS.split(),
-    "<|endofsystem|>",
-    *(f"[{sound}]" for sound in _arpabet() + _pinyin()),
-)
-# Those that lay out the prompt are left out, so in a user's text they are ordinary characters.
-SPOKEN_TAGS = tuple(tag for tag in TAGS if not tag.startswith("<|"))
-_SPOKEN_TAG = re.compile(f"({'|'.join(map(re.escape, SPOKEN_TAGS))})")
+EVENT_TAGS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", END_OF_PROMPT, *_EVENTS.split())  # CosyVoice 2 has no more
+TAGS = (*EVENT_TAGS, "<|endofsystem|>", *(f"[{sound}]" for sound in _arpabet() + _pinyin()))
 
 _WIDE = f"[{HAN}\u3001-\u303f\uff01-\uff65]"
 _CHINESE = [
@@ -71,8 +64,13 @@ _HAS_KANA = re.compile(f"[{KANA}]")
 _COMMAS, _STOPS, _QUOTES = ",，、 ", tuple(".?!;:。？！；：…"), "\"'”’」』»"
 
 
+def spoken_tags(tags: Sequence[str]) -> tuple[str, ...]:
+    """Those that lay out the prompt are left out, so in a user's text they are ordinary characters."""
+    return tuple(tag for tag in tags if not tag.startswith("<|"))
+
+
 class Tokenizer:
-    def __init__(self, vocab: Path, merges: Path, config: Path) -> None:
+    def __init__(self, vocab: Path, merges: Path, config: Path, tags: Sequence[str]) -> None:
         with needs_extra("server", "Loading a model"):
             import tokenizers
             from tokenizers import pre_tokenizers
@@ -101,17 +99,19 @@ class Tokenizer:
             ids |= {token["content"]: int(at) for at, token in read_json(config)["added_tokens_decoder"].items()}
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError(f"{config} has no added_tokens_decoder that gives each added token's id") from None
-        self.tags = {tag: ids.setdefault(tag, len(ids)) for tag in TAGS}
+        self.tags = {tag: ids.setdefault(tag, len(ids)) for tag in tags}
+        self._spoken_tag = re.compile(f"({'|'.join(map(re.escape, spoken_tags(tags)))})")
         self.size = max(ids.values()) + 1
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = []
-        for index, part in enumerate(_SPOKEN_TAG.split(unicodedata.normalize("NFC", text))):
+        for index, part in enumerate(self._spoken_tag.split(unicodedata.normalize("NFC", text))):
             ids += [self.tags[part]] if index % 2 else self._pairs.encode(part).ids
         return ids
 
-    def preamble(self, instructions: str) -> list[int]:
-        return [*self.encode(f"{SYSTEM_PROMPT} {instructions}".rstrip()), self.tags[END_OF_PROMPT]]
+    def preamble(self, system_prompt: str, instructions: str) -> list[int]:
+        words = f"{system_prompt} {instructions}".strip()
+        return [*self.encode(words), self.tags[END_OF_PROMPT]] if words else []
 
 
 def closed(text: str) -> str:
