@@ -22,10 +22,9 @@ class Runners:
     graph: str  # `PaddedNetwork`, or a subclass
 
 
-_TRANSFORMER = "f5serve.engine.cuda.engine:open_fused"
 _PADDED = "f5serve.engine.tensorrt.export:PaddedNetwork"
 
 RUNNERS: dict[type[NetworkSpec], Runners] = {
-    DiTSpec: Runners(_TRANSFORMER, _PADDED),
-    UNetTSpec: Runners(_TRANSFORMER, "f5serve.engine.tensorrt.export:PaddedUNetT"),
+    DiTSpec: Runners("f5serve.engine.cuda.engine:open_dit", _PADDED),
+    UNetTSpec: Runners("f5serve.engine.cuda.engine:open_unett", "f5serve.engine.tensorrt.export:PaddedUNetT"),
 }

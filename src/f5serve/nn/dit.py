@@ -43,6 +43,10 @@ class TransformerSpec:
         return self.dim
 
     @property
+    def block(self) -> int:
+        return 0
+
+    @property
     def reach(self) -> int:
         return GAP
 
@@ -77,9 +81,9 @@ class DiTSpec(TransformerSpec):
         return DiT(self)
 
 
-def time_features(time: Tensor) -> Tensor:
-    """[sequences] to [sequences, TIME_FEATURES], in float32: the angles reach 1,000, too far for float16."""
-    half = TIME_FEATURES // 2
+def time_features(time: Tensor, width: int) -> Tensor:
+    """[sequences] to [sequences, width], in float32: the angles reach 1,000, too far for float16."""
+    half = width // 2
     rates = torch.exp(torch.arange(half, device=time.device).float() * -(math.log(10_000) / (half - 1)))
     angles = 1000 * time[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
@@ -87,7 +91,7 @@ def time_features(time: Tensor) -> Tensor:
 
 def embed_time(time: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
     """Float32 [sequences] to [sequences, dim]."""
-    return second(F.silu(first(time_features(time).to(first.weight.dtype))))
+    return second(F.silu(first(time_features(time, first.in_features).to(first.weight.dtype))))
 
 
 def position_angles(position: Tensor, width: int) -> Tensor:

@@ -32,10 +32,6 @@ SMALLEST_LENGTH = 1e-12  # that a norm divides by
 class UNetTSpec(TransformerSpec):
     skip: str = "concat"  # one of SKIPS
 
-    @property
-    def block(self) -> int:
-        return 0
-
     def module(self) -> "UNetT":
         return UNetT(self)
 

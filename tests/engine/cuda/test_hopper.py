@@ -55,6 +55,8 @@ def test_the_sources_compile():
     half, wide, paired = torch.float16, torch.bfloat16, next(tiling for tiling in COSTS if tiling.cluster == 2)
     for source in (
         sources.norm(768, 4096, FP8),
+        sources.norm(1024, 0, half, 1e-27, rms=True),
+        sources.linear(paired, 1024, 1024, Epilogue.STORE, 0, 0, half, half),
         sources.attention(12, half),
         sources.convolution(1024, True, half),
         sources.convolution(1024, True, wide),

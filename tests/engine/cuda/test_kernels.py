@@ -80,6 +80,16 @@ def test_norm(kernel_set, lengths, narrow):
     step.check(out, gain_for(narrow) * dit.modulate(values, *modulation))
 
 
+@for_each_kernel_set(narrow=NARROW[:2])
+def test_rms_norm_keeps_the_mean_and_small_weights(kernel_set, narrow):
+    step = Step(kernel_set, (9, 5), narrow=narrow)
+    (x, _), out = step.random(SPEC.dim), step.buffer(SPEC.dim)
+    [table], [weights] = step.table(SPEC.dim, 1)
+    x += 2
+    step.kernels.norm(x, out, table / 256, None, eps=1.0)
+    step.check(out, F.rms_norm(x[: step.layout.frames].float().cpu(), [SPEC.dim], eps=1.0) * weights / 256)
+
+
 @for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
 def test_gemm_with_gelu(kernel_set, lengths, narrow):
     step = Step(kernel_set, lengths, narrow=narrow)

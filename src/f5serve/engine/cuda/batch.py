@@ -30,19 +30,22 @@ class Batch:
         self._records = torch.zeros(self._first_row + capacity, FIELDS, dtype=torch.int32, device=device)
         self.counts = self._records[0]  # frames, tiles
         self.tiles = self._records[1 : self._first_row]  # its sequence's start and length, its first query, its slabs
-        self.rows = self._records[self._first_row :]  # the frame's modulation slot, position and sequence's length
+        self.rows = self._records[
+            self._first_row :
+        ]  # the frame's slot in a table, position, sequence's length and note
         self._numbered = np.outer(np.arange(capacity), [0, 1, 0, 0]).astype(np.int32)
         records, first_row = self._records, self._first_row
         self._first_records = cache(lambda parts: records[: first_row + parts * _COPIED_ROWS])
 
-    def upload(self, layout: Layout, slots: Sequence[int]) -> None:
+    def upload(self, layout: Layout, slots: Sequence[int], notes: Sequence[int] = ()) -> None:
+        """Each sequence has a slot, and may have a note for its network's own kernels."""
         whole = tuple(0 if streamed else n for n, streamed in zip_longest(layout.lengths, layout.streamed))
         tiles, target = self._tiles_of(layout.starts, whole), self._first_records(ceil(layout.frames / _COPIED_ROWS))
         staging = torch.empty(target.shape, dtype=torch.int32, pin_memory=target.is_cuda)
         records = staging.numpy()
         records[0, :2] = layout.frames, len(tiles)
         records[1 : 1 + len(tiles)] = tiles
-        sequences = np.array([*zip(slots, layout.offsets, whole, repeat(0))], np.int32)
+        sequences = np.array([*zip(slots, layout.offsets, whole, notes or repeat(0), strict=False)], np.int32)
         rows = records[self._first_row : self._first_row + layout.frames]
         np.add(sequences.repeat(layout.lengths, axis=0), self._numbered[: layout.frames], out=rows)
         target.copy_(staging, non_blocking=True)

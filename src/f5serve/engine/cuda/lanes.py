@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.engine.cuda.network import FusedNetwork
+from f5serve.engine.cuda.blocks import FusedBlocks
 from f5serve.nn.graphs import Graphs
 from f5serve.nn.layout import Layout
 
@@ -30,19 +30,19 @@ def halves(layout: Layout) -> tuple[Layout, Layout]:
 class Lanes:
     """Two networks in each CUDA graph. The larger half chooses the bucket."""
 
-    def __init__(self, first: FusedNetwork, second: FusedNetwork, buckets: list[int], device: torch.device) -> None:
+    def __init__(self, first: FusedBlocks, second: FusedBlocks, buckets: list[int], device: torch.device) -> None:
         self._first, self._second, self._stream = first, second, torch.cuda.Stream(device)
         self._graphs = Graphs(self._run, buckets, device)
 
     def velocity(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> Tensor:
         first, second = halves(layout)
         edge, count = first.frames, len(first.lengths)
-        self._first.load(x[:edge], condition[:edge], time[:count], first)
+        rows = self._first.load(x[:edge], condition[:edge], time[:count], first)
         if second.lengths:
-            self._second.load(x[edge:], condition[edge:], time[count:], second)
+            rows = max(rows, self._second.load(x[edge:], condition[edge:], time[count:], second))
         else:
             self._second.kernels.batch.counts.zero_()
-        velocity = self._graphs.replay(max(edge, second.frames))
+        velocity = self._graphs.replay(rows)
         return torch.cat([velocity[:edge], self._second.velocity[: second.frames]])
 
     def _run(self, rows: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The DiT's weights as the kernels take them."""
+"""A transformer's weights as the kernels take them."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -30,6 +30,7 @@ class Linear:
     bias: Tensor  # float32 [out]
     scale: Tensor | None = None  # float32 [out]: what turns an FP8 GEMM's result back into real units
     head_norm: Tensor | None = None  # float32 [2, head_dim]: RMS norm weights for queries and keys
+    arranged: bool = False  # by the kernels, as a layer of a block
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,22 @@
-"""`nn.dit.DiT` as a series of fused kernels over buffers that are made once."""
+"""`nn.dit.DiT` on the fused kernels."""
 
 import logging
 from collections.abc import Collection
-from copy import copy
-from dataclasses import dataclass, replace
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from f5serve.core.errors import SetupError
+from f5serve.engine.cuda.blocks import FusedBlock, Norm
 from f5serve.engine.cuda.blockwise import BlockwiseKernels
 from f5serve.engine.cuda.fp8_choice import choose_fp8
-from f5serve.engine.cuda.layers import (
-    GEMMS,
-    Epilogue,
-    Gains,
-    Layer,
-    Linear,
-    fp8_linear,
-    half_convolution,
-    half_linear,
-)
+from f5serve.engine.cuda.layers import GEMMS, Epilogue, Layer, half_linear
 from f5serve.engine.cuda.modulation import Modulation
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.engine.cuda.ranges import fp8_gains, with_values_in_range
+from f5serve.engine.cuda.speaker import SpeakerModulation
+from f5serve.engine.cuda.transformer import FusedTransformer
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import Block, DiT
 from f5serve.nn.layout import Layout
@@ -31,16 +24,7 @@ from f5serve.nn.layout import Layout
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class FusedBlock:
-    qkv: Linear
-    out: Linear
-    ff_in: Linear
-    ff_out: Linear
-    gains: Gains
-
-
-class FusedNetwork:
+class FusedNetwork(FusedTransformer):
     """In FP8, a block's four GEMMs take FP8 inputs and weights, but for `float16_layers`. All else stays in float16."""
 
     def __init__(
@@ -52,9 +36,9 @@ class FusedNetwork:
         float16_layers: Collection[Layer] | None = None,
     ) -> None:
         """Unless they are given, the `float16_layers` are chosen from the weights."""
-        half = DTYPES[precision]
-        spec, capacity, device = dit.spec, len(kernels.batch.rows), kernels.rope.device
-        self.kernels, self._spec = kernels, spec
+        half, spec, capacity, device = DTYPES[precision], dit.spec, len(kernels.batch.rows), kernels.rope.device
+        if precision == "fp8" and spec.speaker_dim:
+            raise SetupError("FP8's scales follow from the weights, and this model's activations follow the speaker")
         self._blockwise = BlockwiseKernels(spec, capacity, cache_slots, device, half) if spec.block else None
         self._modulation = Modulation(dit, device, half)
         modulations = self._modulation.spread()
@@ -64,44 +48,36 @@ class FusedNetwork:
             log.info("%s", choice := choose_fp8(dit, modulations))
             float16_layers = choice.float16_layers
         self.float16_layers = frozenset(float16_layers or ())
-        self._blocks = []
+        blocks = []
         for index, (block, modulation) in enumerate(zip(cast(list[Block], dit.blocks), modulations, strict=True)):
             narrow = [name for name in GEMMS if precision == "fp8" and (index, name) not in self.float16_layers]
-            self._blocks.append(self._fuse(block, modulation, narrow))
-        channels = -(-spec.channels // 64) * 64
-        self._input, self._output = (
-            half_linear(dit.input, device, half, channels),
-            half_linear(dit.output, device, half),
-        )
-        self._position = [half_convolution(layer, device, half) for layer in (dit.position.first, dit.position.second)]
+            possible = fp8_gains(block, modulation) if narrow else None
+            blocks.append(FusedBlock.of(block, kernels, half, {name: getattr(possible, name) for name in narrow}))
         self._long_skip = dit.long_skip and half_linear(dit.long_skip, device, half)
-        self._make_buffers()
+        super().__init__(dit, kernels, half, blocks)
 
-    def twin(self, kernels: PortableKernels) -> "FusedNetwork":
-        """The same weights over buffers of its own, so that the two can run at once. A cache of blocks has no twin."""
-        assert not self._blockwise
-        twin = copy(self)
-        twin.kernels = kernels
-        twin._make_buffers()
-        return twin
-
-    def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> None:
-        """Put the arguments of `Engine.velocity` where `run` reads them."""
-        self.kernels.batch.upload(layout, [self._modulation.slot(value) for value in time.tolist()])
+    def load(self, x: Tensor, condition: Tensor, time: Tensor, layout: Layout) -> int:
+        slots = [self._modulation.slot(value) for value in time.tolist()]
+        if self._speaker:
+            self._speaker.load(condition, slots, layout)
+        else:
+            self.kernels.batch.upload(layout, slots)
+            self._hidden[: layout.frames] = condition
         if self._blockwise:
             self._blockwise.upload(layout)
         self._x[: layout.frames, : x.shape[1]] = x
-        self._hidden[: layout.frames] = condition
+        return layout.frames
 
     def run(self, rows: int) -> Tensor:
-        """The velocity of what was loaded, which must fit in `rows`."""
-        kernels, dim = self.kernels, self._spec.dim
-        hidden, spare, qkv, joined = (buffer[:rows] for buffer in (self._hidden, self._spare, self._qkv, self._joined))
+        kernels, dim = self.kernels, self.kernels.spec.dim
+        hidden, spare, joined = (buffer[:rows] for buffer in (self._hidden, self._spare, self._joined))
 
-        def input_of(layer: Linear, buffers: dict[torch.dtype, Tensor]) -> Tensor:
-            return buffers[layer.weight.dtype][:rows]
+        def norm(scale: Tensor, shift: Tensor) -> Norm:
+            return lambda x, out, gain: kernels.norm(x, out, scale, shift, gain)
 
-        *modulations, final_scale, final_shift = self._modulation.table.split(dim, dim=1)
+        # Hopper's kernels read the table before they wait for earlier ones. The input's GEMM is not one of them.
+        table = self._speaker.run(hidden) if self._speaker else self._modulation.table
+        *modulations, final_scale, final_shift = table.split(dim, dim=1)
 
         kernels.linear(self._x[:rows], self._input, hidden, Epilogue.ADD)
         for index, (x, out, epilogue) in enumerate([(hidden, spare, Epilogue.STORE), (spare, hidden, Epilogue.ADD)]):
@@ -110,19 +86,9 @@ class FusedNetwork:
                 self._blockwise.convolution(index, x, self._position[index], out, epilogue)
         if self._long_skip:
             joined[:, dim:] = hidden
-        for index, block in enumerate(self._blocks):
+        for index in range(len(self._blocks)):
             shift, scale, gate, ff_shift, ff_scale, ff_gate = modulations[6 * index : 6 * index + 6]
-            normed, ff_normed = input_of(block.qkv, self._normed), input_of(block.ff_in, self._normed)
-            attn_out, expanded = input_of(block.out, self._attn_out), input_of(block.ff_out, self._expanded)
-            kernels.norm(hidden, normed, scale, shift, block.gains.qkv)
-            kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
-            kernels.attention(qkv, attn_out, block.gains.out)
-            if self._blockwise:
-                self._blockwise.attention(index, qkv, attn_out, block.gains.out)
-            kernels.linear(attn_out, block.out, hidden, Epilogue.GATE, gate)
-            kernels.norm(hidden, ff_normed, ff_scale, ff_shift, block.gains.ff_in)
-            kernels.linear(ff_normed, block.ff_in, expanded, Epilogue.GELU, gain=block.gains.ff_out)
-            kernels.linear(expanded, block.ff_out, hidden, Epilogue.GATE, ff_gate)
+            self._block(index, hidden, norm(scale, shift), gate, norm(ff_scale, ff_shift), ff_gate)
         if self._long_skip:
             joined[:, :dim] = hidden
             kernels.linear(joined, self._long_skip, hidden, Epilogue.STORE)
@@ -131,35 +97,9 @@ class FusedNetwork:
         return self.velocity
 
     def _make_buffers(self) -> None:
-        spec, capacity, first = self._spec, len(self.kernels.batch.rows), self._input.weight
-
-        def buffer(width: int, dtype: torch.dtype = first.dtype) -> Tensor:
-            return torch.zeros(capacity, width, dtype=dtype, device=first.device)
-
-        def inputs(*names: str) -> dict[torch.dtype, Tensor]:
-            """A buffer for each type that these layers take."""
-            weights = [getattr(block, name).weight for block in self._blocks for name in names]
-            return {dtype: buffer(weights[0].shape[1], dtype) for dtype in {weight.dtype for weight in weights}}
-
-        self._x, self.velocity = buffer(first.shape[1]), buffer(spec.channels, torch.float32)
-        self._hidden, self._spare, self._qkv = buffer(spec.dim), buffer(spec.dim), buffer(3 * spec.attention_dim)
-        self._normed, self._attn_out, self._expanded = inputs("qkv", "ff_in"), inputs("out"), inputs("ff_out")
-        self._joined = buffer(2 * spec.dim if spec.long_skip else 0)
-
-    def _fuse(self, block: Block, modulation: Tensor, narrow: Collection[str]) -> FusedBlock:
-        """The layers named in `narrow` take FP8, and the rest the type of `modulation`."""
-        device, half = modulation.device, modulation.dtype
-        possible = fp8_gains(block, modulation) if narrow else Gains()
-        gains = {name: getattr(possible, name) for name in narrow}
-
-        def convert(name: str) -> Linear:
-            layer = getattr(block, name)
-            linear = fp8_linear(layer, device, gains[name]) if name in gains else half_linear(layer, device, half)
-            return self.kernels.arrange(linear)
-
-        qkv = convert("qkv")
-        if self._spec.qk_norm:
-            qkv = replace(
-                qkv, head_norm=torch.stack([*block.q_norm.parameters(), *block.k_norm.parameters()]).to(device)
-            )
-        return FusedBlock(qkv, convert("out"), convert("ff_in"), convert("ff_out"), Gains(**gains))
+        super()._make_buffers()
+        spec = self.kernels.spec
+        self._joined = self._buffer(2 * spec.dim if self._long_skip else 0)
+        self._speaker = None
+        if spec.condition_dim > spec.dim:
+            self._speaker = SpeakerModulation(self._modulation, self.kernels.batch, self._buffer(spec.condition_dim))

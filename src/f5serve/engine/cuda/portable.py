@@ -1,9 +1,10 @@
-"""The DiT's operations on any GPU from Ampere on.
+"""A transformer's operations on any GPU from Ampere on.
 
 Each takes tensors cut to a bucket's rows, and touches only the frames that `batch` holds when it runs.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import gcd
 
 import torch
@@ -17,12 +18,12 @@ from f5serve.engine.cuda.batch import SLAB, Batch
 from f5serve.engine.cuda.launch import Launch, Operands, Operation, Tile
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.tuning import Tuner
-from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
+from f5serve.nn.dit import EPS, POSITION_GROUPS, TransformerSpec, position_angles
 
 TILE_ROWS = 128  # queries in an attention tile
 
 
-def blocks_fit(spec: DiTSpec) -> bool:
+def blocks_fit(spec: TransformerSpec) -> bool:
     return not spec.block or spec.reach <= spec.block <= TILE_ROWS
 
 
@@ -32,14 +33,14 @@ class PortableKernels:
     in_lanes = True  # see `Lanes`
 
     @staticmethod
-    def fits(spec: DiTSpec) -> bool:
+    def fits(spec: TransformerSpec) -> bool:
         widths_fit = all(n % 64 == 0 for n in (spec.dim, spec.ff_dim, spec.attention_dim))
         return widths_fit and spec.head_dim in (32, 64, 128) and blocks_fit(spec)
 
-    def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
+    def __init__(self, spec: TransformerSpec, capacity: int, device: torch.device) -> None:
         self.spec = spec
         self.batch = Batch(capacity, self.cut, device)
-        angles = position_angles(torch.arange(limits.MAX_FRAMES), spec.head_dim)
+        angles = position_angles(torch.arange(limits.MAX_FRAMES + 1), spec.head_dim)  # the UNetT has a time token
         self.rope = torch.stack([angles.cos(), angles.sin()], dim=-1).to(device)
         self.tuner: Tuner | None = None  # without one, each operation takes its first tile, and gives the same bits
         gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
@@ -53,12 +54,18 @@ class PortableKernels:
 
     def arrange(self, layer: Linear) -> Linear:
         """A block's layer in the form that `linear` reads."""
-        return layer
+        return replace(layer, arranged=True)
 
-    def norm(self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor, gain: float = 1.0) -> None:
-        """Layer norm and modulation. `scales` and `shifts` are [slots, dim] views of one table."""
+    def norm(
+        self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor | None, gain: float = 1.0, *, eps: float = EPS
+    ) -> None:
+        """Layer norm and modulation. `scales` and `shifts` are [slots, dim] views of one table.
+
+        Without `shifts` it is an RMS norm, whose weights are the `scales`.
+        """
         triton_kernels.norm[(len(x),)](
             *(x, out, scales, shifts, self.batch.counts, self.batch.rows, gain),
+            NORM_EPS=eps,
             SLOT_STRIDE=scales.stride(0),
             DIM=x.shape[1],
             BLOCK=triton.next_power_of_2(x.shape[1]),
@@ -98,7 +105,7 @@ class PortableKernels:
 
         choices: Sequence[Tile] = tiles.DESCRIPTOR_GEMM if self._has_descriptors else tiles.GEMM
         name = f"GEMM with {epilogue.name}"
-        if epilogue in (Epilogue.STORE, Epilogue.ADD):
+        if epilogue in (Epilogue.STORE, Epilogue.ADD) and not layer.arranged:
             choices = tiles.OUTER_GEMM
         elif epilogue == Epilogue.ROTATE:  # it takes whole heads, and its branch does not compile in a persistent loop
             choices = [tile for tile in choices if tile.columns >= head_dim and not tile.persistent]

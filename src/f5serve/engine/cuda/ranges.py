@@ -6,20 +6,23 @@ spread of times, [times, 6 * dim], and works on that tensor's device.
 """
 
 from collections.abc import Sequence
-from typing import cast
+from typing import TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from f5serve.engine.cuda.layers import FP8_MAX, Gains
-from f5serve.nn.dit import Block, DiT
+from f5serve.nn.dit import DiT, TransformerBlock
+from f5serve.nn.unett import UNetT
 from f5serve.nn.weights import with_weights
 
 FLOAT16_MAX = torch.finfo(torch.float16).max
 
+Model = TypeVar("Model", DiT, UNetT)
 
-def fp8_gains(block: Block, modulation: Tensor) -> Gains:
+
+def fp8_gains(block: TransformerBlock, modulation: Tensor) -> Gains:
     """The bounds are some 32 times a usual value, and FP8 keeps its precision over a range of 28,000.
 
     So no request affects another's scale.
@@ -34,13 +37,15 @@ def fp8_gains(block: Block, modulation: Tensor) -> Gains:
     return Gains(*(FP8_MAX / max(bound.max().item(), 1e-6) for bound in bounds))
 
 
-def with_values_in_range(dit: DiT, modulations: Sequence[Tensor]) -> DiT:
-    """The same function, with no value of attention that could overflow float16. `dit` is left as it is.
+def with_values_in_range(model: Model, modulations: Sequence[Tensor]) -> Model:
+    """The same function, with no value of attention that could overflow float16. `model` is left as it is.
 
     Such a value's row is divided by a power of two, and the column of `out` that reads it is multiplied by the same.
     """
     changed = {}
-    for index, (block, modulation) in enumerate(zip(cast(list[Block], dit.blocks), modulations, strict=True)):
+    for index, (block, modulation) in enumerate(
+        zip(cast(list[TransformerBlock], model.blocks), modulations, strict=True)
+    ):
         bounds = _value_bounds(block, modulation).cpu()
         if (wide := bounds > FLOAT16_MAX).any():
             # Only just fitting would leave the column too small for float16, so the two meet in the middle.
@@ -51,7 +56,7 @@ def with_values_in_range(dit: DiT, modulations: Sequence[Tensor]) -> DiT:
             changed[f"blocks.{index}.qkv.weight"] = block.qkv.weight / rows[:, None]
             changed[f"blocks.{index}.qkv.bias"] = block.qkv.bias / rows
             changed[f"blocks.{index}.out.weight"] = block.out.weight * factors
-    return with_weights(lambda: DiT(dit.spec), dit.state_dict() | changed) if changed else dit
+    return with_weights(model.spec.module, model.state_dict() | changed) if changed else model
 
 
 def _normed_bounds(scale: Tensor, shift: Tensor) -> Tensor:
@@ -64,7 +69,7 @@ def _output_bounds(weight: Tensor, bias: Tensor, scale: Tensor, shift: Tensor) -
     return (varying + F.linear(shift, weight, bias).abs()).amax(dim=0)
 
 
-def _value_bounds(block: Block, modulation: Tensor) -> Tensor:
+def _value_bounds(block: TransformerBlock, modulation: Tensor) -> Tensor:
     shift, scale, *_ = modulation.float().chunk(6, dim=-1)
     values = slice(2 * block.spec.attention_dim, None)
     return _output_bounds(block.qkv.weight[values], block.qkv.bias[values], scale, shift)

@@ -28,6 +28,7 @@ def norm(
     counts: tl.tensor,
     rows: tl.tensor,
     gain: tl.tensor,
+    NORM_EPS: tl.constexpr,
     SLOT_STRIDE: tl.constexpr,
     DIM: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -39,9 +40,12 @@ def norm(
         inside = column < DIM
         value = tl.load(x + row * DIM + column, inside, 0.0).to(tl.float32)
         scale = tl.load(scales + slot + column, inside).to(tl.float32)
-        shift = tl.load(shifts + slot + column, inside).to(tl.float32)
-        value = tl.where(inside, value - tl.sum(value) / DIM, 0.0)
-        value = value * tl.rsqrt(tl.sum(value * value) / DIM + EPS) * (1 + scale) + shift
+        if shifts is None:
+            value = value * tl.rsqrt(tl.sum(value * value) / DIM + NORM_EPS) * scale
+        else:
+            shift = tl.load(shifts + slot + column, inside).to(tl.float32)
+            value = tl.where(inside, value - tl.sum(value) / DIM, 0.0)
+            value = value * tl.rsqrt(tl.sum(value * value) / DIM + NORM_EPS) * (1 + scale) + shift
         tl.store(out + row * DIM + column, (value * gain).to(out.dtype.element_ty), inside)
 
 

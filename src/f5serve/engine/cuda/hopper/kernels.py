@@ -1,4 +1,4 @@
-"""The DiT's operations on Hopper. The few that take little of a step stay with the portable kernels."""
+"""A transformer's operations on Hopper. The few that take little of a step stay with the portable kernels."""
 
 from dataclasses import replace
 from functools import cache
@@ -13,7 +13,7 @@ from f5serve.engine.cuda.hopper.driver import Kernel, tensor_map
 from f5serve.engine.cuda.hopper.tiling import choose_tiling
 from f5serve.engine.cuda.layers import Convolution, Epilogue, Linear
 from f5serve.engine.cuda.portable import PortableKernels, blocks_fit
-from f5serve.nn.dit import POSITION_GROUPS, DiTSpec, position_angles
+from f5serve.nn.dit import EPS, POSITION_GROUPS, TransformerSpec, position_angles
 
 
 @cache
@@ -28,11 +28,11 @@ class HopperKernels(PortableKernels):
     in_lanes = False  # each kernel holds every multiprocessor, and lanes were slower at most sizes
 
     @staticmethod
-    def fits(spec: DiTSpec) -> bool:
+    def fits(spec: TransformerSpec) -> bool:
         sizes_fit = spec.dim % 256 == 0 and spec.ff_dim % 128 == 0 and spec.attention_dim % 128 == 0
         return sizes_fit and spec.head_dim == sources.HEAD_DIM and not spec.qk_norm and blocks_fit(spec)
 
-    def __init__(self, spec: DiTSpec, capacity: int, device: torch.device) -> None:
+    def __init__(self, spec: TransformerSpec, capacity: int, device: torch.device) -> None:
         super().__init__(spec, capacity, device)
         self._rates = position_angles(torch.ones(1), spec.head_dim).to(device)
 
@@ -41,19 +41,23 @@ class HopperKernels(PortableKernels):
 
     def arrange(self, layer: Linear) -> Linear:
         """Of every 32 columns, a thread accumulates pair q of each eight. Make those the q-th eight channels."""
-        return replace(layer, weight=layer.weight.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2).flatten(0, 3))
+        weight = layer.weight.unflatten(0, (-1, 4, 4, 2)).transpose(1, 2).flatten(0, 3)
+        return replace(layer, weight=weight, arranged=True)
 
-    def norm(self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor, gain: float = 1.0) -> None:
-        _load(sources.norm(x.shape[1], scales.stride(0), out.dtype), x.device).launch(
+    def norm(
+        self, x: Tensor, out: Tensor, scales: Tensor, shifts: Tensor | None, gain: float = 1.0, *, eps: float = EPS
+    ) -> None:
+        _load(sources.norm(x.shape[1], scales.stride(0), out.dtype, eps, rms=shifts is None), x.device).launch(
             ceil(len(x) / sources.NORM_WARPS), x, out, scales, shifts, self.batch.counts, self.batch.rows, gain
         )
 
     def linear(
         self, x: Tensor, layer: Linear, out: Tensor, epilogue: Epilogue, gates: Tensor | None = None, gain: float = 1.0
     ) -> None:
-        if epilogue not in sources.EPILOGUES:
+        if not layer.arranged:
             super().linear(x, layer, out, epilogue, gates, gain)
             return
+        assert epilogue in sources.EPILOGUES
         outputs, inputs = layer.weight.shape
         tiling = choose_tiling(len(x), outputs, inputs * x.element_size(), self._multiprocessors)
         slot_stride, rotated = 0 if gates is None else gates.stride(0), self.spec.rotated * self.spec.head_dim

@@ -1,6 +1,7 @@
 // Layer norm and modulation, a warp to a frame. A row lies in the tiles of several GEMM blocks, and for those to
 // exchange their sums costs about as much as this launch.
-// Given: DIM, SLOT_STRIDE, WARPS, EPS, and Out (u16 for halves, u8 for FP8).
+// Given: DIM, SLOT_STRIDE, WARPS, EPS, Out (u16 for halves, u8 for FP8), and RMS: for an RMS norm, whose weights are
+// the scales and which has no shifts.
 
 constexpr int PARTS = DIM / 256;
 
@@ -19,7 +20,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void kernel(
   uint4 scale[PARTS], shift[PARTS];
   UNROLL for (int p = 0; p < PARTS; ++p) {
     scale[p] = __ldg((const uint4*)(scales + slot + 256 * p + column));
-    shift[p] = __ldg((const uint4*)(shifts + slot + 256 * p + column));
+    shift[p] = RMS ? uint4{} : __ldg((const uint4*)(shifts + slot + 256 * p + column));
   }
   await_earlier_kernels();
   if (row < 0) return;
@@ -32,13 +33,13 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void kernel(
     const float v = value[i / 8].at[i % 8];
     sum += v, squares = fmaf(v, v, squares);
   }
-  const float mean = warp_mean(sum), variance = fmaf(-mean, mean, warp_mean(squares));
+  const float mean = RMS ? 0 : warp_mean(sum), variance = fmaf(-mean, mean, warp_mean(squares));
   const float inverse = rsqrtf(fmaxf(variance, 0) + float(EPS)), offset = -mean * inverse;
   UNROLL for (int p = 0; p < PARTS; ++p) {
     const Eight a = Eight::from_halves(scale[p]), b = Eight::from_halves(shift[p]);
     UNROLL for (int i = 0; i < 8; ++i) {
       float& v = value[p].at[i];
-      v = fmaf(fmaf(v, inverse, offset), 1 + a.at[i], b.at[i]);
+      v = fmaf(fmaf(v, inverse, offset), RMS ? a.at[i] : 1 + a.at[i], b.at[i]);
       if (sizeof(Out) == 1) v *= gain;
     }
     value[p].store(out + row * DIM + 256 * p + column);

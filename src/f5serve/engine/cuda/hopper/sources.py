@@ -18,7 +18,7 @@ NORM_WARPS = 4
 TILE_SLABS = 3  # a warpgroup each, in attention and the convolutions
 ATTENTION_KEYS, ATTENTION_STAGES = 128, 4
 TAP_STAGES, WINDOW_ROWS = 16, 96
-EPILOGUES = (Epilogue.GATE, Epilogue.GELU, Epilogue.ROTATE)
+EPILOGUES = (Epilogue.STORE, Epilogue.GATE, Epilogue.GELU, Epilogue.ROTATE)
 
 
 class KernelSource(NamedTuple):
@@ -28,8 +28,10 @@ class KernelSource(NamedTuple):
 
 
 @cache
-def norm(dim: int, slot_stride: int, out: torch.dtype) -> KernelSource:
-    text = _text("norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, EPS=EPS, Out=_storage(out))
+def norm(dim: int, slot_stride: int, out: torch.dtype, eps: float = EPS, *, rms: bool = False) -> KernelSource:
+    text = _text(
+        "norm.cu", out, DIM=dim, SLOT_STRIDE=slot_stride, WARPS=NORM_WARPS, RMS=int(rms), EPS=eps, Out=_storage(out)
+    )
     return KernelSource(text, 32 * NORM_WARPS)
 
 
