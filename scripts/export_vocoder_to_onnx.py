@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Export Vocos to ONNX. --help lists the flags."""
+"""Export Vocos or BigVGAN to ONNX. --help lists the flags."""
 
 from f5serve.cli.main import main
 from f5serve.cli.scripts.export_vocoder import app

@@ -76,6 +76,16 @@ def test_the_output(text, output):
         ),
         ("ckpt_file = 'my.pt'\nmodel_cfg = 'my.yaml'", {"model": "my.pt", "config": "my.yaml"}),
         ("load_vocoder_from_local = true", {"vocoder": "../checkpoints/vocos-mel-24khz"}),
+        ("model = 'E2TTS_Base'\nckpt_file = 'my.pt'", {"model": "my.pt", "config": "E2TTS_Base"}),
+        ("model = 'F5TTS_Base'\nvocoder_name = 'bigvgan'", {"model": "F5TTS_Base_bigvgan", "vocoder": "bigvgan"}),
+        (
+            "model = 'F5TTS_Base'\nckpt_file = 'my.pt'\nvocoder_name = 'bigvgan'\nload_vocoder_from_local = true",
+            {
+                "model": "my.pt",
+                "config": "F5TTS_Base_bigvgan",
+                "vocoder": "../checkpoints/bigvgan_v2_24khz_100band_256x",
+            },
+        ),
     ],
 )
 def test_the_model(text, settings):
@@ -118,7 +128,7 @@ def test_tags_choose_the_voices_that_upstream_would(caplog):
         ("[voices.a]\nref_text = ''", "voices.a has no ref_audio"),
         ("[voices.a]\nref_audio = 'a'\nspeed = nan", "voices.a.speed must be"),
         ("gen_text = ''", "has no gen_text or gen_file"),
-        ("gen_text = 'a'\nvocoder_name = 'bigvgan'", "vocos only"),
+        ("gen_text = 'a'\nvocoder_name = 'hifigan'", "must be vocos or bigvgan"),
     ],
 )
 def test_a_mistake_is_named(text, cause):

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from f5serve import demo
 from f5serve.families.f5.family import F5
-from f5serve.families.f5.seeded import write_seeded_model
+from f5serve.families.f5.seeded import write_seeded_model, write_small_model
 from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
 from f5serve.vocoders.vocos import VocosSpec
 from tests.support.disk import room_for
@@ -143,6 +143,11 @@ def test_refusals_name_their_cause_and_write_nothing(convert, flags, message):
     result = convert(*flags.split())
     assert result.status == 1 and message in result.err
     assert not Path("tllm_checkpoint").exists()
+
+
+def test_e2_is_refused(script, tmp_path):
+    result = script("convert_checkpoint.py", "--pytorch_ckpt", write_small_model(tmp_path / "e2", "E2TTS_Base").model)
+    assert result.status == 1 and "is a UNetT, and patch/ has only the DiT" in result.err
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoint_whole(script, model):

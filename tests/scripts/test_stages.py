@@ -30,11 +30,6 @@ def test_auto_goes_on_without_a_gpu_and_a_named_engine_stops(script, stage):
     assert named.status == 1 and "needs a GPU" in named.err
 
 
-def test_bigvgan_is_refused(script):
-    result = script("export_vocoder_to_onnx.py", "--vocoder", "bigvgan")
-    assert result.status == 1 and "BigVGAN is not supported" in result.err
-
-
 def test_the_shell_script_passes_on_its_arguments_and_its_failure(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     command = [SCRIPTS / "export_vocos_trt.sh", "a b.onnx", tmp_path / "vocoder.plan"]

@@ -33,7 +33,7 @@ def randomised(module):
         if name.endswith("text_embed.text_embed.weight"):
             parameter.uniform_(-2, 2, generator=generator)
         elif parameter.squeeze().ndim == 1:
-            middle = 1 if name.endswith("weight") else 0
+            middle = 1 if name.endswith(("weight", ".g")) else 0
             parameter.uniform_(middle - 0.3, middle + 0.3, generator=generator)
         else:
             reach = (3 / parameter[0].numel()) ** 0.5
@@ -44,7 +44,7 @@ def randomised(module):
 def random_cfm(config, folder):
     """Also saves it as upstream does, as `folder`/model.safetensors and `folder`/training.yaml."""
     ids, size = import_upstream("f5_tts.model.utils").get_tokenizer(str(stock_vocab()), "custom")
-    cfm = randomised(build_cfm(config["model"]["arch"], ids, size))
+    cfm = randomised(build_cfm(config["model"], ids, size))
     save_file({f"ema_model.{name}": value for name, value in cfm.state_dict().items()}, folder / "model.safetensors")
     (folder / "training.yaml").write_text(yaml.safe_dump(config))
     return cfm

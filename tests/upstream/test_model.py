@@ -1,4 +1,4 @@
-"""Our DiT and sampler against those of the `f5-tts` package, in float32, with every parameter random."""
+"""Our DiT, UNetT and sampler against those of the `f5-tts` package, in float32, with every parameter random."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,12 +19,14 @@ from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.nn.layout import Layout
 from f5serve.runtime.sampler import Sampler
 from f5serve.streaming.model_info import F5_TTS
+from f5serve.vocoders import bigvgan
 from f5serve.vocoders.vocos import MEL
 from tests.upstream.oracle import TOLERANCE, packaged, random_cfm, relative_error, stock_config, stock_vocab
 
 pytestmark = pytest.mark.slow
 
 NARROW = {"dim": 128, "depth": 2, "heads": 2, "text_dim": 48, "conv_layers": 2}
+E2 = {"dim": 128, "depth": 4, "heads": 2}
 CONFIGS = {
     "v1": ("F5TTS_v1_Base", NARROW),
     "v0": ("F5TTS_Base", NARROW),
@@ -35,6 +37,9 @@ CONFIGS = {
     "no text blocks": ("F5TTS_v1_Base", NARROW | {"conv_layers": 0, "text_dim": None}),
     "narrow heads": ("F5TTS_Base", NARROW | {"heads": 3, "dim_head": 32, "pe_attn_head": 2, "ff_mult": 1.5}),
     "v0 at the width of Small": ("F5TTS_Small", {"depth": 1, "conv_layers": 1}),
+    "E2": ("E2TTS_Base", E2),
+    "E2 with added skips and qk_norm": ("E2TTS_Base", E2 | {"skip_connect_type": "add", "qk_norm": "rms_norm"}),
+    "E2 with text blocks and no skips": ("E2TTS_Base", NARROW | {"skip_connect_type": "none", "pe_attn_head": None}),
 }
 TEXT = "Some call me nature, 你好。"
 
@@ -155,6 +160,13 @@ def test_the_comparison_fails_when_v0_and_v1_are_swapped(variant, other, tmp_pat
     assert min(sampler_errors(pair, wrong, [pair.task(59, steps=5)])) > 100 * TOLERANCE
 
 
+def test_e2_needs_no_config_and_the_comparison_fails_if_every_head_is_rotated(tmp_path):
+    pair = make_pair(tmp_path, *CONFIGS["E2"])
+    right, wrong = (Pair(pair.theirs, replace(pair.settings, config=None, variant=v)).ours() for v in (None, "v1"))
+    assert step_error(pair, right, frames=101) < TOLERANCE
+    assert step_error(pair, wrong, frames=101) > 100 * TOLERANCE
+
+
 def test_the_demo_voice_which_is_trained():
     settings = Settings("demo", device="cpu")
     pair = Pair(load_upstream(settings), settings)
@@ -165,7 +177,8 @@ def test_the_demo_voice_which_is_trained():
 
 @pytest.mark.parametrize("name", STOCK_SPECS)
 def test_stock_names_mean_what_upstreams_configs_say(name):
-    assert read_config(packaged(f"configs/{name}.yaml")) == STOCK_SPECS[name]
+    config = read_config(packaged(f"configs/{name.removesuffix('_bigvgan')}.yaml"))  # upstream swaps only its mel
+    assert replace(config, mel=bigvgan.MEL if "bigvgan" in name else config.mel) == STOCK_SPECS[name]
 
 
 def test_the_stock_vocabulary_gives_every_token_upstreams_id(v1):

@@ -45,18 +45,19 @@ def import_upstream(name: str) -> ModuleType:
         ) from error
 
 
-def build_cfm(arch: dict[str, Any], ids: dict[str, int], vocab_size: int) -> Any:
-    """Upstream's `CFM` around its DiT of this `arch`. The caller must set every weight."""
+def build_cfm(model: dict[str, Any], ids: dict[str, int], vocab_size: int) -> Any:
+    """Upstream's `CFM`, from the `model` section of a config. The caller must set every weight."""
+    backbone = getattr(import_upstream(f"f5_tts.model.backbones.{model['backbone'].lower()}"), model["backbone"])
     with mock.patch("torch.nn.Linear.reset_parameters"):  # seconds at Base size
-        dit = import_upstream("f5_tts.model.backbones.dit").DiT(**arch, text_num_embeds=vocab_size)
-    return import_upstream("f5_tts.model.cfm").CFM(dit, vocab_char_map=ids)
+        network = backbone(**model["arch"], text_num_embeds=vocab_size)
+    return import_upstream("f5_tts.model.cfm").CFM(network, mel_spec_kwargs=model["mel_spec"], vocab_char_map=ids)
 
 
 def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype: torch.dtype = torch.float32) -> Any:
     """Upstream's `CFM`, with the weights and vocabulary that `settings` names, cast as upstream casts it."""
     checkpoint = Checkpoint(settings)
     ids = {token: index for index, token in enumerate(checkpoint.vocabulary.tokens)}
-    cfm = build_cfm(config_document(checkpoint.spec)["model"]["arch"], ids, checkpoint.spec.vocab_size)
+    cfm = build_cfm(config_document(checkpoint.spec)["model"], ids, checkpoint.spec.vocab_size)
     frequencies = {ROTARY_FREQUENCIES: cfm.transformer.rotary_embed.inv_freq}
     cfm.transformer.load_state_dict(checkpoint.stock_weights() | frequencies)
     return cfm.to(device, dtype).requires_grad_(False).eval()

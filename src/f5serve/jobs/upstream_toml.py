@@ -38,7 +38,10 @@ _NOT_HONOURED = {
 }
 _KINDS = {"voices": (dict, "tables, such as [voices.NAME]"), "load_vocoder_from_local": (bool, "true or false")}
 _EXAMPLES = "infer/examples/"  # upstream looks for such a path in its own package
-_LOCAL_VOCOS = "../checkpoints/vocos-mel-24khz"
+_LOCAL_VOCODERS = {
+    "vocos": "../checkpoints/vocos-mel-24khz",
+    "bigvgan": "../checkpoints/bigvgan_v2_24khz_100band_256x",
+}
 _BARE_TAG = re.compile(r"\[(\w{1,100})\](?=(\()?)")
 
 
@@ -85,13 +88,15 @@ class UpstreamJob:
 
     def model_settings(self) -> dict[str, str]:
         """Those that choose the weights. With a checkpoint of one's own, `model` names its architecture."""
-        if (vocoder := self.values.get("vocoder_name", "vocos")) != "vocos":
-            raise InputError(f"{self.path}: vocoder_name is {vocoder!r:.40}, and f5serve runs F5 with vocos only")
+        if (vocoder := self.values.get("vocoder_name", "vocos")) not in _LOCAL_VOCODERS:
+            raise InputError(f"{self.path}: vocoder_name must be vocos or bigvgan, not {vocoder!r:.40}")
         files = {"model": "ckpt_file", "config": "model_cfg", "vocab": "vocab_file"}
         found = {name: self._address(key, self.values[key]) for name, key in files.items() if self.values.get(key)}
-        if self.values.get("load_vocoder_from_local"):
-            found["vocoder"] = _LOCAL_VOCOS
         named = self.values.get("model")
+        if vocoder == "bigvgan":
+            found["vocoder"], named = vocoder, "F5TTS_Base_bigvgan" if named == "F5TTS_Base" else named
+        if self.values.get("load_vocoder_from_local"):
+            found["vocoder"] = _LOCAL_VOCODERS[vocoder]
         if "model" in found:
             return {"config": named or "F5TTS_v1_Base"} | found
         return ({"model": named} if named else {}) | found

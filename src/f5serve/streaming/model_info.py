@@ -19,7 +19,16 @@ from f5serve.text.request_lexicon import request_entries
 
 STOCK_LANGUAGE = "auto"  # the default for published models. A fine-tune's language cannot be guessed
 COSYVOICE_2, COSYVOICE_3, GLM_TTS = "CosyVoice2-0.5B", "Fun-CosyVoice3-0.5B-2512", "GLM-TTS"
-F5_STOCK_MODELS = ("demo", "F5TTS_v1_Base", "F5TTS_Base", "F5TTS_v1_Small", "F5TTS_Small")
+F5_STOCK_MODELS = (
+    "demo",
+    "F5TTS_v1_Base",
+    "F5TTS_Base",
+    "F5TTS_Base_bigvgan",
+    "F5TTS_v1_Small",
+    "F5TTS_Small",
+    "E2TTS_Base",
+    "E2TTS_Small",
+)
 STOCK_MODELS = (*F5_STOCK_MODELS, COSYVOICE_2, COSYVOICE_3, GLM_TTS)  # each wins over a folder of its name
 
 

@@ -85,8 +85,9 @@ def test_the_one_line_config_of_a_community_model(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("backbone: DiT", "backbone: UNetT", "backbone is UNetT, but must be DiT"),
-        ("mel_spec_type: vocos", "mel_spec_type: bigvgan", "mel_spec_type is bigvgan, but must be vocos"),
+        ("backbone: DiT", "backbone: MMDiT", "backbone must be one of DiT, UNetT"),
+        ("backbone: DiT", "backbone: UNetT", "unknown keys: long_skip_connection"),
+        ("mel_spec_type: vocos", "mel_spec_type: hifigan", "mel_spec_type must be one of vocos, bigvgan"),
         ("rate: 24000", "rate: 16000", "target_sample_rate is 16000, but must be 24000"),
         ("rate: 24000", "rate: '16000'", "target_sample_rate is 16000, but must be 24000"),
         ("tokenizer: pinyin", "tokenizer: byte", "tokenizer must be one of"),

@@ -57,5 +57,6 @@ def test_every_field_counts():
     """A field that is added later must join the identity wherever it differs from its default."""
     spec = ModelSpec()
     mels = [replace(spec.mel, **{each.name: 12_345}) for each in fields(spec.mel)]
+    mels.append(STOCK_SPECS["F5TTS_Base_bigvgan"].mel)
     others = [replace(spec, **{each.name: 12_345}) for each in fields(spec) if each.name != "mel"]
     assert spec.identity not in [other.identity for other in [*others, *(replace(spec, mel=mel) for mel in mels)]]

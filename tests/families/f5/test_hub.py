@@ -109,6 +109,25 @@ def test_stock_models_come_from_upstreams_repository(published, model, file):
     assert files.declared == STOCK_SPECS[name]
 
 
+@pytest.mark.parametrize(
+    ("model", "file", "vocoder"),
+    [
+        ("E2TTS_Base", "E2-TTS/E2TTS_Base/model_1200000.safetensors", "charactr/vocos-mel-24khz/pytorch_model.bin"),
+        (
+            "F5TTS_Base_bigvgan",
+            "F5-TTS/F5TTS_Base_bigvgan/model_1250000.pt",
+            "nvidia/bigvgan_v2_24khz_100band_256x/bigvgan_generator.pt",
+        ),
+    ],
+)
+def test_e2_and_the_bigvgan_model_take_f5s_vocabulary_and_their_own_vocoder(published, model, file, vocoder):
+    published.files |= {f"SWivid/{file}": b"weights", "SWivid/F5-TTS/F5TTS_v1_Base/vocab.txt": b"tokens"}
+    published.files |= {vocoder: b"vocoder", "nvidia/bigvgan_v2_24khz_100band_256x/config.json": b"{}"}
+    files, vocab, own = locate(Settings(model))
+    assert [each.read_bytes() for each in (files.weights, vocab, own.weights)] == [b"weights", b"tokens", b"vocoder"]
+    assert files.declared == STOCK_SPECS[model]
+
+
 def test_a_failure_lists_every_file_and_putting_them_there_works(hub, folder):
     hub.refusal = 403
     with pytest.raises(SetupError, match="403") as failure:

@@ -110,7 +110,7 @@ FAULTS = {
     r"to_q\.weight is torch\.int8": lambda ema: ema | {QUERY: ema[QUERY].to(torch.int8)},
     r"NaN or infinity: transformer_blocks\.1\.attn\.to_q": lambda ema: ema | {QUERY: ema[QUERY] * torch.nan},
     r"depth is 1, but .*config\.yaml has 2": lambda ema: {n: w for n, w in ema.items() if "r_blocks.1." not in n},
-    "only DiT is supported": lambda ema: ema | {"ema_model.transformer.layers.0.0.weight": torch.ones(2)},
+    "backbone is MMDiT": lambda ema: ema | {"ema_model.transformer.audio_embed.linear.weight": torch.ones(2)},
     "'epoch' is not a weight": lambda ema: {"epoch": 3, "state_dict": ema},
     "holds a list": lambda ema: list(ema.values()),
 }

@@ -88,7 +88,9 @@ def convert_checkpoint(
         with suppress(F5ServeError):  # only measuring needs a vocabulary, and loading reports every other fault
             settings = settle_variant(settings)
     family = F5(settings)
-    spec, network = family.checkpoint.spec, family.load_network()
+    if (spec := family.checkpoint.spec).backbone != "DiT":
+        raise InputError(f"{family.name} is a {spec.backbone}, and patch/ has only the DiT. Use tensorrt or torch")
+    network = family.load_network()
     _check_sizes(
         hidden_size=(hidden_size, spec.dim),
         depth=(depth, spec.depth),
@@ -100,7 +102,7 @@ def convert_checkpoint(
     )
     if pe_attn_head is not None:
         check_range("--pe_attn_head", pe_attn_head, (1, spec.heads), whole=True)
-        network = replace(network, spec=replace(network.spec, rotated=pe_attn_head))
+        network = replace(network, spec=replace(spec.dit, rotated=pe_attn_head))
     peaks = None
     if fp8_linear:
         peaks = measure_peaks(family, network, spec.mel, resolve_device(settings), family.checkpoint.vocabulary.encode)

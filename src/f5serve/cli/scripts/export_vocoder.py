@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from f5serve.cli.flags import flag
-from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
 from f5serve.core.writing import drafting
@@ -16,13 +15,13 @@ app = typer.Typer(add_completion=False)
 
 @app.command()
 def export(
-    vocoder: Annotated[str, flag("vocoder", "vocos for the model's own, or a folder or hf://org/repo.")] = "vocos",
+    vocoder: Annotated[
+        str, flag("vocoder", "vocos for the model's own, bigvgan, a folder or hf://org/repo.")
+    ] = "vocos",
     output_path: Annotated[Path, typer.Option(help="The file to write.")] = Path("vocos_vocoder.onnx"),
     model: Annotated[str, flag("model", "The model whose vocoder is exported.")] = Settings.model,
 ) -> None:
-    """Export Vocos to ONNX, from `mel` to `waveform`, inverse STFT included."""
-    if vocoder == "bigvgan":
-        raise InputError("BigVGAN is not supported. --vocoder must be vocos, or a Vocos folder or hf://org/repo")
+    """Export Vocos or BigVGAN to ONNX, from `mel` to `waveform`."""
     with needs_extra("server", "Exporting the vocoder"):
         from f5serve.engine.tensorrt.export import export_vocoder
         from f5serve.families.registry import open_family

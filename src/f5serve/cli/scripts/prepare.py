@@ -20,16 +20,15 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, help="Fill the cac
 def download(settings: Settings) -> None:
     """Find or download the model, its vocabulary and its vocoder."""
     with needs_extra("server", "Loading a model"):
-        from f5serve.families.cosyvoice.family import CosyVoice
         from f5serve.families.f5.locate import locate
+        from f5serve.families.token_family import TokenFamily
 
-    if CosyVoice.claims(settings):
-        family = CosyVoice(settings)
+    if isinstance(family := open_family(settings), TokenFamily):
         family.resolved()
         typer.echo("\n".join(map(str, family.folder.files(*family.folder.needed))))
         return
-    model, vocab, vocos = locate(settings)
-    typer.echo(f"Model: {model.weights}\nVocabulary: {vocab}\nVocoder: {vocos.weights}")
+    model, vocab, vocoder = locate(settings)
+    typer.echo(f"Model: {model.weights}\nVocabulary: {vocab}\nVocoder: {vocoder.weights}")
 
 
 @app.command()

@@ -23,13 +23,16 @@ from f5serve.families.stock_dit import (
     time_shapes,
     trunk_shapes,
 )
+from f5serve.families.stock_unett import CONVOLUTIONS, unett_network, unett_shapes
 from f5serve.families.text_encoder.spec import EMBEDDING, TEXT, text_shapes, text_weights
 from f5serve.nn.flow import Network
+from f5serve.nn.unett import UNetTSpec
 
 log = logging.getLogger(__name__)
 
-_CONVOLUTIONS = ("conv1d.0", "conv1d.2")
 _NOT_WEIGHTS = re.compile(r"(initted|step|mel_spec\..*)$")
+# Each backbone's list of blocks, and the names of a block's attention and feed-forward.
+_BLOCKS = {"DiT": ("transformer_blocks", "attn", "ff"), "UNetT": ("layers", "2", "4")}
 _SIZES = ("dim", "depth", "heads", "ff_dim", "text_dim", "text_layers", "qk_norm", "long_skip")
 
 
@@ -43,7 +46,7 @@ class Checkpoint:
         weights, self._choice = _choose_weights(file.weights, settings.weights)
         with faults_in(file.weights):
             spec = _spec(weights, file, settings.variant)
-        if file.declared is None and settings.variant is None:
+        if file.declared is None and settings.variant is None and spec.backbone == "DiT":
             raise InputError(variant_question(file.weights))
         self.spec = replace(spec, tokenizer=settings.tokenizer or spec.tokenizer)
         variant = f"{spec.variant}, " if file.declared else ""  # otherwise it is the user's, or is being measured
@@ -61,7 +64,7 @@ class Checkpoint:
         return digest_of(file_digest(self._path()), self._choice, self.spec.identity, list(self.vocabulary.tokens))
 
     def stock_weights(self) -> Weights:
-        """Under the names of upstream's DiT, in the file's own dtypes."""
+        """Under the names of upstream's backbone, in the file's own dtypes."""
         weights, _ = _choose_weights(self._path(), self._settings.weights)
         weights.pop(ROTARY_FREQUENCIES, None)
         return weights
@@ -69,8 +72,8 @@ class Checkpoint:
     def network(self) -> Network:
         stock = self.stock_weights()
         tensors.check_finite(stock, self.name)  # the small text encoder's too, so that no engine is built in vain
-        dit = {name: weight for name, weight in stock.items() if not name.startswith(TEXT)}
-        return dit_network(self.spec.dit, dit, _CONVOLUTIONS)
+        spec, trunk = self.spec.network, {name: weight for name, weight in stock.items() if not name.startswith(TEXT)}
+        return unett_network(spec, trunk) if isinstance(spec, UNetTSpec) else dit_network(spec, trunk, CONVOLUTIONS)
 
     def text_encoder_weights(self) -> Weights:
         """Float32 on the CPU, under the names of `TextEncoder`."""
@@ -84,9 +87,11 @@ class Checkpoint:
 
 
 def stock_shapes(spec: ModelSpec) -> Shapes:
-    text = text_shapes(spec.text)
-    first = {EMBEDDING: text[EMBEDDING]} | time_shapes(spec.dit)  # seeded weights are drawn in this order
-    return first | text | trunk_shapes(spec.dit, spec.mel.channels + spec.text_dim, _CONVOLUTIONS)
+    text, network, conditions = text_shapes(spec.text), spec.network, spec.mel.channels + spec.text_dim
+    first = {EMBEDDING: text[EMBEDDING]} | time_shapes(network)  # seeded weights are drawn in this order
+    if isinstance(network, UNetTSpec):
+        return first | text | unett_shapes(network, conditions)
+    return first | text | trunk_shapes(network, conditions, CONVOLUTIONS)
 
 
 def variant_question(weights: Path) -> str:
@@ -125,27 +130,31 @@ def _choose_weights(path: Path, wanted: str) -> tuple[Weights, str]:
 
 
 def _spec(weights: Weights, file: WeightsFile, variant: str | None) -> ModelSpec:
-    """The weights show all but the variant, the upsampling and the tokenizer. They lose their rotary frequencies."""
-    if any(name.startswith(("layers.", "audio_embed.")) for name in weights):
-        raise InputError("the backbone is UNetT (E2-TTS) or MMDiT, and only DiT is supported")
-    spec = file.declared or ModelSpec()
+    """The weights show all but the variant, upsampling, tokenizer and mel. They lose their rotary frequencies."""
+    backbone = _backbone(weights)
+    spec = file.declared or ModelSpec(backbone=backbone, mel=file.vocoder.mel)
+    if backbone != spec.backbone:
+        raise InputError(f"the backbone is {backbone}, but {file.declared_by} has {spec.backbone}")
+    blocks, attention, feed_forward = _BLOCKS[backbone]
     if (frequencies := weights.pop(ROTARY_FREQUENCIES, None)) is not None and frequencies.numel():
         spec = replace(spec, head_dim=2 * frequencies.numel())
     spec = replace(
         spec,
         dim=dimension(weights, INPUT_WEIGHT),
-        depth=tensors.count_blocks(weights, "transformer_blocks"),
-        heads=dimension(weights, "transformer_blocks.0.attn.to_q.weight") // spec.head_dim,
-        ff_dim=dimension(weights, "transformer_blocks.0.ff.ff.0.0.weight"),
+        depth=tensors.count_blocks(weights, blocks),
+        heads=dimension(weights, f"{blocks}.0.{attention}.to_q.weight") // spec.head_dim,
+        ff_dim=dimension(weights, f"{blocks}.0.{feed_forward}.ff.0.0.weight"),
         text_dim=dimension(weights, EMBEDDING, 1),
         text_layers=tensors.count_blocks(weights, "text_embed.text_blocks"),
         vocab_size=dimension(weights, EMBEDDING) - 1,
         qk_norm=any(name.endswith(("q_norm.weight", "k_norm.weight")) for name in weights),
         long_skip="long_skip_connection.weight" in weights,
     )
+    if backbone == "UNetT":
+        _check_skips(weights, spec, file)
     tensors.check_layout(weights, stock_shapes(spec))
     if file.declared is None:
-        return spec.as_variant(str(variant))
+        return spec.as_variant(variant or "v0")  # all of upstream's configs for a UNetT have v0's switches
     for size in _SIZES:
         if (found := getattr(spec, size)) != (declared := getattr(file.declared, size)):
             missing = sorted(stock_shapes(file.declared).keys() - weights.keys())
@@ -155,3 +164,19 @@ def _spec(weights: Weights, file: WeightsFile, variant: str | None) -> ModelSpec
         log_once(logging.WARNING, f"--variant {variant} overrides {file.declared_by}, which says otherwise")
         return spec.as_variant(variant)
     return spec
+
+
+def _backbone(weights: Weights) -> str:
+    if any(name.startswith("audio_embed.") for name in weights):
+        raise InputError("the backbone is MMDiT, and only DiT and UNetT are supported")
+    return "UNetT" if any(name.startswith("layers.") for name in weights) else "DiT"
+
+
+def _check_skips(weights: Weights, spec: ModelSpec, file: WeightsFile) -> None:
+    if spec.depth % 2:
+        raise InputError(f"the UNetT has {spec.depth} blocks, and must have an even number")
+    if file.declared is None and f"layers.{spec.depth - 1}.0.weight" not in weights:
+        raise InputError(
+            "the UNetT's skips have no weights, so only its config can say whether skip_connect_type is add or none. "
+            "Pass --config with the YAML that it was trained with"
+        )

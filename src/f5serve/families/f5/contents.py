@@ -1,4 +1,4 @@
-"""What a file of weights holds, by their names: a DiT, a vocoder beside it, or only an adapter."""
+"""What a file of weights holds, by their names: a model, a vocoder beside it, or only an adapter."""
 
 import re
 from functools import lru_cache
@@ -36,7 +36,7 @@ def holds_vocoder(path: Path) -> bool:
     return any(name.startswith(VOCODER) for name in _names(path))
 
 
-def holds_dit(path: Path) -> bool:
+def holds_model(path: Path) -> bool:
     return "input_embed.proj.weight" in _names(path)
 
 

@@ -21,10 +21,11 @@ from f5serve.core.settings import PATH, Settings
 from f5serve.families.base import Conditioning, Family, FlowTask, Voice, guidance_weights
 from f5serve.families.f5.checkpoint import Checkpoint
 from f5serve.families.f5.contents import vocoder_in
-from f5serve.families.f5.locate import is_stock_or_demo, locate, locate_tokenizer, locate_vocoder
+from f5serve.families.f5.locate import is_stock_or_demo, locate, locate_tokenizer, locate_vocoder, vocoder_kind
 from f5serve.families.f5.spec import STOCK_SPECS
 from f5serve.families.f5.variant import settle_variant
 from f5serve.families.f5.vocabulary import Vocabulary
+from f5serve.families.f5.vocoders import BIGVGAN, VOCOS, VocoderKind
 from f5serve.families.text_encoder.conditioning import TextConditioning, TextEncoder
 from f5serve.nn.device import DTYPES
 from f5serve.nn.flow import Network
@@ -34,6 +35,8 @@ from f5serve.streaming.model_info import F5_TTS, STOCK_LANGUAGE, ModelInfo
 from f5serve.text.files import read_text
 from f5serve.text.normaliser import Normaliser
 from f5serve.text.pace import Pace
+from f5serve.vocoders.base import Vocoder
+from f5serve.vocoders.bigvgan import BigVGAN
 from f5serve.vocoders.vocos import Vocos
 
 log = logging.getLogger(__name__)
@@ -81,27 +84,30 @@ class F5(Family):
 
     @cached_property
     def info(self) -> ModelInfo:
-        return self._info_with(self.checkpoint.vocabulary.alphabet)
+        return self._info_with(self.checkpoint.vocabulary.alphabet, self.checkpoint.file.vocoder)
 
     def info_without_weights(self) -> ModelInfo:
         try:
             vocab, tokenizer = locate_tokenizer(self.settings)
         except SetupError:
             log.warning("The model's vocabulary could not be downloaded, so letters are not checked")
-            return self._info_with(None)
-        return self._info_with(Vocabulary(read_text(vocab).split(), tokenizer).alphabet)
+            return self._info_with(None, VOCOS)
+        return self._info_with(Vocabulary(read_text(vocab).split(), tokenizer).alphabet, vocoder_kind(self.settings))
 
-    def _info_with(self, alphabet: str | None) -> ModelInfo:
-        return replace(F5_TTS, normaliser=Normaliser(STOCK_LANGUAGE if self.stock else None, alphabet=alphabet))
+    def _info_with(self, alphabet: str | None, vocoder: VocoderKind) -> ModelInfo:
+        normaliser = Normaliser(STOCK_LANGUAGE if self.stock else None, alphabet=alphabet)
+        return replace(F5_TTS, lost_frames=vocoder.lost_frames, normaliser=normaliser)
 
     @property
     def fingerprint(self) -> str:
         return self.checkpoint.fingerprint
 
     @cached_property
-    def vocoder(self) -> Vocos:
+    def vocoder(self) -> Vocoder:
         files = locate_vocoder(self.settings)
         contents = read_file(files.weights)
+        if files.kind is BIGVGAN and files.config:
+            return BigVGAN(contents, files.weights, files.config)
         return Vocos(contents if files.config else vocoder_in(contents), files.weights, files.config)
 
     def load_network(self) -> Network:
@@ -129,7 +135,7 @@ class F5(Family):
             raise InputError("text is empty")
         language = self.info.normaliser.language_for(options.language or self.settings.language)
         tokens = vocabulary.encode_prompt(voice.transcript, text, language)
-        start = len(voice.mel) - 1  # as in upstream, the prompt's last frame is the speech's first
+        start = len(voice.mel) - self.info.lost_frames  # as in upstream, a centred mel's last frame starts the speech
         frames = start + round(voice.pace.seconds_for(text, options) * self.info.frame_rate)
         # As upstream does, give every token a frame, however short the time asked for.
         return make_task(voice.mel, start, max(frames, len(tokens) + 1), tokens, options)

@@ -9,16 +9,18 @@ from f5serve.checkpoint.hub import HubFile, Source
 from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings
 from f5serve.families.f5.config import read_config
-from f5serve.families.f5.contents import holds_dit, holds_vocoder, refuse_adapter
+from f5serve.families.f5.contents import holds_model, holds_vocoder, refuse_adapter
 from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
-from f5serve.streaming.model_info import COSYVOICE_3, F5_STOCK_MODELS
+from f5serve.families.f5.vocoders import VOCOS, VocoderKind, kind_at, kind_for
+from f5serve.streaming.model_info import F5_STOCK_MODELS, STOCK_MODELS
 
 PUBLISHED = {
     "F5TTS_v1_Base": HubFile("SWivid/F5-TTS", "F5TTS_v1_Base/model_1250000.safetensors"),
     "F5TTS_Base": HubFile("SWivid/F5-TTS", "F5TTS_Base/model_1200000.safetensors"),
+    "F5TTS_Base_bigvgan": HubFile("SWivid/F5-TTS", "F5TTS_Base_bigvgan/model_1250000.pt"),
+    "E2TTS_Base": HubFile("SWivid/E2-TTS", "E2TTS_Base/model_1200000.safetensors"),
 }
 STOCK_VOCAB = PUBLISHED["F5TTS_v1_Base"].beside("vocab.txt")
-STOCK_VOCODER = "hf://charactr/vocos-mel-24khz"
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
 _ADAPTER_BYTES = 200 * 2**20  # less than a Small model takes in float16
 
@@ -29,10 +31,12 @@ class WeightsFile:
     weights: Path
     declared: ModelSpec | None  # what a stock name or a config says; the weights must agree with it
     declared_by: str
+    vocoder: VocoderKind
 
 
 @dataclass(frozen=True)
 class VocoderFiles:
+    kind: VocoderKind
     weights: Path
     config: Path | None  # None where the weights are in the model's own file
 
@@ -69,16 +73,24 @@ def locate_weights(settings: Settings) -> WeightsFile:
     [weights] = hub.fetch([source])
     refuse_adapter(weights)
     name = settings.model if is_stock_or_demo(settings.model) else f"{weights.absolute().parent.name}/{weights.name}"
-    return WeightsFile(name, weights, declared, declared_by)
+    return WeightsFile(name, weights, declared, declared_by, vocoder_kind(settings))
+
+
+def vocoder_kind(settings: Settings) -> VocoderKind:
+    """No weights show which mel they were trained on, so `--vocoder` or a config must, unless it is Vocos's."""
+    if named := kind_at(settings.vocoder):
+        return named
+    declared, _ = _declared(settings, _weights(settings.model))
+    return kind_for(declared.mel) if declared else VOCOS
 
 
 def locate_vocoder(settings: Settings) -> VocoderFiles:
     if _may_carry_vocoder(settings):
         [model] = hub.fetch([_weights(settings.model)])
         if holds_vocoder(model):
-            return VocoderFiles(model, None)
+            return VocoderFiles(VOCOS, model, None)
     config, weights = hub.fetch(_vocoder(settings))
-    return VocoderFiles(weights, config)
+    return VocoderFiles(vocoder_kind(settings), weights, config)
 
 
 def _whole_model(model: str) -> Source:
@@ -108,14 +120,14 @@ def _weights(model: str) -> Source:
     if not (model and path.exists()):
         raise InputError(
             f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of "
-            f"{', '.join([*STOCK_SPECS, COSYVOICE_3])}, demo"
+            f"{', '.join(STOCK_MODELS[1:])}, demo"
         )
     return _weights_in(path) if path.is_dir() else path
 
 
 def _weights_in(folder: Path) -> Path:
     found = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in WEIGHT_SUFFIXES)
-    if not any(map(holds_dit, found)):  # an adapter's folder may also hold its optimiser's state
+    if not any(map(holds_model, found)):  # an adapter's folder may also hold its optimiser's state
         for file in [*found, *folder.glob("adapter_model.bin")]:
             refuse_adapter(file)
     if not found:
@@ -146,7 +158,7 @@ def _vocab(settings: Settings, weights: Source) -> Source:
     if settings.vocab:
         return _named_file("--vocab", settings.vocab)
     if isinstance(weights, HubFile) and weights in PUBLISHED.values():
-        return weights.beside("vocab.txt")
+        return weights.beside("vocab.txt") if weights == PUBLISHED["F5TTS_Base"] else STOCK_VOCAB
     vocab = _beside(weights, "vocab.txt") or _beside(weights, "checkpoints/vocab.txt")  # the second is IndicF5's
     if vocab is None:
         if isinstance(weights, HubFile) and not weights.local() and weights.is_smaller_than(_ADAPTER_BYTES):
@@ -160,6 +172,17 @@ def _vocab(settings: Settings, weights: Source) -> Source:
 
 def _declared(settings: Settings, weights: Source) -> tuple[ModelSpec | None, str]:
     """The spec that the user's config or stock name gives, and which of them gave it."""
+    named = kind_at(settings.vocoder)
+    spec, source = _given_spec(settings, weights, named or VOCOS)
+    if spec and named and named.mel != spec.mel:
+        raise InputError(
+            f"{source} is for the mel of {kind_for(spec.mel).name}, but the vocoder {settings.vocoder} reads that of "
+            f"{named.name}. A model speaks only through the vocoder whose mel it was trained on"
+        )
+    return spec, source
+
+
+def _given_spec(settings: Settings, weights: Source, vocoder: VocoderKind) -> tuple[ModelSpec | None, str]:
     stock = next((name for name, file in PUBLISHED.items() if file == weights), settings.model)
     if stock in STOCK_SPECS and not settings.config:
         spec = STOCK_SPECS[stock]
@@ -170,29 +193,15 @@ def _declared(settings: Settings, weights: Source) -> tuple[ModelSpec | None, st
         return STOCK_SPECS[settings.config], settings.config
     config = _named_file("--config", settings.config) if settings.config else _beside(weights, "config.yaml")
     if config is not None:
-        return read_config(hub.fetch([config])[0]), str(config)
+        return read_config(hub.fetch([config])[0], vocoder), str(config)
     return None, "--variant"
 
 
 def _vocoder(settings: Settings) -> list[Source]:
-    """Vocos's config and weights: those named, else those in the model's `vocos` folder, else the stock ones."""
-    address = settings.vocoder or _vocos_folder(settings.model) or STOCK_VOCODER
-    if address.startswith(hub.SCHEME):
-        config = HubFile.parse(f"{address.rstrip('/')}/config.yaml")
-        return [config, config.beside("pytorch_model.bin")]
-    files = [Path(address).expanduser() / name for name in ("config.yaml", "pytorch_model.bin")]
-    if not all(file.is_file() for file in files):
-        raise InputError(f"The vocoder {address} must be a folder that holds config.yaml and pytorch_model.bin")
-    return list(files)
+    return vocoder_kind(settings).files(settings.vocoder, _weights(settings.model))
 
 
 def _may_carry_vocoder(settings: Settings) -> bool:
     """Whether the model's own file must be seen before the vocoder is known."""
-    return not settings.vocoder and _weights(settings.model) not in PUBLISHED.values()
-
-
-def _vocos_folder(model: str) -> str | None:
-    weights = _weights(model)
-    if isinstance(weights, Path) and weights.with_name("vocos").is_dir():
-        return str(weights.with_name("vocos"))
-    return None
+    is_published = _weights(settings.model) in PUBLISHED.values()
+    return not (settings.vocoder or is_published) and vocoder_kind(settings) is VOCOS

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 from f5serve.families.text_encoder.spec import TextSpec
 from f5serve.nn.dit import DiTSpec
-from f5serve.nn.mel import MelSpec
+from f5serve.nn.mel import MelSpec, SlaneyMelSpec
+from f5serve.nn.unett import UNetTSpec
+from f5serve.vocoders import bigvgan
 from f5serve.vocoders.vocos import MEL
 
 # Stored chunks are found by a digest of this text, so it must never change. A later field is written after it, and
@@ -16,6 +18,7 @@ _FORMAT_1 = (
     "mel=MelSpec(sample_rate={mel.sample_rate}, channels={mel.channels}, n_fft={mel.n_fft}, "
     "win_length={mel.win_length}, hop_length={mel.hop_length}))"
 )
+_LATER = ("backbone", "skip")
 
 
 class _Unquoted(str):
@@ -42,12 +45,21 @@ class ModelSpec:
     long_skip: bool = False
     tokenizer: str = "pinyin"  # one of core.settings.TOKENIZERS
     mel: MelSpec = MEL
+    backbone: str = "DiT"  # or UNetT, which is E2-TTS's
+    skip: str = "concat"  # how a UNetT's later blocks take in its earlier ones
+
+    @property
+    def network(self) -> DiTSpec | UNetTSpec:
+        return self.dit if self.backbone == "DiT" else UNetTSpec(*self._sizes, self.qk_norm, self.skip)
 
     @property
     def dit(self) -> DiTSpec:
+        return DiTSpec(*self._sizes, self.qk_norm, self.long_skip)
+
+    @property
+    def _sizes(self) -> tuple[int, int, int, int, int, int, int]:
         rotated = self.heads if self.rotated_heads is None else min(self.rotated_heads, self.heads)
-        sizes = self.mel.channels, self.dim, self.depth, self.heads, self.head_dim, self.ff_dim
-        return DiTSpec(*sizes, rotated, self.qk_norm, self.long_skip)
+        return self.mel.channels, self.dim, self.depth, self.heads, self.head_dim, self.ff_dim, rotated
 
     @property
     def text(self) -> TextSpec:
@@ -57,7 +69,9 @@ class ModelSpec:
     @property
     def identity(self) -> str:
         """What stands for this spec in `digest_of`."""
-        return _Unquoted(_FORMAT_1.format_map(vars(self)))
+        later = [f" fmax={self.mel.fmax}"] if isinstance(self.mel, SlaneyMelSpec) else []
+        later += [f" {name}={value}" for name in _LATER if (value := getattr(self, name)) != getattr(ModelSpec, name)]
+        return _Unquoted(_FORMAT_1.format_map(vars(self)) + "".join(later))
 
     @property
     def variant(self) -> str:
@@ -70,10 +84,14 @@ class ModelSpec:
 
 
 _SMALL = ModelSpec(dim=768, depth=18, heads=12, ff_dim=1536)
+_E2 = ModelSpec(depth=24, ff_dim=4096, text_dim=MEL.channels, text_layers=0, backbone="UNetT").as_variant("v0")
 
 STOCK_SPECS = {
     "F5TTS_v1_Base": ModelSpec(),
     "F5TTS_Base": ModelSpec().as_variant("v0"),
+    "F5TTS_Base_bigvgan": ModelSpec(mel=bigvgan.MEL).as_variant("v0"),
     "F5TTS_v1_Small": replace(_SMALL, tokenizer="char"),
     "F5TTS_Small": _SMALL.as_variant("v0"),
+    "E2TTS_Base": _E2,
+    "E2TTS_Small": replace(_E2, dim=768, depth=20, heads=12, ff_dim=3072),
 }

@@ -43,6 +43,8 @@ def settle_variant(settings: Settings) -> Settings:
         return settings
     is_given = bool(settings.variant or file.declared)
     checkpoint = Checkpoint(settings if is_given else replace(settings, variant="v1"))
+    if checkpoint.spec.backbone != "DiT":  # upstream has only one variant of the UNetT
+        return settings
     losses = _read_losses(checkpoint, settings)
 
     best = {
