@@ -20,7 +20,7 @@ def seeded_network(spec):
     return Network(spec, {name: weight + name.endswith("norm.weight") for name, weight in weights.items()})
 
 
-def step_of(spec, lengths, seed=0):
+def step_inputs(spec, lengths, seed=0):
     """The arguments of `velocity`. Each sequence has a time of its own, and a speaker if the network takes one."""
     generator, layout = torch.Generator().manual_seed(seed), Layout(lengths)
     x, condition = (torch.randn(layout.frames, n, generator=generator) for n in (spec.channels, spec.condition_dim))

@@ -13,7 +13,7 @@ from f5serve.nn.layout import Layout
 from f5serve.nn.unett import UNetTSpec
 from tests.engine.cuda.cases import for_each_kernel_set, on_gpu
 from tests.engine.cuda.test_network import run
-from tests.support.networks import seeded_network, step_of
+from tests.support.networks import seeded_network, step_inputs
 
 pytest.importorskip("triton")
 from f5serve.engine.cuda.engine import FusedEngine
@@ -42,8 +42,8 @@ def fused(kernel_set, plain, precision="fp16"):
     ]
 )
 def test_it_matches_the_plain_model_whatever_the_buffers_held(kernel_set, spec):
-    plain, step = seeded_network(spec).plain(), step_of(spec, (9, 1, 6))
-    network, (x, condition, time, layout) = fused(kernel_set, plain), step_of(spec, (4, 5, 4, 7), seed=1)
+    plain, step = seeded_network(spec).plain(), step_inputs(spec, (9, 1, 6))
+    network, (x, condition, time, layout) = fused(kernel_set, plain), step_inputs(spec, (4, 5, 4, 7), seed=1)
     network.load(x.to(kernel_set[1]), torch.full_like(condition, torch.nan).to(kernel_set[1]), time, layout)
     assert worst_frame(run(network, kernel_set[1], *step), plain.velocity(*step)) < BOUNDS["fp16"]
 
@@ -52,7 +52,7 @@ def test_it_matches_the_plain_model_whatever_the_buffers_held(kernel_set, spec):
 @for_each_kernel_set()
 def test_float16_serves_a_unett_whose_values_pass_its_range(kernel_set):
     network = seeded_network(replace(UNETT, depth=2, skip="none"))
-    step, weights = step_of(network.spec, (7,)), network.weights
+    step, weights = step_inputs(network.spec, (7,)), network.weights
     expected = network.plain().velocity(*step)
     weights["blocks.1.qkv.weight"][-4:] *= 2**17
     weights["blocks.1.qkv.bias"][-4:] *= 2**17
@@ -72,7 +72,7 @@ def test_the_engine_takes_its_fullest_steps_and_gives_the_same_bits_alone(kernel
     engine = FusedEngine(network, kind, device, precision, budget, kind=KINDS[type(spec)])
     plain = network.plain().to(device)
     for lengths in (budget // limits.MAX_SEQUENCES,) * limits.MAX_SEQUENCES, (limits.MAX_FRAMES,) * 2, (383, 1):
-        x, condition, time, layout = step_of(spec, lengths)
+        x, condition, time, layout = step_inputs(spec, lengths)
         x, condition, last = x.to(device), condition.to(device), slice(layout.starts[-1], None)
         together = engine.velocity(x, condition, time, layout).clone()
         assert worst_frame(together, plain.velocity(x, condition, time, layout)) < BOUNDS[precision]

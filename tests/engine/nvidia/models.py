@@ -8,6 +8,7 @@ from f5serve.engine.eager import EagerEngine
 from f5serve.engine.parity import worst_frame
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.nn.layout import Layout
+from tests.support.networks import step_inputs
 
 V1 = ModelSpec(dim=64, depth=2, heads=2, head_dim=32, ff_dim=128, text_dim=32, text_layers=1)
 SPECS = {"v1": V1, "v0 with options": replace(V1, head_dim=16, qk_norm=True, long_skip=True).as_variant("v0")}
@@ -19,13 +20,6 @@ BATCHES = {
     "mixed": (333, 50, 1100, 7, 129),
     "most sequences": tuple(range(40, 72)),
 }
-
-
-def step_inputs(spec, lengths, seed=0):
-    generator, layout = torch.Generator().manual_seed(seed), Layout(lengths)
-    x = torch.randn(layout.frames, spec.channels, generator=generator)
-    condition = torch.randn(layout.frames, spec.dim, generator=generator)
-    return x, condition, torch.rand(len(lengths), generator=generator), layout
 
 
 def error_of(engine, network, lengths):

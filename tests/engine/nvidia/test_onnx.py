@@ -21,11 +21,13 @@ from f5serve.engine.tensorrt.signature import Range
 from f5serve.engine.trtllm import build as trtllm_build
 from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES
+from f5serve.nn.dit import DiTSpec
 from f5serve.nn.layout import Layout, Streamed
+from f5serve.nn.unett import UNetTSpec
 from f5serve.streaming.model_info import F5_TTS
-from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of, step_inputs
+from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
 from tests.engine.nvidia.tensorrt_double import Program
-from tests.support.networks import streaming_network
+from tests.support.networks import seeded_network, step_inputs, streaming_network
 
 pytestmark = pytest.mark.slow
 
@@ -157,6 +159,29 @@ def test_a_dit_that_streams_builds_for_tensorrt_and_is_refused_by_trtllm(rtx, st
     assert (tmp_path / build.PLAN_FILE).stat().st_size > sum(map(torch.numel, network.weights.values())) * 2
     with pytest.raises(SetupError, match="has no block mask"):
         trtllm_build.build(network, Settings(precision="fp16"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("spec", "precision", "refusal"),
+    [
+        pytest.param(UNetTSpec(100, 64, 2, 2, 32, 64, 1), "fp16", "only the DiT", id="unett"),
+        pytest.param(DiTSpec(80, 64, 1, 2, 32, 64, 1, speaker_dim=24), "fp32", "modulation by speaker", id="speaker"),
+    ],
+)
+def test_other_networks_run_on_tensorrt_and_not_on_trtllm(gpu, spec, precision, refusal, tmp_path, request):
+    network, settings, graph = seeded_network(spec), Settings(precision=precision), tmp_path / "dit.onnx"
+    export_dit(network, DTYPES[precision], graph)
+    profile = build.dit_profile(16, settings.frame_budget, spec)
+    gpu.store(program(graph, profile, lambda shapes: shapes["x"]), tmp_path / build.PLAN_FILE)
+    engine = build.load(network, settings, tmp_path)
+    for batch in ("one frame", "mixed"):
+        assert error_of(engine, network, BATCHES[batch]) < BOUNDS[precision]
+    assert_neighbours_change_nothing(engine, spec)
+    with pytest.raises(SetupError, match=refusal):
+        trtllm_build.build(network, settings, tmp_path)
+    request.getfixturevalue("rtx")
+    build.compile_plan(graph, profile, tmp_path / "built.plan")
+    assert (tmp_path / "built.plan").stat().st_size > sum(map(torch.numel, network.weights.values())) * 2
 
 
 def test_vocoder_matches_the_reference_at_every_length_that_the_pipeline_makes(gpu, vocoder_program, vocos, tmp_path):

@@ -14,8 +14,9 @@ from f5serve.engine.tensorrt import library
 from f5serve.engine.tensorrt.runner import ALIGNMENT, PlanEngine
 from f5serve.engine.tensorrt.signature import AXES, axis_ranges, layout_inputs, unfused_sequences
 from f5serve.nn.layout import Layout
-from tests.engine.nvidia.models import V1, step_inputs
+from tests.engine.nvidia.models import V1
 from tests.engine.nvidia.tensorrt_double import Program
+from tests.support.networks import step_inputs
 
 SETTINGS = Settings(precision="fp16", frame_budget=limits.MIN_FRAME_BUDGET)
 
