@@ -28,6 +28,14 @@ SHORT = HiFTSpec(
     conv_pre_look_right=2,
     cond_channels=8,
 )
+CENTRED, CENTRED_NARROW = replace(STOCK, causal=False), replace(NARROW, causal=False)
+CENTRED_SHORT = replace(
+    SHORT,
+    upsample_kernel_sizes=(7, 4),
+    resblock_kernel_sizes=(3, 5),
+    source_resblock_kernel_sizes=(3, 1),
+    causal=False,
+)
 GAIN = NORM[0]
 
 

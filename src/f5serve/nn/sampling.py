@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Sampling:
-    """Repetition-aware sampling: draw from the nucleus, and if that token is a recent one, from all the others.
+    """Repetition-aware sampling: draw from the nucleus, and if that token is a recent one, from the whole distribution.
 
     Each draw takes the first token at which the running sum of probabilities passes a uniform number times their
     total: likeliest first in the nucleus, and in the order of their ids in the second draw.
@@ -20,6 +20,7 @@ class Sampling:
     window: int  # how many of the last outputs are recent; 0 for no second draw
     repeats: int  # how often a token must be among them
     stops: range  # the outputs that end the speech
+    bans: bool = True  # the second draw leaves out the first's token
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,14 @@ def choose(logits: Tensor, outputs: Sequence[int], least: int, draws: Sequence[f
     logits = logits.to(torch.float64, copy=True)
     if len(outputs) < least:
         logits[rule.stops.start : rule.stops.stop] = -torch.inf
-    ranked, ids = logits.sort(descending=True, stable=True)
-    likeliest = ranked.softmax(dim=0)[: rule.top_k]
+    few = (logits >= logits.topk(min(rule.top_k, len(logits))).values[-1]).nonzero()[:, 0]
+    ids = few[logits[few].argsort(descending=True, stable=True)[: rule.top_k]]
+    likeliest = logits.softmax(dim=0)[ids]
     token = int(ids[_draw(likeliest[likeliest.cumsum(dim=0) - likeliest < rule.top_p], draws[0])])
     if not rule.window or outputs[-rule.window :].count(token) < rule.repeats:
         return token
-    logits[token] = -torch.inf
+    if rule.bans:
+        logits[token] = -torch.inf
     return _draw(logits.softmax(dim=0), draws[1]) if logits.isfinite().any() else token
 
 

@@ -1,4 +1,4 @@
-"""The causal HiFT vocoder: a pitch network, a harmonic source, and a decoder that ends in an inverse STFT."""
+"""The HiFT vocoder: a pitch network, a harmonic source, and a decoder that ends in an inverse STFT."""
 
 from f5serve.vocoders.hift.seeded import seeded_weights
 from f5serve.vocoders.hift.source import source_noise

@@ -66,13 +66,13 @@ class FusedDecoder:
         self._post = layer([network.conv_post], peaks, torch.float32)
         self._stages = [
             _Stage(
-                layer([network.ups[index]], peaks, dtype, rate),
+                layer([network.ups[index]], peaks, dtype),
                 layer([network.source_downs[index]], None, torch.float32),
                 _chain([network.source_resblocks[index]], peaks, dtype),
                 _chain(network.blocks(index), peaks, dtype),
                 before[index + 1],
             )
-            for index, rate in enumerate(self._spec.upsample_rates)
+            for index in range(len(network.ups))
         ]
 
     def __call__(self, mel: Tensor, source: Tensor, frames: Tensor, bucket: int) -> Tensor:
@@ -156,9 +156,10 @@ class FusedRunner:
         widest = spec.context + WINDOW_FRAMES + spec.lookahead
         buckets = range(_BUCKET_FRAMES, widest + _BUCKET_FRAMES, _BUCKET_FRAMES)
 
-        rows = limits.MAX_FRAMES + buckets[-1] + spec.conv_pre_look_right  # so that a bucket may start at any frame
+        rows = limits.MAX_FRAMES + buckets[-1]  # so that a bucket may start at any frame
         self._mel = torch.zeros(rows, aligned(self._network.mel.channels), device=device)
-        self._levels = torch.zeros(1, 2, limits.MAX_FRAMES, device=device)
+        self._levels = self._network.m_source.levels(torch.zeros(1, limits.MAX_FRAMES, device=device))
+        self._length = torch.ones((), dtype=torch.int32, device=device)
         self._first, self._frames = self._window = torch.tensor([0, 1], dtype=torch.int32, device=device)
         self._host_mel = torch.zeros(self._mel.shape, pin_memory=pinned)
         self._host_windows = torch.zeros(
@@ -176,11 +177,12 @@ class FusedRunner:
     def run(self, mel: np.ndarray, start: int = 0) -> np.ndarray:
         (channels, frames), spec, stream = mel.shape, self._network.spec, self._plain.stream
         check_span(frames, start)
-        padded, made = bucket_for(frames, LENGTH_BUCKETS) + spec.conv_pre_look_right, 0
+        padded, made = bucket_for(frames, LENGTH_BUCKETS), 0
         with self._lock, torch.inference_mode(), torch.cuda.stream(stream):
             rows = self._host_mel.numpy()
             rows[:frames, :channels], rows[frames:padded] = mel.T, 0
             self._mel[:padded].copy_(self._host_mel[:padded], non_blocking=True)
+            self._length.fill_(frames)
             self._find_levels(frames)
             for index, window in enumerate(windows(spec, frames, start)):
                 self._host_windows.numpy()[index] = window.first, window.frames
@@ -194,11 +196,11 @@ class FusedRunner:
 
     def _run_pitch(self, bucket: int) -> Tensor:
         mel = self._mel[None, :bucket, : self._network.mel.channels].mT
-        return self._levels[..., :bucket].copy_(self._network.levels(mel))
+        return self._levels[..., :bucket].copy_(self._network.levels(mel, self._length))
 
     def _run_window(self, bucket: int) -> Tensor:
         network, spec, device = self._network, self._network.spec, self._mel.device
-        index = self._first + torch.arange(bucket + spec.conv_pre_look_right, device=device)
+        index = self._first + torch.arange(bucket, device=device)
         source = network.m_source.spectrum(self._levels, self._first, self._frames, bucket)
         source = F.pad(source, (0, aligned(source.shape[2]) - source.shape[2]))
         x = self._decoder(self._mel[None, index], source, self._frames, bucket)

@@ -61,9 +61,11 @@ def convolve(
         left = x + (branch * x_room + first[:, None]) * inputs + tl.arange(0, BK)[None, :]
         right = weight + (branch * most_taps * outputs + column[None, :]) * inputs + tl.arange(0, BK)[:, None]
         y, steps = tl.zeros((BM, BN), tl.float32), inputs // BK
+        x_rows = tl.where(stride > 1, rows * stride + 1, rows)  # only the source's centred STFT is strided
         for index in range(taps * steps):
             tap, k = index // steps, index % steps * BK
-            values = tl.load(left + (tap * dilation * inputs + k), (first + tap * dilation >= 0)[:, None], 0.0)
+            read = first + tap * dilation
+            values = tl.load(left + (tap * dilation * inputs + k), ((read >= 0) & (read < x_rows))[:, None], 0.0)
             # Three TF32 products are as good as one in float32. Float16 inputs are unaffected.
             y = tl.dot(values, tl.load(right + (tap * outputs * inputs + k)), y, input_precision="tf32x3")
         channel = column[None, :]

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.vocoders.hift.network import SNAKE_EPS, Convolution
+from f5serve.vocoders.hift.network import SNAKE_EPS, Convolution, Upsampling
 
 ALIGNMENT = 32  # channels, which are padded with zeros
 _PEAK = 16
@@ -56,22 +56,23 @@ def aligned(channels: int) -> int:
     return math.ceil(channels / ALIGNMENT) * ALIGNMENT
 
 
-def layer(convolutions: Sequence[Convolution], peaks: Peaks | None, dtype: torch.dtype, rate: int = 1) -> Layer:
-    """Without `peaks`, it takes its input unscaled. `rate` puts nearest upsampling before it.
+def layer(convolutions: Sequence[Convolution], peaks: Peaks | None, dtype: torch.dtype) -> Layer:
+    """Without `peaks`, it takes its input unscaled.
 
-    Its output is then [rows, rate * channels], which is [rows * rate, channels] in memory.
+    An upsampling's output is [rows, rate * channels], which is [rows * rate, channels] in memory.
     """
     weights, affines, geometry = [], [], []
     for each in convolutions:
         weight = each.weight / _gain(peaks[each])[:, None] if peaks else each.weight
         outputs, inputs = (aligned(size) - size for size in weight.shape[:2])
         weight, bias = F.pad(weight.permute(2, 0, 1), (0, inputs, 0, outputs)), F.pad(each.bias, (0, outputs))
-        if rate > 1:
-            weight, bias = _by_phase(weight, rate), bias.repeat(rate)
+        behind = each.behind
+        if isinstance(each, Upsampling):
+            (weight, behind), bias = _by_phase(weight, each), bias.repeat(each.rate)
         gain = _gain(weight.abs().amax(dim=(0, 2)))
         weights.append((weight * gain[:, None]).to(dtype))
         affines.append(torch.stack([1 / gain, bias]))
-        geometry.append([len(weight), each.dilation[0], math.ceil(each.behind / rate)])
+        geometry.append([len(weight), each.dilation[0], behind])
     return Layer(
         nn.utils.rnn.pad_sequence(weights, batch_first=True).contiguous(),
         torch.stack(affines),
@@ -101,12 +102,16 @@ def _gain(peak: Tensor) -> Tensor:
     return (_PEAK / peak.clamp(min=1e-20)).log2().floor().exp2()
 
 
-def _by_phase(weight: Tensor, rate: int) -> Tensor:
-    """Taps that would read copies of one row are summed, once for each of the `rate` rows that it becomes."""
-    taps = len(weight)
-    behind = math.ceil((taps - 1) / rate)
-    summed = weight.new_zeros(behind + 1, rate, *weight.shape[1:])
-    for phase in range(rate):
-        for tap in range(taps):
-            summed[behind + (phase + tap - taps + 1) // rate, phase] += weight[tap]
-    return summed.flatten(1, 2)
+def _by_phase(weight: Tensor, up: Upsampling) -> tuple[Tensor, int]:
+    """The taps that would read one row are summed, once for each row that it becomes. And the rows of padding."""
+    reads = [
+        (place // up.rate, phase, tap)
+        for phase in range(up.rate)
+        for tap, place in enumerate(range(phase - up.behind, phase + up.ahead + 1))
+        if up.copies or not place % up.rate
+    ]
+    first, last = min(reads)[0], max(reads)[0]
+    summed = weight.new_zeros(last - first + 1, up.rate, *weight.shape[1:])
+    for row, phase, tap in reads:
+        summed[row - first, phase] += weight[tap]
+    return summed.flatten(1, 2), -first

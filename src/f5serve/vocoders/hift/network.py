@@ -1,12 +1,14 @@
-"""Causal HiFT in plain PyTorch. Its weights have their published names."""
+"""HiFT in plain PyTorch. Its weights have their published names."""
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from f5serve.nn.mel import MelSpec
-from f5serve.vocoders.hift.source import Pitch, Source
-from f5serve.vocoders.hift.spec import POST_TAPS, HiFTSpec
+from f5serve.vocoders.hift.source import HeldSource, InterpolatedSource, Pitch
+from f5serve.vocoders.hift.spec import OUTER_TAPS, HiFTSpec
 from f5serve.vocoders.istft import MAX_MAGNITUDE, InverseStft
 
 POST_SLOPE = 0.01
@@ -14,14 +16,14 @@ SNAKE_EPS = 1e-9
 
 
 class Convolution(nn.Conv1d):
-    """Causal, but for the `ahead` taps that read later rows."""
+    """Its last `ahead` taps read later rows."""
 
     bias: nn.Parameter
 
     def __init__(self, inputs: int, outputs: int, taps: int, *, stride: int = 1, dilation: int = 1, ahead: int = 0):
         super().__init__(inputs, outputs, taps, stride, dilation=dilation)
         self.behind = (taps - 1 - ahead) * dilation
-        self.ahead = ahead if stride == 1 else 0  # a strided one stops at the last row that it has inputs for
+        self.ahead = max(ahead * dilation - stride, 0) if stride > 1 else ahead * dilation  # rows of padding
 
     def forward(self, x: Tensor) -> Tensor:
         x = F.pad(x, (self.behind, self.ahead))
@@ -36,6 +38,19 @@ class Convolution(nn.Conv1d):
         return y
 
 
+class Upsampling(Convolution):
+    """Each row becomes `rate` rows first: copies, or itself and zeros, which makes it a transposed convolution."""
+
+    def __init__(self, inputs: int, outputs: int, taps: int, rate: int, *, copies: bool) -> None:
+        super().__init__(inputs, outputs, taps, ahead=0 if copies else (taps - rate) // 2)
+        self.rate, self.copies = rate, copies
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.copies:
+            return super().forward(x.repeat_interleave(self.rate, dim=2))
+        return super().forward(F.pad(x[..., None], (0, self.rate - 1)).flatten(2))
+
+
 class Snake(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -47,10 +62,11 @@ class Snake(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, channels: int, taps: int, dilations: tuple[int, ...]) -> None:
+    def __init__(self, channels: int, taps: int, dilations: tuple[int, ...], *, causal: bool) -> None:
         super().__init__()
-        self.convs1 = nn.ModuleList(Convolution(channels, channels, taps, dilation=each) for each in dilations)
-        self.convs2 = nn.ModuleList(Convolution(channels, channels, taps) for _ in dilations)
+        convolution = partial(Convolution, channels, channels, taps, ahead=0 if causal else taps // 2)
+        self.convs1 = nn.ModuleList(convolution(dilation=each) for each in dilations)
+        self.convs2 = nn.ModuleList(convolution() for _ in dilations)
         self.activations1 = nn.ModuleList(Snake(channels) for _ in dilations)
         self.activations2 = nn.ModuleList(Snake(channels) for _ in dilations)
 
@@ -73,31 +89,31 @@ class HiFTNetwork(nn.Module):
     def __init__(self, spec: HiFTSpec, mel: MelSpec, noise: Tensor) -> None:
         super().__init__()
         self.spec, self.mel = spec, mel
-        self.f0_predictor, self.m_source = Pitch(mel.channels, spec.cond_channels), Source(spec, mel, noise)
-        dim, bins, ahead = spec.base_channels, spec.n_fft + 2, spec.conv_pre_look_right
-        self.conv_pre = Convolution(mel.channels, dim, ahead + 1, ahead=ahead)
+        dim, bins, causal, (taps, ahead) = spec.base_channels, spec.n_fft + 2, spec.causal, spec.pre_taps
+        self.f0_predictor = Pitch(spec, mel.channels)
+        self.m_source = (HeldSource if causal else InterpolatedSource)(spec, mel, noise)
+        self.conv_pre = Convolution(mel.channels, dim, taps, ahead=ahead)
         self.ups, self.source_downs = nn.ModuleList(), nn.ModuleList()
         self.source_resblocks, self.resblocks = nn.ModuleList(), nn.ModuleList()
-        for index, stride in enumerate(spec.strides):
-            self.ups.append(Convolution(dim, dim // 2, spec.upsample_kernel_sizes[index]))
+        for index, (rate, stride) in enumerate(zip(spec.upsample_rates, spec.strides, strict=True)):
+            self.ups.append(Upsampling(dim, dim // 2, spec.upsample_kernel_sizes[index], rate, copies=causal))
             dim //= 2
-            down = (2 * stride, stride) if stride > 1 else (1, 0)
-            self.source_downs.append(Convolution(bins, dim, down[0], stride=stride, ahead=down[1]))
-            self.source_resblocks.append(
-                Block(dim, spec.source_resblock_kernel_sizes[index], spec.source_resblock_dilation_sizes[index])
-            )
+            taps, behind = 2 * stride if stride > 1 else 1, stride - 1 if causal else stride // 2
+            self.source_downs.append(Convolution(bins, dim, taps, stride=stride, ahead=taps - 1 - behind))
+            taps, dilations = spec.source_resblock_kernel_sizes[index], spec.source_resblock_dilation_sizes[index]
+            self.source_resblocks.append(Block(dim, taps, dilations, causal=causal))
             for taps, dilations in zip(spec.resblock_kernel_sizes, spec.resblock_dilation_sizes, strict=True):
-                self.resblocks.append(Block(dim, taps, dilations))
-        self.conv_post = Convolution(dim, bins, POST_TAPS)
+                self.resblocks.append(Block(dim, taps, dilations, causal=causal))
+        self.conv_post = Convolution(dim, bins, OUTER_TAPS, ahead=0 if causal else OUTER_TAPS // 2)
         self.inverse_stft = InverseStft(spec.n_fft, spec.hop_len).double()
 
     def forward(self, mel: Tensor) -> Tensor:
         """[batch, channels, frames] to [batch, frames * hop]."""
         return self.decode(mel, self.levels(mel), 0)
 
-    def levels(self, mel: Tensor) -> Tensor:
-        """All that a frame's source needs of the frames before it."""
-        return self.m_source.levels(self.f0_predictor(mel))
+    def levels(self, mel: Tensor, frames: Tensor | None = None) -> Tensor:
+        """All that a frame's source needs of the frames before it. After any `frames`, the mel is zeros of padding."""
+        return self.m_source.levels(self.f0_predictor(mel, frames))
 
     def blocks(self, stage: int) -> nn.ModuleList:
         count = len(self.spec.resblock_kernel_sizes)
@@ -107,8 +123,8 @@ class HiFTNetwork(nn.Module):
         """The samples of a window of the mel that begins at frame `first`. `levels` are the whole mel's."""
         spec, frames = self.spec, mel.shape[2]
         x, source = self.conv_pre(mel), self.m_source.spectrum(levels, first, frames, frames).mT
-        for stage, rate in enumerate(spec.upsample_rates):
-            x = self.ups[stage](F.leaky_relu(x, spec.lrelu_slope).repeat_interleave(rate, dim=2))
+        for stage, up in enumerate(self.ups):
+            x = up(F.leaky_relu(x, spec.lrelu_slope))
             if stage == len(self.ups) - 1:  # a centred STFT has one more row
                 x = F.pad(x, (1, 0), mode="reflect")
             x = x + self.source_resblocks[stage](self.source_downs[stage](source))

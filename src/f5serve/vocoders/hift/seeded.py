@@ -7,7 +7,7 @@ from torch import Tensor
 
 from f5serve.nn.mel import MelSpec
 from f5serve.vocoders.hift.spec import HiFTSpec
-from f5serve.vocoders.hift.weights import folded_shapes, norm_names
+from f5serve.vocoders.hift.weights import folded_shapes, is_transposed, norm_names
 
 _PITCH = 30.0  # Hz, where the pitch network's last layer gives zero
 # By a part of the name. They keep activations near 1 for a real mel, and the audio well inside its limit.
@@ -19,6 +19,10 @@ def seeded_weights(spec: HiFTSpec, channels: int, seed: int) -> dict[str, Tensor
     generator = torch.Generator().manual_seed(seed)
     shapes = folded_shapes(spec, MelSpec(1, channels, 1, 1, spec.hop))
     weights = {name: _draw(name, shape, generator) for name, shape in shapes.items()}
+
+    for index, rate in enumerate(spec.upsample_rates):
+        if is_transposed(spec, name := f"ups.{index}.weight"):  # it has twice the inputs, and one tap in `rate` reads
+            weights[name] *= math.sqrt(rate / 2)
 
     # The pitch follows changes in the mel, whatever its level. The last layer's channels move together, so that their
     # ELUs all reach -1 at times, and the pitch then falls to nothing.

@@ -58,7 +58,7 @@ class HiFT(Vocoder):
     @cached_property
     def _noise(self) -> Tensor:
         mix = self._weights["m_source.l_linear.weight"][0]
-        return source_noise(limits.MAX_FRAMES * self.spec.hop, len(mix)) @ mix
+        return source_noise(limits.MAX_FRAMES * self.spec.hop, len(mix), causal=self.spec.causal) @ mix
 
 
 def fastest(plain: PlainRunner, lengths: Sequence[int]) -> Vocode:

@@ -20,7 +20,13 @@ _PREFIX = "generator."
 
 def folded_shapes(spec: HiFTSpec, mel: MelSpec) -> Shapes:
     with torch.device("meta"):
-        return {name: tuple(w.shape) for name, w in HiFTNetwork(spec, mel, torch.empty(0)).state_dict().items()}
+        state = HiFTNetwork(spec, mel, torch.empty(0)).state_dict()
+    return {name: tuple((w.transpose(0, 1) if is_transposed(spec, name) else w).shape) for name, w in state.items()}
+
+
+def is_transposed(spec: HiFTSpec, name: str) -> bool:
+    """Such a weight is stored as [inputs, outputs, taps], and its taps run backwards."""
+    return not spec.causal and name.startswith("ups.") and name.endswith("weight")
 
 
 def norm_names(name: str, shape: tuple[int, ...], form: tuple[str, str] = NORM) -> list[str]:
@@ -52,5 +58,7 @@ def read_weights(spec: HiFTSpec, mel: MelSpec, state: Mapping[str, Tensor], path
             weights[name] = direction * (gain / direction.norm(dim=(1, 2), keepdim=True))
         else:
             weights[name] = tensors.owned(stored[name].detach()).to(dtype)
+        if is_transposed(spec, name):
+            weights[name] = weights[name].transpose(0, 1).flip(2).contiguous()
     tensors.check_finite(weights, str(path))
     return weights

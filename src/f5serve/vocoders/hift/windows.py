@@ -10,7 +10,7 @@ from f5serve.vocoders.base import check_span
 from f5serve.vocoders.hift.network import HiFTNetwork
 from f5serve.vocoders.hift.spec import HiFTSpec
 
-WINDOW_FRAMES = 478  # with the stock context and lookahead, 512
+WINDOW_FRAMES = 478  # with the stock context and lookahead, about 512
 
 
 @dataclass(frozen=True)
