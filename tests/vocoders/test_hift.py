@@ -1,6 +1,7 @@
-"""The plain HiFT: its files, its streaming and its phase. Upstream's waveform is compared in the family's tests."""
+"""The plain HiFT: its files, its streaming and its phase. CosyVoice 3's tests compare the causal one with upstream."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +10,27 @@ import torch
 from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.vocoders.hift import HiFT, HiFTSpec, seeded_weights, source_noise, windows
+from f5serve.vocoders.hift.network import Convolution
+from f5serve.vocoders.hift.source import HeldSource
 from f5serve.vocoders.hift.weights import NORM, OLD_NORM
 from f5serve.vocoders.probe import vocoder_probe
-from tests.vocoders.cases import CPU, GAIN, HARSH, MEL, NARROW, SHORT, STOCK, error, harsh, hift, random_mel, streamed
+from tests.vocoders.cases import (
+    CENTRED,
+    CENTRED_NARROW,
+    CENTRED_SHORT,
+    CPU,
+    GAIN,
+    HARSH,
+    MEL,
+    NARROW,
+    SHORT,
+    STOCK,
+    error,
+    harsh,
+    hift,
+    random_mel,
+    streamed,
+)
 
 
 @pytest.fixture(scope="module")
@@ -44,8 +63,21 @@ def random_spec(seed):
     )
 
 
-def test_the_stock_layout_is_the_published_one():
-    weights = seeded_weights(STOCK, 80, 0)
+def random_centred_spec(seed):
+    spec = random_spec(seed)
+    stages = zip(spec.upsample_rates, spec.upsample_kernel_sizes, strict=True)
+    return replace(
+        spec,
+        upsample_kernel_sizes=tuple(rate + taps // 2 * 2 for rate, taps in stages),
+        resblock_kernel_sizes=tuple(taps | 1 for taps in spec.resblock_kernel_sizes),
+        source_resblock_kernel_sizes=tuple(taps | 1 for taps in spec.source_resblock_kernel_sizes),
+        causal=False,
+    )
+
+
+@pytest.mark.parametrize("spec", [STOCK, CENTRED])
+def test_the_stock_layout_is_the_published_one(spec):
+    weights = seeded_weights(spec, 80, 0)
     assert len(weights) == 328
     assert round(sum(weight.numel() for weight in weights.values()) / 1e5) == 208
 
@@ -68,16 +100,31 @@ def test_the_noise_is_fixed_and_uniform():
     assert 0 <= table.min() < table.max() < 1
 
 
+def test_a_centred_ones_noise_is_gaussian():
+    table = source_noise(5_000, causal=False)
+    assert torch.equal(table[:7], source_noise(7, causal=False))
+    assert (float(table.mean()), float(table.std())) == pytest.approx((0, 1), abs=0.02)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_parts_join_into_the_whole(narrow, seed):
     mel, cuts = random_mel(90, seed), np.sort(np.random.default_rng(seed).integers(4, 90, 4))
     assert error(streamed(narrow, mel, cuts, NARROW), narrow(mel), NARROW) < 2e-5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_so_do_centred_parts_which_would_click_if_nothing_were_held_back(seed):
+    vocode, spec = hift(CENTRED_NARROW).open(CPU), CENTRED_NARROW
+    mel, cuts = random_mel(90, seed), np.sort(np.random.default_rng(seed).integers(25, 90, 3))
+    expected, hasty = vocode(mel), vocode(mel[:, : cuts[0]])
+    assert error(streamed(vocode, mel, cuts, spec), expected, spec) < 2e-5
+    assert error(hasty, expected[: len(hasty)], spec) > 2e-2
+
+
 def reach(spec):
     """How far back and ahead a frame's samples read. By gradients, since a distant frame does less than rounding."""
     network, frame = hift(spec).reference(), 40
-    mel = torch.tensor(random_mel(60))[None].requires_grad_()
+    mel = torch.tensor(random_mel(80))[None].requires_grad_()
 
     def read(samples, *inputs):
         gradients = torch.autograd.grad(samples.view(-1, spec.hop)[frame].square().sum(), inputs)
@@ -91,14 +138,18 @@ def test_the_stock_context_and_lookahead_are_exactly_enough():
     assert reach(NARROW) == (STOCK.context, STOCK.lookahead) == (29, 5)
 
 
-@pytest.mark.parametrize("spec", [random_spec(seed) for seed in range(12)])
+def test_a_centred_one_holds_back_no_more_than_it_must():
+    assert reach(CENTRED_NARROW) == (CENTRED.context, CENTRED.lookahead) == (15, 20)
+
+
+@pytest.mark.parametrize("spec", [*map(random_spec, range(12)), *map(random_centred_spec, range(12))])
 def test_the_context_and_lookahead_are_enough_at_any_size(spec):
     back, ahead = reach(spec)
     assert 0 < back <= spec.context
     assert 0 < ahead <= spec.lookahead
 
 
-@pytest.mark.parametrize("spec", [SHORT, *map(random_spec, range(4))])
+@pytest.mark.parametrize("spec", [SHORT, *map(random_spec, range(4)), *map(random_centred_spec, range(4))])
 def test_windows_join_into_the_whole(spec, monkeypatch):
     monkeypatch.setattr(windows, "WINDOW_FRAMES", 17)
     vocoder, mel = hift(spec), random_mel(70)
@@ -117,6 +168,45 @@ def test_the_phase_is_rounded_as_float32_rounds_it_on_a_cpu():
     found = source.levels(pitch)[0, 0]
     assert (found - mixed(torch.float32)).abs().max() < 1e-6
     assert (found - mixed(torch.float64)).abs().max() > 1e-2
+
+
+def test_an_interpolated_phase_is_rounded_as_pytorch_rounds_it():
+    source, first = hift(CENTRED_NARROW).reference().m_source, limits.MAX_FRAMES - 20
+    levels = source.levels(100 + 300 * torch.rand(1, limits.MAX_FRAMES, generator=torch.Generator().manual_seed(0)))
+    index = torch.arange(first * 480, limits.MAX_FRAMES * 480)
+
+    def mixed(dtype):
+        phase = torch.nn.functional.interpolate(levels[:, 1:].to(dtype), scale_factor=480, mode="linear")
+        return source.l_linear(0.1 * phase[0, :, index].T.sin().float())[:, 0]
+
+    found = source._level_and_gain(levels, index, first, 20)[0][0]
+    assert (found - mixed(torch.float32)).abs().max() < 1e-6
+    assert (found - mixed(torch.float64)).abs().max() > 1e-2
+
+
+def from_upstream():
+    """The file is what `HiFTGenerator.inference` (FunAudioLLM/CosyVoice ace7c47) made, given our table of noise."""
+    expected = np.load(Path(__file__).with_name("upstream_centred_hift.npy"))
+    return np.abs(hift(CENTRED_NARROW).open(CPU)(random_mel(24)) - expected).max()
+
+
+def test_a_centred_one_matches_upstream():
+    assert from_upstream() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("target", "wrong"),
+    [
+        ("network.InterpolatedSource", HeldSource),
+        ("vocoder.source_noise", lambda *size, causal: source_noise(*size)),
+        ("spec.HiFTSpec.pitch_taps", [(3, 0)] * 5),
+        ("spec.HiFTSpec.pre_taps", (7, 4)),
+        ("network.Upsampling.forward", lambda up, x: Convolution.forward(up, x.repeat_interleave(up.rate, dim=2))),
+    ],
+)
+def test_a_wrong_switch_fails_that_comparison(target, wrong, monkeypatch):
+    monkeypatch.setattr(f"f5serve.vocoders.hift.{target}", wrong)
+    assert from_upstream() > 1e-3
 
 
 @pytest.mark.parametrize("variant", HARSH)
@@ -144,10 +234,16 @@ def from_training(weights):
 
 
 @pytest.mark.parametrize("form", [older, folded, from_training])
-def test_every_form_of_the_file_sounds_the_same(form):
+@pytest.mark.parametrize("spec", [SHORT, CENTRED_SHORT])
+def test_every_form_of_the_file_sounds_the_same(form, spec):
     mel = random_mel(12)
-    found = whole(hift(SHORT, form(seeded_weights(SHORT, 80, 0))), mel)
-    assert error(found, whole(hift(SHORT), mel), SHORT) < 2e-5
+    found = whole(hift(spec, form(seeded_weights(spec, 80, 0))), mel)
+    assert error(found, whole(hift(spec), mel), spec) < 2e-5
+
+
+def test_the_other_kinds_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"hift\.pt.* has the shape"):
+        hift(CENTRED_NARROW, seeded_weights(NARROW, 80, 0), tmp_path / "hift.pt")
 
 
 @pytest.mark.parametrize(
@@ -178,6 +274,9 @@ def test_a_bad_weight_is_named_with_its_file(name, value, message, tmp_path):
         ({"upsample_rates": (8, 8)}, "upsample_kernel_sizes must have as many entries as upsample_rates, which has 2"),
         ({"base_channels": 4}, "base_channels must be at least 8"),
         ({"n_fft": 18}, "n_fft must be an even multiple of hop_len"),
+        ({"causal": "no"}, "causal must be true or false"),
+        ({"causal": False, "resblock_kernel_sizes": (3, 6, 11)}, "resblock_kernel_sizes must be odd"),
+        ({"causal": False, "upsample_kernel_sizes": (16, 10, 7)}, r"must exceed upsample_rates, \(8, 5, 3\), by 0, 2"),
     ],
 )
 def test_a_bad_size_is_named(change, message):

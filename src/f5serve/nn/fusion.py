@@ -2,19 +2,27 @@
 
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 log = logging.getLogger(__name__)
 
 Forward = Callable[..., Tensor]
+Plain = TypeVar("Plain")
+Fused = TypeVar("Fused")
 
 
 def fused_or_plain(
-    name: str, plain: nn.Module, fuse: Callable[[], Forward], error_of: Callable[[Forward], float], bound: float
-) -> Forward:
-    """`fuse` imports the kernels, and `error_of` runs them."""
+    name: str,
+    plain: Plain,
+    fuse: Callable[[], Fused],
+    error_of: Callable[[Fused], float],
+    bound: float,
+    wider: Callable[[], Fused] | None = None,
+) -> Fused | Plain:
+    """`fuse` imports the kernels, and `error_of` runs them. If they are off, any `wider` ones get a turn."""
     try:
         error = error_of(fused := fuse())
     except torch.OutOfMemoryError:
@@ -24,5 +32,7 @@ def fused_or_plain(
         return plain
     if error <= bound:
         return fused
-    log.warning("The %s runs in plain PyTorch: its kernels are off by %.1e, and the bound is %.1e", name, error, bound)
-    return plain
+    del fused
+    outcome = "tries a wider precision" if wider else "runs in plain PyTorch"
+    log.warning("The %s %s: its kernels are off by %.1e, and the bound is %.1e", name, outcome, error, bound)
+    return fused_or_plain(name, plain, wider, error_of, bound) if wider else plain

@@ -1,9 +1,9 @@
 """HiFT's weights on the host, and the choice of how to run them."""
 
-import logging
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from f5serve.checkpoint.digest import digest_of, file_digest
 from f5serve.core import limits
 from f5serve.core.errors import InputError
 from f5serve.nn.device import BF16_CAPABILITY
+from f5serve.nn.fusion import fused_or_plain
 from f5serve.nn.mel import MelSpec
 from f5serve.nn.weights import with_weights
 from f5serve.vocoders.base import Vocode, Vocoder
@@ -23,7 +24,8 @@ from f5serve.vocoders.hift.weights import read_weights
 from f5serve.vocoders.hift.windows import PlainRunner
 from f5serve.vocoders.probe import VOCODER_BOUND, VOCODER_LENGTHS, vocoder_probe, worst_frame
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from f5serve.vocoders.hift.fused import FusedRunner
 
 KERNEL_BOUND = VOCODER_BOUND / 2  # so that what `open` chooses goes on to pass the parity check
 
@@ -68,20 +70,15 @@ def fastest(plain: PlainRunner, lengths: Sequence[int]) -> Vocode:
     with recording_peaks(plain.network) as peaks:
         expected = [torch.from_numpy(plain(mel)).view(-1, spec.hop_length) for mel in mels]
     torch.cuda.empty_cache()  # of the plain model's working memory
-    for dtype in (torch.float16, torch.float32):
-        try:
-            from f5serve.vocoders.hift.fused import FusedRunner
 
-            fused = FusedRunner(plain, peaks, dtype)
-            found = [torch.from_numpy(fused.run(mel)).view(-1, spec.hop_length) for mel in mels]
-        except torch.OutOfMemoryError:
-            raise  # slow code must not outlive a full GPU
-        except Exception as error:  # the compiler may be absent, or lack a C compiler, or the blocks may be uneven
-            log.warning("The vocoder's kernels cannot run: %s: %s", type(error).__name__, error)
-            break
-        if (worst := max(map(worst_frame, found, expected))) <= KERNEL_BOUND:
-            return fused
-        log.warning("The vocoder's kernels are off by %.1e in %s, and the bound is %.1e", worst, dtype, KERNEL_BOUND)
-        del fused
-    log.warning("The vocoder runs in plain PyTorch, which is many times slower")
-    return plain
+    def fuse(dtype: torch.dtype) -> "FusedRunner":
+        from f5serve.vocoders.hift.fused import FusedRunner
+
+        return FusedRunner(plain, peaks, dtype)
+
+    def error_of(fused: "FusedRunner") -> float:
+        found = [torch.from_numpy(fused.run(mel)).view(-1, spec.hop_length) for mel in mels]
+        return max(map(worst_frame, found, expected))
+
+    half, full = partial(fuse, torch.float16), partial(fuse, torch.float32)
+    return fused_or_plain("vocoder", plain, half, error_of, KERNEL_BOUND, wider=full)
