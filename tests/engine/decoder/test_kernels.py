@@ -32,6 +32,10 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 STOCK_WIDTH = replace(QWEN2, inputs=7_000, outputs=6_761, dim=896, heads=14, head_dim=64, ff_dim=4_864)
 STOCK_RULE = replace(RULE, stops=range(6_561, 6_761))
+GLM_WIDTH = replace(
+    LLAMA, inputs=33_000, outputs=32_769, dim=2_048, heads=16, kv_heads=4, head_dim=128, ff_dim=6_144, head_bias=False
+)
+GLM_RULE = replace(RULE, stops=range(32_768, 32_769), bans=False)
 
 
 def fused(model, precision="fp16", slots=None):
@@ -72,16 +76,21 @@ def test_huge_key_biases_cost_little_precision_since_the_keys_are_centred(monkey
 
 
 @pytest.mark.parametrize(
-    ("outputs", "rule", "sequences", "steps"),
+    ("outputs", "lanes", "rule", "sequences", "steps"),
     [
-        (120, Sampling(3, 0.8, 2, 1, range(110, 120)), 4, 6),
-        pytest.param(6_761, STOCK_RULE, 128, 32, marks=pytest.mark.gpu),
-        pytest.param(120, replace(RULE, window=40, repeats=2), 32, 48, marks=pytest.mark.gpu),
-        pytest.param(49_152, Sampling(1, 1.0, 0, 1, range(2, 3)), 4, 4, marks=pytest.mark.gpu),
+        (120, 128, Sampling(3, 0.8, 2, 1, range(110, 120)), 4, 6),
+        (41, 4, Sampling(6, 0.9, 3, 1, range(40, 41), bans=False), 4, 8),
+        (41, 16, Sampling(4, 0.9, 3, 1, range(20, 22)), 4, 6),
+        pytest.param(6_761, 8_192, STOCK_RULE, 128, 32, marks=pytest.mark.gpu),
+        pytest.param(32_769, 8_192, GLM_RULE, 64, 24, marks=pytest.mark.gpu),
+        pytest.param(120, 128, replace(RULE, window=40, repeats=2), 32, 48, marks=pytest.mark.gpu),
+        pytest.param(49_152, 8_192, Sampling(1, 1.0, 0, 1, range(2, 3)), 4, 4, marks=pytest.mark.gpu),
     ],
 )
-def test_the_sampler_follows_the_rule(outputs, rule, sequences, steps):
+def test_the_sampler_follows_the_rule(outputs, lanes, rule, sequences, steps, monkeypatch):
     """Each sequence's logits stay as they are, so its tokens recur. They have ties, and a likely stop."""
+    pytest.importorskip("triton")
+    monkeypatch.setattr("f5serve.engine.decoder.fused.SAMPLER_LANES", lanes)
     engine = fused(seeded_model(replace(QWEN2, depth=1, inputs=80 + outputs, outputs=outputs), rule))
     spreads = torch.linspace(1, 12, sequences)[:, None]
     logits = (spreads * torch.randn(sequences, outputs, generator=torch.Generator().manual_seed(0))).round()
@@ -107,8 +116,12 @@ def test_the_sampler_follows_the_rule(outputs, rule, sequences, steps):
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 @pytest.mark.parametrize(
     ("spec", "rule"),
-    [(STOCK_WIDTH, STOCK_RULE), (replace(LLAMA, dim=192, heads=3, kv_heads=3, head_dim=128), RULE)],
-    ids=["qwen2", "llama"],
+    [
+        (STOCK_WIDTH, STOCK_RULE),
+        (replace(LLAMA, dim=192, heads=3, kv_heads=3, head_dim=128), RULE),
+        (GLM_WIDTH, GLM_RULE),
+    ],
+    ids=["qwen2", "llama", "glm"],
 )
 def test_it_passes_the_whole_check(spec, rule, precision):
     model = seeded_model(spec, rule)

@@ -14,7 +14,7 @@ from f5serve.nn.sampling import Sampling, TokenTask, choose
 RULE = Sampling(top_k=5, top_p=0.8, window=4, repeats=1, stops=range(17, 20))
 
 
-def stated(logits, outputs, least, draws):
+def stated(logits, outputs, least, draws, bans):
     def draw(tokens, uniform):
         sums = list(accumulate(weights[token] for token in tokens))
         return next(token for token, running in zip(tokens, sums, strict=True) if running > uniform * sums[-1])
@@ -25,25 +25,37 @@ def stated(logits, outputs, least, draws):
         if len(nucleus) < 5 and sum(weights[each] for each in nucleus) < 0.8 * sum(weights.values()):
             nucleus.append(token)
     first = draw(nucleus, draws[0])
-    return draw([token for token in weights if token != first], draws[1]) if first in outputs[-4:] else first
+    return (
+        draw([token for token in weights if token != first or not bans], draws[1]) if first in outputs[-4:] else first
+    )
 
 
-def mismatches(rule):
+def mismatches(rule, *, bans=True):
     rng, count = random.Random(0), 0
     for _ in range(300):
         spread = rng.choice([0.3, 2, 8])
         logits = [round(4 * rng.gauss(0, spread)) / 4 for _ in range(20)]  # with ties
         case = rng.choices(range(17), k=rng.randrange(9)), rng.randrange(9), (rng.random(), rng.random())
-        count += choose(torch.tensor(logits), *case, rule) != stated(logits, *case)
+        count += choose(torch.tensor(logits), *case, rule) != stated(logits, *case, bans)
     return count
 
 
 def test_it_follows_the_rule():
     assert mismatches(RULE) == 0
+    assert mismatches(replace(RULE, bans=False), bans=False) == 0
 
 
 @pytest.mark.parametrize(
-    "switch", [{"top_k": 6}, {"top_p": 0.9}, {"window": 5}, {"window": 0}, {"repeats": 2}, {"stops": range(17, 18)}]
+    "switch",
+    [
+        {"top_k": 6},
+        {"top_p": 0.9},
+        {"window": 5},
+        {"window": 0},
+        {"repeats": 2},
+        {"stops": range(17, 18)},
+        {"bans": False},
+    ],
 )
 def test_a_wrong_switch_fails_the_comparison(switch):
     assert mismatches(replace(RULE, **switch)) > 0

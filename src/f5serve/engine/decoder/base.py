@@ -13,7 +13,8 @@ from f5serve.nn.sampling import Sampling, TokenTask
 PAGE = 128  # positions in a page of the cache
 PIECE = 256  # a prompt is read in pieces of this many tokens, so that its neighbours never decide where it is cut
 NOT_FINITE = -1  # in place of an output
-GPU_CACHE_MB, CPU_CACHE_MB = 1_536, 512
+GPU_CACHE_MB, CPU_CACHE_MB = 3_072, 512
+MOST_PAGES = 1_024  # ample for a full batch, so a small model leaves the rest of that memory free
 _GPU_SHARE = 16  # the cache takes at most one part in this many
 
 
@@ -76,7 +77,7 @@ def cache_pages(spec: DecoderSpec, dtype: torch.dtype, device: torch.device, slo
     if device.type == "cuda":
         room = min(GPU_CACHE_MB << 20, torch.cuda.get_device_properties(device).total_memory // _GPU_SHARE)
     page_bytes = spec.depth * 2 * spec.kv_heads * PAGE * spec.head_dim * dtype.itemsize
-    return min(room // page_bytes, slots * MAX_POSITIONS // PAGE)
+    return min(room // page_bytes, MOST_PAGES, slots * MAX_POSITIONS // PAGE)
 
 
 class DecoderEngine(Protocol):

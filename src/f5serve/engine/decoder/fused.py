@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from triton import next_power_of_2
 
-from f5serve.engine.decoder import kernels
+from f5serve.engine.decoder import kernels, sampler
 from f5serve.engine.decoder.base import PAGE, PIECE, Feed, Outputs, Slots, cache_pages
 from f5serve.engine.decoder.batch import Batch
 from f5serve.engine.decoder.weights import Layer, Weights
@@ -25,7 +25,8 @@ SLOTS, PREFILL_BUDGET = 128, 3 * PIECE
 CAPACITY = SLOTS + PREFILL_BUDGET  # rows in a step
 BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, CAPACITY)
 # The GEMMs into the residual have too few columns to fill a GPU, so K is split too, in the same way at every size.
-SPANS = {"out": 256, "down": 640}
+PARTS = {"out": 4, "down": 8}  # at most
+SAMPLER_LANES, ATTENTION_STAGES = 8_192, 3
 
 
 class Tile(NamedTuple):
@@ -34,6 +35,7 @@ class Tile(NamedTuple):
     depth: int
     warps: int
     stages: int
+    ahead: int = 0  # so much of each row of weights is fetched while the kernel waits for its turn
 
 
 # For each GEMM, the tile up to so many rows. They were the fastest on an H100, and fit any Ampere's shared memory.
@@ -70,10 +72,9 @@ class FusedDecoder:
             return torch.empty(shape, dtype=dtype, device=device)
 
         width = spec.heads * spec.head_dim
-        parts = max(ceil(width / SPANS["out"]), ceil(spec.ff_dim / SPANS["down"]))
         self._cache = buffer(spec.depth, self.slots.pages, 2, spec.kv_heads, PAGE, spec.head_dim)
         self._residual = buffer(CAPACITY, spec.dim, dtype=torch.float32)
-        self._parts = buffer(CAPACITY * parts, spec.dim, dtype=torch.float32)
+        self._parts = buffer(CAPACITY * max(PARTS.values()), spec.dim, dtype=torch.float32)
         self._normed, self._hidden = buffer(CAPACITY, spec.dim), buffer(CAPACITY, spec.ff_dim)
         self._queries, self._attn_out = buffer(CAPACITY, width), buffer(CAPACITY, width)
         self._logits = buffer(self.slots.count, spec.outputs, dtype=torch.float32)
@@ -152,17 +153,17 @@ class FusedDecoder:
             BLOCK=max(16, next_power_of_2(group)),
             **heads,
             **self._overlapped,
-            num_stages=3,
+            num_stages=ATTENTION_STAGES,
         )
 
     def _into_residual(self, name: str, rows: int, x: Tensor, weight: Tensor) -> int:
         """Returns the number of parts, which the next norm adds."""
         self._gemm(kernels.linear, name, rows, x, weight, None, self._parts, self._batch.row_count)
-        return ceil(weight.shape[1] / SPANS[name])
+        return ceil(weight.shape[1] / _span(name, weight.shape[1]))
 
     def _gemm(self, kernel: Any, name: str, rows: int, x: Tensor, weight: Tensor, *others: Any, **sizes: int) -> None:
         (n, k), tile = weight.shape, next(tile for most, tile in TILES[name].items() if rows <= most)
-        span = SPANS.get(name, k)
+        span = _span(name, k)
         kernel[ceil(n / tile.columns), ceil(k / span), ceil(rows / tile.rows)](
             x,
             weight,
@@ -173,6 +174,7 @@ class FusedDecoder:
             BM=tile.rows,
             BN=tile.columns,
             BK=64 if k % tile.depth else tile.depth,
+            AHEAD=tile.ahead,
             num_warps=tile.warps,
             num_stages=tile.stages,
             **sizes,
@@ -181,8 +183,9 @@ class FusedDecoder:
 
     def _sample(self, rows: int) -> None:
         spec, rule, batch = self.spec, self.sampling, self._batch
-        block = next_power_of_2(spec.outputs)
-        kernels.sample[rows,](
+        lanes = min(next_power_of_2(spec.outputs), SAMPLER_LANES)
+        group = ceil(spec.outputs / lanes)
+        sampler.sample[rows,](
             self._logits,
             self._outputs,
             batch.sampled_count,
@@ -195,10 +198,17 @@ class FusedDecoder:
             TOP_P=rule.top_p,
             WINDOW=rule.window,
             REPEATS=rule.repeats,
+            BANS=rule.bans,
             FIRST_STOP=rule.stops.start,
             LAST_STOP=rule.stops.stop - 1,
-            BLOCK=block,
-            FEW=next_power_of_2(max(rule.top_k, rule.window)),
-            num_warps=min(max(block // 1024, 1), 16),
+            LANES=lanes,
+            GROUP=group,
+            FEW=next_power_of_2(max(rule.top_k, rule.window, group)),
+            num_warps=max(lanes // 1024, 1),
             **self._overlapped,
         )
+
+
+def _span(name: str, k: int) -> int:
+    """Of K, for one program. A tile's depth divides it."""
+    return max(256, 128 * ceil(k / PARTS[name] / 128)) if name in PARTS else k

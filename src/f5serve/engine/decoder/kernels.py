@@ -31,6 +31,13 @@ def take_turn(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
+def prefetch(starts: tl.tensor, size: tl.tensor) -> None:
+    """So many bytes from each, into Hopper's L2 cache. It does not wait for them."""
+    text: tl.constexpr = "cp.async.bulk.prefetch.L2.global [$1], $2; mov.b32 $0, 0;"
+    tl.inline_asm_elementwise(text, "=r,l,r", [starts.to(tl.int64), size], tl.int32, is_pure=False, pack=1)
+
+
+@triton.jit
 def norm(
     x: tl.tensor,
     parts: tl.tensor,
@@ -76,6 +83,7 @@ def gemm(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> tl.tensor:
     """This program's [BM, BN] tile in float32, summed over its span of K. It takes the kernel's turn."""
@@ -84,6 +92,8 @@ def gemm(
     row = tl.minimum(tl.program_id(2) * BM + tl.arange(0, BM), count - 1)
     first = tl.program_id(1) * SPAN
     span = tl.minimum(SPAN, K - first)
+    if OVERLAP and AHEAD:
+        prefetch(weight + column * K + first, 2 * tl.minimum(span, AHEAD))
     take_turn(OVERLAP)
     # The weights go on the left, where the tensor cores want many rows, so a lone sequence wastes little.
     left = weight + column[:, None] * K + first + tl.arange(0, BK)[None, :]
@@ -107,12 +117,13 @@ def linear(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """To float32 [rows, parts, N], with a part for each span of K."""
     row, column = tl.program_id(2) * BM + tl.arange(0, BM), tl.program_id(0) * BN + tl.arange(0, BN)
     count = tl.load(count)
-    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP)
+    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP)
     if bias is not None:
         y += tl.load(bias + column, column < N)[None, :]
     target = out + (row * tl.num_programs(1) + tl.program_id(1))[:, None] * N + column[None, :]
@@ -131,12 +142,13 @@ def swiglu(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """The weight's rows alternate between the gate and what it gates."""
     row, column = tl.program_id(2) * BM + tl.arange(0, BM), tl.program_id(0) * (BN // 2) + tl.arange(0, BN // 2)
     count = tl.load(count)
-    gate, up = tl.split(tl.reshape(gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP), (BM, BN // 2, 2)))
+    gate, up = tl.split(tl.reshape(gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP), (BM, BN // 2, 2)))
     y = (gate * tl.sigmoid(gate) * up).to(out.dtype.element_ty)
     tl.store(out + row[:, None] * (N // 2) + column[None, :], y, (row < count)[:, None] & (column < N // 2)[None, :])
 
@@ -161,6 +173,7 @@ def qkv(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Project, rotate, and put keys and values in the cache. Channels that turn together are neighbours."""
@@ -171,7 +184,7 @@ def qkv(
     page = tl.load(sequences + slot * RECORD + PAGES_AT + position // PAGE, row < count, 0)
     cos_sin = tl.load(rope + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
     offset, middle = tl.load(bias + column, column < N), tl.load(centre + column, column < N)
-    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP) + offset[None, :]
+    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP) + offset[None, :]
     cos, sin = tl.split(tl.reshape(cos_sin, (BM, BN // 2, 2)))
     even, odd = tl.split(tl.reshape(y, (BM, BN // 2, 2)))
     # Spelt out, or the compiler could fuse another product at another tile size.
@@ -226,64 +239,3 @@ def attention(
             attn_out = tl.dot(weight.to(value.dtype), value, attn_out * fade[:, None])
             peak, total = new_peak, total * fade + tl.sum(weight, 1)
         tl.store(out + own, (attn_out / total[:, None]).to(out.dtype.element_ty), (member < GROUP)[:, None])
-
-
-@triton.jit
-def sample(
-    logits: tl.tensor,
-    out: tl.tensor,
-    count: tl.tensor,
-    rows: tl.tensor,
-    sequences: tl.tensor,
-    N: tl.constexpr,
-    FIRST_OUTPUT: tl.constexpr,
-    LAST_INPUT: tl.constexpr,
-    TOP_K: tl.constexpr,
-    TOP_P: tl.constexpr,
-    WINDOW: tl.constexpr,
-    REPEATS: tl.constexpr,
-    FIRST_STOP: tl.constexpr,
-    LAST_STOP: tl.constexpr,
-    BLOCK: tl.constexpr,
-    FEW: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    """`sampling.choose`, for one row. The output also goes on the tape, as the next input."""
-    row = tl.program_id(0)
-    wanted = row < tl.load(count)
-    take_turn(OVERLAP)
-    if wanted:
-        record, position = sequences + tl.load(rows + 2 * row) * RECORD, tl.load(rows + 2 * row + 1)
-        tape, written = record + TAPE_AT + position * TAPE_FIELDS, position + 1 - tl.load(record)
-        ids, few = tl.arange(0, BLOCK), tl.arange(0, FEW)
-        logit = tl.load(logits + row * N + ids, ids < N, 0.0)
-        finite = tl.min((tl.abs(logit) < INFINITY).to(tl.int32)) == 1
-        masked = (ids >= N) | ((written < tl.load(record + 1)) & (ids >= FIRST_STOP) & (ids <= LAST_STOP))
-        logit = tl.where(masked, -INFINITY, tl.where(finite, logit, 0.0))
-        peak = tl.max(logit)
-        enough = TOP_P * tl.sum(tl.exp(logit - peak))
-
-        rest, mass, size = logit, 0.0, 0
-        running, nucleus = tl.zeros((FEW,), tl.float32), tl.zeros((FEW,), tl.int32)
-        while (size < TOP_K) & (mass < enough):
-            best, likeliest = tl.max(rest, 0, return_indices=True)
-            mass += tl.exp(best - peak)
-            running, nucleus = tl.where(few >= size, mass, running), tl.where(few == size, likeliest, nucleus)
-            rest, size = tl.where(ids == likeliest, -INFINITY, rest), size + 1
-        rank = tl.sum((running <= tl.load(tape + 1).to(tl.float32, bitcast=True) * mass).to(tl.int32))
-        token = tl.sum(tl.where(few == rank, nucleus, 0))
-
-        if WINDOW > 0:
-            recent = tl.load(tape - few * TAPE_FIELDS, few < tl.minimum(written, WINDOW), -1)
-            if tl.sum((recent == FIRST_OUTPUT + token).to(tl.int32)) >= REPEATS:
-                others = tl.where(ids == token, -INFINITY, logit)
-                top = tl.max(others)
-                if top > -INFINITY:
-                    # Many tokens are less likely than the rounding of a float32 sum.
-                    weight = tl.exp(others.to(tl.float64) - top.to(tl.float64))
-                    # A parallel sum can rise by rounding alone, and that must not let in a masked token.
-                    sums = tl.where(weight > 0, tl.cumsum(weight, 0), 0.0)
-                    passes = sums > tl.load(tape + 2).to(tl.float32, bitcast=True).to(tl.float64) * tl.max(sums)
-                    token = tl.min(tl.where(passes, ids, N - 1))
-        tl.store(out + row, tl.where(finite, token, NOT_FINITE))
-        tl.store(tape + TAPE_FIELDS, tl.minimum(FIRST_OUTPUT + token, LAST_INPUT))
