@@ -44,6 +44,7 @@ class Stages:
         return future
 
     def solve(self, task, last):
+        assert task.streamed
         self.hops.append((task.frames, len(task.conditions), last))
         mel = torch.tensor(task.conditions).repeat_interleave(2)[: task.frames - PROMPT, None]
         return self.later(torch.cat([task.prompt, mel]))

@@ -82,7 +82,7 @@ class Load:
         self._open: set[Owed] = set()
         self._playing, self._ongoing = Playing(), Ongoing()
         self._full_until = self._busy_at = self._counted_at = -math.inf
-        self._hop_frames = self._new_frames = 1.0
+        self._hop_weight = self._new_weight = 1.0
         self._vocoding = 0
 
     def share(self, now: float) -> float:
@@ -129,8 +129,8 @@ class Load:
     def hopped(self, frames: int, new: int) -> None:
         """A hop solved so many frames for its new ones. They are more if the clip or earlier blocks were not cached."""
         with self._lock:
-            self._hop_frames = _HOP_MEMORY * self._hop_frames + frames
-            self._new_frames = _HOP_MEMORY * self._new_frames + new
+            self._hop_weight = _HOP_MEMORY * self._hop_weight + weight(frames, 1)
+            self._new_weight = _HOP_MEMORY * self._new_weight + weight(new, 1)
 
     def _play(self, owed: Owed, now: float, seconds: float) -> None:
         start = max(now, owed.due)
@@ -140,7 +140,7 @@ class Load:
             self._ongoing.add(owed.stream, now, start, owed.due, self._scale(owed) * owed.following.pace)
 
     def _scale(self, owed: Owed) -> float:
-        return self._hop_frames / self._new_frames if owed.in_parts else 1.0
+        return self._hop_weight / self._new_weight if owed.in_parts else 1.0
 
     def _cost(self, owed: Owed, work: float) -> float:
         return work * self._scale(owed) * self._times.rate

@@ -118,7 +118,7 @@ class Hops:
                 return resolved(None)
             self._is_solving = True
         task = self._plan.flow_task(tokens[:needed])
-        task = replace(task, frames=task.frames if last else self._end)
+        task = replace(task, frames=task.frames if last else self._end, streamed=True)
         return then(self._solve(task, last), partial(self._solved, task.frames, last))
 
     def _solved(self, end: int, last: bool, mel: Tensor) -> Future[None]:
