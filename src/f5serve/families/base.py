@@ -81,6 +81,8 @@ class TokenPlan:
     flow_task: Callable[[Sequence[int]], FlowTask]
     frames_per_token: int
     lookahead: int  # tokens after its own that a frame's conditions depend on
+    # Blocks in each hop after the first; the last count repeats. They are fixed, so that load never changes the audio.
+    hop_blocks: tuple[int, ...] = (1, 2, 4)
 
 
 def guidance_weights(strength: float) -> tuple[float, ...]:

@@ -1,1 +1,1 @@
-"""The `torch` engine on a GPU: the DiT as seven fused kernels a block, replayed from CUDA graphs."""
+"""The `torch` engine on a GPU: a flow network as seven fused kernels a block, replayed from CUDA graphs."""
