@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from f5serve.nn.dit import DiTSpec
 from f5serve.nn.flow import NetworkSpec
+from f5serve.nn.unet import UNetSpec
 from f5serve.nn.unett import UNetTSpec
 
 FUSED_KERNELS = {
@@ -27,4 +28,5 @@ _PADDED = "f5serve.engine.tensorrt.export:PaddedNetwork"
 RUNNERS: dict[type[NetworkSpec], Runners] = {
     DiTSpec: Runners("f5serve.engine.cuda.engine:open_dit", _PADDED),
     UNetTSpec: Runners("f5serve.engine.cuda.engine:open_unett", "f5serve.engine.tensorrt.export:PaddedUNetT"),
+    UNetSpec: Runners("f5serve.engine.cuda.unet.network:open_unet", _PADDED),
 }

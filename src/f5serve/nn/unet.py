@@ -6,6 +6,7 @@ also reads the output of the first.
 
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +30,10 @@ class UNetSpec:
     heads: int = 8
     head_dim: int = 64
     block: int = 50  # frames in a block of a streamed sequence
+
+    # What the fused kernels ask of any transformer.
+    rotated: ClassVar[int] = 0
+    qk_norm: ClassVar[bool] = False
 
     @property
     def condition_dim(self) -> int:

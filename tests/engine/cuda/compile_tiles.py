@@ -10,8 +10,10 @@ from f5serve.engine.cuda.blockwise import BlockwiseKernels
 from f5serve.engine.cuda.layers import FP8, Epilogue, Linear
 from f5serve.engine.cuda.network import FusedNetwork
 from f5serve.engine.cuda.portable import PortableKernels
+from f5serve.engine.cuda.unet.network import FusedUNet
 from f5serve.engine.cuda.unett import FusedUNetT
 from f5serve.nn.dit import DiTSpec
+from f5serve.nn.unet import UNetSpec
 from f5serve.nn.unett import UNetTSpec
 
 
@@ -44,12 +46,17 @@ def main(capability):
     kernels.attention(rows(3072), rows(1024, narrow))
     BlockwiseKernels(spec, 128, 1, cpu, half).attention(0, rows(3072), rows(1024, narrow), 1.0)
 
-    # The kernels that only these two networks have.
+    # The kernels that only these networks have.
     sizes = 100, 64, 2, 1, 64, 64, 1
     for kind, spec in (FusedUNetT, UNetTSpec(*sizes)), (FusedNetwork, DiTSpec(*sizes, speaker_dim=192)):
         kernels = PortableKernels(spec, 128, cpu)
         kernels.linear = kernels.attention = kernels.convolution = lambda *_, **__: None
         kind(spec.module().requires_grad_(False), kernels, "fp16").run(128)
+    spec = UNetSpec(middle=0, depth=1)
+    kernels = PortableKernels(spec, 128, cpu)
+    unet = FusedUNet(spec.module().requires_grad_(False), kernels, "fp16")
+    kernels.linear = unet._block = lambda *_: None
+    unet.run(128)
 
 
 if __name__ == "__main__":

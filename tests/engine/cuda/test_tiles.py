@@ -111,4 +111,4 @@ def test_the_first_tiles_compile_and_fit_the_smallest_gpus():
     command = [sys.executable, Path(__file__).with_name("compile_tiles.py"), "86", "120"]
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     sizes = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split()
-    assert len(sizes) == 42 and max(map(int, sizes)) <= 99 * 1024
+    assert len(sizes) == 56 and max(map(int, sizes)) <= 99 * 1024

@@ -85,7 +85,8 @@ class FusedBlocks(ABC):
         normed, ff_normed = input_of(block.qkv, self._normed), input_of(block.ff_in, self._normed)
         attn_out, expanded = input_of(block.out, self._attn_out), input_of(block.ff_out, self._expanded)
         norm(hidden, normed, block.gains.qkv)
-        kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE)
+        by_head = kernels.spec.rotated or kernels.spec.qk_norm
+        kernels.linear(normed, block.qkv, qkv, Epilogue.ROTATE if by_head else Epilogue.STORE)
         kernels.attention(qkv, attn_out, block.gains.out)
         if self._blockwise:
             self._blockwise.attention(index, qkv, attn_out, block.gains.out)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from f5serve.nn.dit import Block, DiT, embed_time
+from f5serve.nn.unet import UNet
 from f5serve.nn.unett import UNetT
 
 SLOTS = 256  # the longest grid twice over; a step needs 32 at most
@@ -19,7 +20,12 @@ SPREAD = 65  # bounds cover the modulation at this many times; between them, any
 OfTime = Callable[[Tensor], Tensor]  # [times] on the device to [times, width]
 
 
-def time_embedding(model: DiT | UNetT, device: torch.device) -> OfTime:
+def for_every_slot(row: Tensor) -> Tensor:
+    """A table that is the same at every time."""
+    return row.expand(SLOTS, -1)
+
+
+def time_embedding(model: DiT | UNetT | UNet, device: torch.device) -> OfTime:
     first, second = (deepcopy(layer).to(device) for layer in (model.time_in, model.time_out))
     return lambda times: embed_time(times, first, second)
 

@@ -16,7 +16,7 @@ from f5serve.core import limits
 from f5serve.core.errors import SetupError
 from f5serve.engine.cuda.blocks import FusedBlock, Norm
 from f5serve.engine.cuda.layers import Epilogue, Linear
-from f5serve.engine.cuda.modulation import SLOTS, TimeTable, time_embedding
+from f5serve.engine.cuda.modulation import TimeTable, for_every_slot, time_embedding
 from f5serve.engine.cuda.portable import PortableKernels
 from f5serve.engine.cuda.ranges import with_values_in_range
 from f5serve.engine.cuda.transformer import FusedTransformer
@@ -51,8 +51,8 @@ class FusedUNetT(FusedTransformer):
         # For each earlier block: what multiplies the residual at its later block, and what multiplies its own input.
         self._skips = [halves(block) for block in reversed(blocks[len(blocks) // 2 :]) if unett.spec.skip != "none"]
         norms = [*(norm for block in blocks for norm in (block.norm, block.ff_norm)), unett.final_norm]
-        self._norms = [_for_every_slot(norm.weight.to(device, half)) for norm in norms]
-        self._open = _for_every_slot(torch.ones(dim, dtype=half, device=device))  # as gates
+        self._norms = [for_every_slot(norm.weight.to(device, half)) for norm in norms]
+        self._open = for_every_slot(torch.ones(dim, dtype=half, device=device))  # as gates
         self._times = TimeTable(time_embedding(unett, device), device, half)
         super().__init__(unett, kernels, half, [FusedBlock.of(block, kernels, half) for block in blocks])
 
@@ -98,10 +98,6 @@ class FusedUNetT(FusedTransformer):
         super()._make_buffers()
         self._sums = [self._buffer(self.kernels.spec.dim) for _ in self._skips]
         self._with_times = torch.zeros_like(self.velocity)
-
-
-def _for_every_slot(row: Tensor) -> Tensor:
-    return row.expand(SLOTS, -1)
 
 
 @triton.jit

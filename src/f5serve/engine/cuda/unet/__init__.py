@@ -1,0 +1,1 @@
+"""The U-Net on the fused kernels."""
