@@ -22,6 +22,17 @@ def voice(family):
     return family.prepare_voice(clip())
 
 
+@pytest.fixture(scope="session")
+def second(tmp_path_factory):
+    """CosyVoice 2."""
+    return CosyVoice(write_compared_model(tmp_path_factory.mktemp("second"), version=2))
+
+
+@pytest.fixture(scope="session")
+def second_voice(second):
+    return second.prepare_voice(clip())
+
+
 @pytest.fixture
 def folder(compared, tmp_path):
     """A copy, to damage or rearrange."""

@@ -58,6 +58,13 @@ def test_the_models_own_tags_reach_it_through_the_chunker(family, voice):
         assert "".join(found) == "[breath]<strong></strong>[laughter][R][IH0][K][j][ǐ]"
 
 
+def test_cosyvoice_2_has_its_numbers_spelt_out_and_only_the_tags_for_sounds(second, second_voice):
+    [chunk] = plan_chunks("I have 3 [breath] dogs [R].", second_voice.pace, Options(), second.info, streaming=False)
+    tags = {each: tag for tag, each in second.tokenizer.tags.items()}
+    assert "three" in chunk.text
+    assert [tags[each] for each in second.tokenizer.encode(chunk.text) if each in tags] == ["[breath]"]
+
+
 def test_numbers_are_left_to_the_model_for_a_client_too(family, voice):
     info = ModelInfo.described(family.info.describe() | {"stock": True})
     [chunk] = plan_chunks("Ich habe 3 Hunde.", voice.pace, Options(), info, streaming=False)
@@ -119,6 +126,25 @@ def test_a_frames_conditions_depend_on_three_tokens_ahead_and_no_more(family, vo
     assert (enough - whole).abs().max() < 1e-5 < 1e-2 < (short - whole).abs().max()
 
 
+def test_cosyvoice_2s_streamed_blocks_never_change_once_their_tokens_are_known(second, second_voice):
+    encoder = second.load_conditioning(CPU, "fp32")
+
+    @settings(QUICK, max_examples=15)
+    @given(st.sampled_from([50, 100, 150]), st.integers(8, 70))
+    def check(frames, more):
+        task, needed = replace(second.probe_task(second_voice.mel[:40], frames + more), streamed=True), frames // 2 + 3
+        whole = conditions(encoder, task)[:, :frames]
+
+        def change(count, **changes):
+            known = task.conditions._replace(tokens=task.conditions.tokens[:count])
+            return (conditions(encoder, replace(task, conditions=known, **changes))[:, :frames] - whole).abs().max()
+
+        assert change(needed, frames=frames) < 1e-5 < 1e-2 < change(needed - 1, frames=frames)
+        assert change(None, streamed=False) > 1e-2
+
+    check()
+
+
 class Replayed:
     """Runs what a graph would hold, on the CPU."""
 
@@ -126,18 +152,22 @@ class Replayed:
         self.replay = lambda size: run(bucket_for(size, buckets))
 
 
+@pytest.mark.parametrize("model", ["family", "second"], ids=["3", "2"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_graphs_padding_changes_no_condition(family, voice, device, monkeypatch):
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-4), (torch.float16, 2e-2)], ids=["fp32", "fp16"])
+def test_the_graphs_padding_changes_no_condition(model, voice, device, dtype, bound, request, monkeypatch):
+    family = request.getfixturevalue(model)
     plain = family.load_conditioning(CPU, "fp32")
     if device == "cpu":
         empty = torch.empty
         monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **rest: empty(*size, **rest))
         monkeypatch.setattr(conditioning, "Graphs", Replayed)
     encoder = family.load_conditioning(CPU, "fp32")._encoder
-    graphed = conditioning.TokenConditioning(encoder, torch.device(device), torch.float32, graphs=True)
-    for frames in limits.MAX_FRAMES, 77, LENGTH_BUCKETS[0], LENGTH_BUCKETS[0] + 1:
-        task = family.probe_task(voice.mel[:33], frames)
-        assert (conditions(graphed, task).cpu() - conditions(plain, task)).abs().max() < 1e-4
+    graphed = conditioning.TokenConditioning(encoder, torch.device(device), dtype, graphs=True)
+    longest = limits.MAX_FRAMES if (device, model) != ("cpu", "second") else 300
+    for frames, streamed in (longest, False), (77, True), (LENGTH_BUCKETS[0], True), (LENGTH_BUCKETS[0] + 1, False):
+        task = replace(family.probe_task(voice.mel[:33], frames), streamed=streamed)
+        assert (conditions(graphed, task).cpu() - conditions(plain, task)).abs().max() < bound
 
 
 def test_threads_prepare_voices_together(compared, voice):

@@ -1,6 +1,7 @@
 """Finding a model's files, and reading them as data."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -163,6 +164,56 @@ def test_weights_that_diverged_are_refused(folder, name):
     torch.save({key: value / 0 for key, value in torch.load(folder / name).items()}, folder / name)
     with pytest.raises(InputError, match=f"{name}, weights hold NaN"):
         load(folder)
+
+
+@pytest.fixture
+def second_folder(second, tmp_path):
+    return Path(shutil.copytree(second.settings.model, tmp_path / "second"))
+
+
+def test_a_version_is_known_by_its_files_or_on_the_hub_by_its_name(second_folder):
+    addresses = {"hf://a/my-CosyVoice2": V2, "hf://a/b/cosyvoice2.yaml": V2, f"hf://a/cosyvoice2/{CONFIG}": V3}
+    for model, version in (addresses | dict.fromkeys([second_folder, second_folder / "llm.pt"], V2)).items():
+        assert opened(model).version == version, model
+    (second_folder / V2.config).unlink()
+    with pytest.raises(InputError, match=r"The CosyVoice 2 model in .* lacks cosyvoice2\.yaml"):
+        load(second_folder)
+
+
+def test_cosyvoice_2_is_downloaded_by_its_name(hub, second):  # noqa: F811
+    hub.files |= {f"{V2.stock_repo}/{name}": second.folder.file(name).read_bytes() for name in needed_files(V2)}
+    assert opened(V2.stock_name).resolved().fingerprint == second.fingerprint
+
+
+@pytest.mark.parametrize("address", ["hf://a/cosyvoice/../llm.pt", "hf://a/cosyvoice2.yaml/x/../cosyvoice2.yaml"])
+def test_an_address_that_leaves_its_repository_is_refused(address):
+    with pytest.raises(InputError, match="does not name a model on the hub"):
+        opened(address)
+
+
+@pytest.mark.parametrize("name", ["llm.pt", "flow.pt", "hift.pt"])
+def test_weights_of_the_other_version_are_named(second_folder, family, name):
+    shutil.copy(family.folder.file(name), second_folder)
+    with pytest.raises(InputError, match=name):
+        load(second_folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("use_cnn_module: false", "use_cnn_module: true", "use_cnn_module is True, but must be False"),
+        ("rel_pos_espnet", "abs_pos", "pos_enc_layer_type is abs_pos, but must be rel_pos_espnet"),
+        ("attention_heads: 2", "attention_heads: 3", "output_size is 32, but must be a multiple of 6"),
+        ("attention_heads: 2", "attention_heads: 4", r"flow\.pt, .*pos_bias_u has the shape"),
+        ("channels: [", "channels: [256, ", "must be a list of one width"),
+        ("act_fn: gelu", "act_fn: snake", "act_fn is snake, but must be gelu"),
+        ("<chunk_size> * <token_mel_ratio>", "<chunk_size> * 3", "static_chunk_size is 75, .* multiple of 50"),
+    ],
+)
+def test_a_fault_in_cosyvoice_2s_config_is_named(second_folder, old, new, message):
+    edit(second_folder / V2.config, old, new)
+    with pytest.raises(InputError, match=message):
+        load(second_folder)
 
 
 def test_cosyvoice_1_is_named(folder):

@@ -11,76 +11,37 @@ import torch.nn.functional as F
 
 from f5serve.audio.decode import resample
 from f5serve.audio.reference import prepare_reference
-from f5serve.core.chunk import Chunk
-from f5serve.core.options import Options
-from f5serve.engine.eager import EagerEngine
 from f5serve.families.cosyvoice import family as cosyvoice
-from f5serve.families.cosyvoice.encoder import TokenEncoder
 from f5serve.families.cosyvoice.text import TAGS, closed
 from f5serve.families.cosyvoice.version import CODES, V3
 from f5serve.nn import mel
-from f5serve.nn.decoder import Decoder
-from f5serve.nn.sampling import choose
-from f5serve.runtime.sampler import Sampler
 from f5serve.vocoders.hift import HiFT
 from tests.families.cosyvoice.cases import CASES, STRIDE, TEXTS, UPSTREAM, Watched, clip, speak
-
-CPU = torch.device("cpu")
-BOUND = 1e-4
-# HiFT's phase is a running sum, so a mel's last bit moves upstream's own samples by 4e-5 within four seconds.
-END_TO_END_BOUND = 1e-3
-SHORT = "instruct"
-
-
-def upstream(name):
-    return np.load(UPSTREAM / f"{name}.npz")
-
-
-def error(found, expected):
-    assert found.shape == expected.shape
-    return float(np.abs(np.asarray(found) - expected).max())
-
-
-def plan_for(family, voice, name):
-    case = CASES[name]
-    options = Options(seed=case.seed, instructions=case.instructions).over(family.info.defaults)
-    return family.flow_task(voice, Chunk(case.text, options))
-
-
-def tokens_agree(model, plan, name):
-    """With no cache, and only as far as the first token that differs."""
-    decoder, task, expected = Decoder(model, CPU), plan.task, upstream(name)["tokens"].tolist()
-    outputs, kept = [], []
-    for draws in task.draws().tolist():
-        ids = torch.tensor([*task.prompt, *(model.spec.first_output + output for output in outputs)])
-        token = choose(decoder.logits(ids, len(ids) - 1)[0], outputs, task.least, draws, model.sampling)
-        if token in model.sampling.stops or kept != expected[: len(kept)]:
-            break
-        outputs.append(token)
-        kept = plan.keep(outputs)
-    return kept == expected
-
-
-def mel_error(family, voice, name=SHORT, *, network=lambda same: same, task=lambda same: same):
-    """From upstream's tokens, with full attention."""
-    engine = EagerEngine(network(family.load_network()), CPU, "fp32", 8_192)
-    made = task(plan_for(family, voice, name).flow_task(upstream(name)["tokens"].tolist()))
-    [found] = Sampler(engine, family.load_conditioning(CPU, "fp32")).sample([made])
-    return error(found[made.speech_start :].T, upstream(name)["mel"])
+from tests.families.cosyvoice.comparison import (
+    BOUND,
+    CPU,
+    END_TO_END_BOUND,
+    SHORT,
+    error,
+    mel_error,
+    spoil_encoder,
+    tokens_agree,
+    upstream,
+)
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != SHORT)) for name in CASES])
 def test_a_request_gives_upstreams_tokens_mel_and_samples(compared, name):
-    family, expected = Watched(compared), upstream(name)
-    speech = speak(family, CASES[name])
+    family = Watched(compared)
+    speech, expected = speak(family, CASES[name]), upstream(family, name)
     assert speech.tokens == expected["tokens"].tolist()
     assert error(speech.mel, expected["mel"]) < BOUND
     assert error(speech.samples[::STRIDE], expected["samples"]) < END_TO_END_BOUND
     assert error(family.vocoder.open(CPU)(expected["mel"])[::STRIDE], expected["samples"]) < BOUND
 
 
-def test_a_clip_gives_upstreams_features(voice):
-    expected, (speech, _) = upstream("clip"), prepare_reference(clip(), 24_000)
+def test_a_clip_gives_upstreams_features(family, voice):
+    expected, (speech, _) = upstream(family, "clip"), prepare_reference(clip(), 24_000)
     samples = torch.from_numpy(resample(speech.samples, speech.rate, mel.SPEECH_RATE))
     assert list(voice.tokens) == expected["tokens"].tolist()
     assert error(voice.mel, expected["mel"]) < BOUND
@@ -98,13 +59,13 @@ def test_texts_and_tags_get_upstreams_ids(family):
 
 
 def test_the_comparisons_below_pass_with_no_switch_wrong(family, voice):
-    assert tokens_agree(family.load_language_model(), plan_for(family, voice, SHORT), SHORT)
+    assert tokens_agree(family, voice, SHORT)
     assert mel_error(family, voice) < BOUND
 
 
 @pytest.mark.slow
 def test_so_does_that_of_a_clone(family, voice):
-    assert tokens_agree(family.load_language_model(), plan_for(family, voice, "clone"), "clone")
+    assert tokens_agree(family, voice, "clone")
 
 
 @pytest.mark.parametrize(
@@ -120,36 +81,35 @@ def test_so_does_that_of_a_clone(family, voice):
     ids=str,
 )
 def test_a_wrong_sampling_rule_gives_other_tokens(family, voice, wrong):
-    model = family.load_language_model()
-    model = replace(model, sampling=replace(model.sampling, **wrong))
-    assert not tokens_agree(model, plan_for(family, voice, SHORT), SHORT)
+    assert not tokens_agree(family, voice, SHORT, model=lambda lm: replace(lm, sampling=replace(lm.sampling, **wrong)))
 
 
 def test_a_wrong_rotary_base_gives_other_tokens(family, voice):
-    model = family.load_language_model()
-    model = replace(model, spec=replace(model.spec, rope_base=1e4))
-    assert not tokens_agree(model, plan_for(family, voice, "clone"), "clone")
+    assert not tokens_agree(family, voice, "clone", model=lambda lm: replace(lm, spec=replace(lm.spec, rope_base=1e4)))
 
 
 @pytest.mark.parametrize("wrong", [{"start": CODES + 1}, {"task": CODES + 1}, {"silence": V3.silence - {2_323}}])
 def test_a_wrong_marker_or_silent_token_gives_other_tokens(family, voice, wrong, monkeypatch):
     monkeypatch.setattr(family, "version", replace(V3, **wrong))
-    assert not tokens_agree(family.load_language_model(), plan_for(family, voice, "clone"), "clone")
+    assert not tokens_agree(family, voice, "clone")
 
 
 def test_a_longer_silence_gives_other_tokens(family, voice, monkeypatch):
     monkeypatch.setattr(cosyvoice, "LONGEST_SILENCE", 6)
-    assert not tokens_agree(family.load_language_model(), plan_for(family, voice, "clone"), "clone")
+    assert not tokens_agree(family, voice, "clone")
 
 
-@pytest.mark.parametrize("part", ["tokens", "text_tokens", "end of prompt"])
+@pytest.mark.parametrize("part", ["tokens", "text_tokens"])
 def test_a_prompt_that_lacks_a_part_gives_other_tokens(family, voice, part):
-    if part == "end of prompt":
-        plan, marker = plan_for(family, voice, "clone"), family.tokenizer.tags["<|endofprompt|>"]
-        plan = replace(plan, task=replace(plan.task, prompt=tuple(each for each in plan.task.prompt if each != marker)))
-    else:
-        plan = plan_for(family, replace(voice, **{part: getattr(voice, part)[:1]}), "clone")
-    assert not tokens_agree(family.load_language_model(), plan, "clone")
+    assert not tokens_agree(family, replace(voice, **{part: getattr(voice, part)[:1]}), "clone")
+
+
+def test_a_prompt_that_lacks_its_end_gives_other_tokens(family, voice):
+    def unmarked(plan):
+        prompt = tuple(each for each in plan.task.prompt if each != family.tokenizer.tags["<|endofprompt|>"])
+        return replace(plan, task=replace(plan.task, prompt=prompt))
+
+    assert not tokens_agree(family, voice, "clone", plan=unmarked)
 
 
 @pytest.mark.parametrize("wrong", [{"rotated": 2}, {"rotated": 0}, {"block": 0}], ids=["all heads", "none", "centred"])
@@ -184,11 +144,7 @@ def test_a_wrong_task_gives_another_mel(family, voice, wrong):
     ids=["input order", "two tokens ahead", "one token behind", "token 0 after the end"],
 )
 def test_wrong_conditions_give_another_mel(family, voice, wrong, monkeypatch):
-    def load_state_dict(encoder, weights, assign):
-        torch.nn.Module.load_state_dict(encoder, weights, assign=assign)
-        wrong(encoder.requires_grad_(False))
-
-    monkeypatch.setattr(TokenEncoder, "load_state_dict", load_state_dict)
+    spoil_encoder(monkeypatch, wrong)
     assert mel_error(family, voice) > 100 * BOUND
 
 
@@ -208,11 +164,11 @@ def test_a_stream_without_the_mask_or_with_other_blocks_gives_another_mel(compar
     assert mel_error(family, voice, "stream") > 100 * BOUND
     wrong, flow = Watched(compared), family.config.flow
     wrong.config = replace(family.config, flow=replace(flow, estimator=replace(flow.estimator, block=100)))
-    assert error(speak(wrong, CASES["stream"]).mel, upstream("stream")["mel"]) > 100 * BOUND
+    assert error(speak(wrong, CASES["stream"]).mel, upstream(family, "stream")["mel"]) > 100 * BOUND
 
 
 @pytest.mark.parametrize("wrong", [{"lrelu_slope": 0.2}, {"nsf_sigma": 0.03}, {"nsf_voiced_threshold": 0.0}], ids=str)
 def test_a_wrong_vocoder_gives_other_samples(family, wrong):
-    path, expected = family.folder.file("hift.pt"), upstream("clone")
+    path, expected = family.folder.file("hift.pt"), upstream(family, "clone")
     vocoder = HiFT(replace(family.config.hift, **wrong), family.config.mel, torch.load(path), path)
     assert error(vocoder.open(CPU)(expected["mel"])[::STRIDE], expected["samples"]) > END_TO_END_BOUND
