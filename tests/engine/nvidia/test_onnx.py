@@ -23,6 +23,7 @@ from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import DiTSpec
 from f5serve.nn.layout import Layout, Streamed
+from f5serve.nn.unet import UNetSpec
 from f5serve.nn.unett import UNetTSpec
 from f5serve.streaming.model_info import F5_TTS
 from tests.engine.nvidia.models import BATCHES, assert_neighbours_change_nothing, error_of
@@ -166,6 +167,7 @@ def test_a_dit_that_streams_builds_for_tensorrt_and_is_refused_by_trtllm(rtx, st
     [
         pytest.param(UNetTSpec(100, 64, 2, 2, 32, 64, 1), "fp16", "only the DiT", id="unett"),
         pytest.param(DiTSpec(80, 64, 1, 2, 32, 64, 1, speaker_dim=24), "fp32", "modulation by speaker", id="speaker"),
+        pytest.param(UNetSpec(dim=32, middle=0, depth=1, heads=2, head_dim=32), "fp16", "only the DiT", id="unet"),
     ],
 )
 def test_other_networks_run_on_tensorrt_and_not_on_trtllm(gpu, spec, precision, refusal, tmp_path, request):

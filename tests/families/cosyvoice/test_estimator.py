@@ -11,45 +11,47 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from f5serve.families.cosyvoice.estimator import unet_network
 from f5serve.nn import unet
 from f5serve.nn.layout import Layout, Streamed
-from tests.support.unet import seeded_unet, stock_weights, unet_inputs
+from tests.support.unet import seeded_unet, unet_inputs
 
 SPEC = unet.UNetSpec(channels=8, dim=32, middle=2, depth=2, heads=2, head_dim=8, block=5)
 FRAMES, TIME, BOUND = 17, 0.3, 1e-4
 MODEL = seeded_unet(SPEC).plain()
+UPSTREAM = dict(np.load(Path(__file__).with_name("upstream") / "estimator.npz"))
 
 
 def alone(model, x, condition, streamed, time=TIME):
     return model.velocity(x, condition, torch.tensor([time]), Layout((len(x),), (Streamed(),) * streamed))
 
 
-def error(network, case="streamed"):
-    expected = np.load(Path(__file__).with_name("upstream") / "estimator.npz")[case]
-    return np.abs(alone(network.plain(), *unet_inputs(SPEC, FRAMES), case == "streamed").numpy() - expected).max()
+def error(model, case="streamed"):
+    return np.abs(alone(model, *unet_inputs(SPEC, FRAMES), case == "streamed").numpy() - UPSTREAM[case]).max()
 
 
 @pytest.mark.parametrize("case", ["whole", "streamed"])
 def test_the_velocity_is_upstreams(case):
-    assert error(seeded_unet(SPEC), case) < BOUND
+    assert error(MODEL, case) < BOUND
 
 
 @pytest.mark.parametrize("change", [{"block": 4}, {"block": FRAMES}, {"heads": 1, "head_dim": 16}])
 def test_the_comparison_fails_on_a_wrong_spec(change):
-    assert error(seeded_unet(replace(SPEC, **change))) > BOUND
+    assert error(seeded_unet(replace(SPEC, **change)).plain()) > BOUND
 
 
 @pytest.mark.parametrize("switch", [(unet, "EPS", 1e-6), (F, "gelu", partial(F.gelu, approximate="tanh"))])
 def test_the_comparison_fails_on_the_dits_epsilon_or_gelu(switch, monkeypatch):
     monkeypatch.setattr(*switch)
-    assert error(seeded_unet(SPEC)) > BOUND
+    assert error(seeded_unet(SPEC).plain()) > BOUND
 
 
 def test_the_comparison_fails_if_any_weight_is_wrong():
-    weights = stock_weights(SPEC)
-    wrong = {name: unet_network(SPEC, weights | {name: weight.flip(0)}) for name, weight in weights.items()}
-    assert [name for name, network in wrong.items() if error(network) <= BOUND] == []
+    model = seeded_unet(SPEC).plain()
+    for name, weight in model.named_parameters():
+        weight.copy_(weight.flip(0))
+        assert error(model) > BOUND, name
+        weight.copy_(weight.flip(0))
+    assert error(model) < BOUND
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

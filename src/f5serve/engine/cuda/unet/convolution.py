@@ -34,8 +34,8 @@ class FusedConvolution:
         assert layer.taps.bias is not None
         return cls(
             Linear(layer.taps.weight.transpose(1, 2).flatten(1).to(device, half), layer.taps.bias.to(device)),
-            layer.norm and torch.stack([layer.norm.weight, layer.norm.bias]).to(device),
-            shortcut and half_linear(shortcut, device, half),
+            None if layer.norm is None else torch.stack([layer.norm.weight, layer.norm.bias]).to(device),
+            None if shortcut is None else half_linear(shortcut, device, half),
         )
 
     def run(
