@@ -51,7 +51,7 @@ def test_no_package_imports_a_later_one():
     assert {name: names for name, names in found.items() if names and name not in RELEASED_PATHS} == {}
 
 
-@pytest.mark.parametrize("family", ["families.f5", "families.cosyvoice"])
+@pytest.mark.parametrize("family", ["families.f5", "families.cosyvoice", "families.glm"])
 def test_only_the_registry_names_a_family_on_the_serving_path(family):
     knowing = [name for package in ORDER for name, path in modules(package) if family in path.read_text("utf-8")]
     allowed = (f"f5serve.{family}", *MAY_KNOW_A_FAMILY, *RELEASED_PATHS)

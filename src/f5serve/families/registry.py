@@ -9,7 +9,11 @@ if TYPE_CHECKING:
     from f5serve.families.base import Family
 
 # The first that claims a model serves it. F5 claims any checkpoint, so it comes last.
-FAMILIES = ["f5serve.families.cosyvoice.family:CosyVoice", "f5serve.families.f5.family:F5"]
+FAMILIES = [
+    "f5serve.families.glm.family:GlmTts",
+    "f5serve.families.cosyvoice.family:CosyVoice",
+    "f5serve.families.f5.family:F5",
+]
 
 
 def open_family(settings: Settings) -> "Family":

@@ -35,6 +35,15 @@ def read_decoder_spec(path: Path, model_type: str, stock: DecoderSpec) -> Decode
         )
 
 
+def read_added_tokens(path: Path) -> dict[str, int]:
+    """From a tokenizer_config.json."""
+    given = read_json(path)
+    try:
+        return {token["content"]: int(at) for at, token in given["added_tokens_decoder"].items()}
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise InputError(f"{path} has no added_tokens_decoder that gives each added token's id") from None
+
+
 def layer_shapes(spec: DecoderSpec, prefix: str) -> Shapes:
     """All but the embedding and the head. Without `prefix`, these are the names that a `LanguageModel` holds."""
     dim, attention_dim, kv_dim = spec.dim, spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim

@@ -76,9 +76,9 @@ class TokenFamily(Family):
         self.prepare_voice(Clip(*decode(audio), transcript))
 
 
-def length_bounds(voice: Voice, text_tokens: int, fixed_ratio: float | None) -> tuple[int, int]:
+def length_bounds(voice: TokenVoice, text_tokens: int, fixed_ratio: float | None) -> tuple[int, int]:
     """The least and the most speech tokens. A seeded model may fix their ratio to the text's."""
-    room = (limits.MAX_FRAMES - len(voice.mel)) // FRAMES_PER_TOKEN
+    room = limits.MAX_FRAMES // FRAMES_PER_TOKEN - len(voice.tokens)
     least = int((fixed_ratio or LEAST_RATIO) * text_tokens)
     if least >= room:
         raise InputError(

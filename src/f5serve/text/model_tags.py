@@ -1,4 +1,4 @@
-"""Tags that a model itself understands, such as [breath] or <strong>. They reach it as they were written."""
+"""Tags that a model itself understands, such as [breath], <strong> or <|ANG1|>. They reach it as written."""
 
 import re
 from functools import cache
@@ -9,7 +9,7 @@ from f5serve.text.markup.signs import OWN_ENDS, OWN_STARTS
 
 _FIRST_PRIVATE = 0x10_0000  # in a plane that has no letters or digits, so no rule reads it
 _START = re.compile(r"<[a-z]+>")
-_BRACKETS = re.compile(r"\[[^\[\]]{1,40}\]")
+_BRACKETS = re.compile(r"\[[^\[\]]{1,40}\]|<\|\w{1,40}\|>")
 
 
 class ModelTags:
