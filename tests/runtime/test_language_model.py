@@ -16,6 +16,7 @@ from f5serve.core.errors import LanguageModelError, UnavailableError
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.families.cosyvoice.family import CosyVoice
+from f5serve.runtime.load import Load
 from f5serve.runtime.pipeline import Pipeline
 from tests.support.servers import PATIENCE, wait_for
 
@@ -81,6 +82,35 @@ def test_each_frame_is_solved_once_and_a_smaller_cache_costs_only_time(load):
     assert again == solved[None] - 50  # the voice's own block
     assert close_to(audio[3], audio[None]) and close_to(audio[0], audio[None])
     assert whole.shape == audio[None].shape and not close_to(whole, audio[None])
+
+
+@pytest.mark.parametrize("megabytes", [None, 0])
+def test_each_hop_is_counted_in_full_only_where_nothing_is_cached(load, megabytes, monkeypatch):
+    hops = []
+    monkeypatch.setattr(Load, "hop_begun", lambda _, owed, hop, last: hops.append((hop, last)))
+    with load(block_cache_mb=megabytes)[0] as pipeline:
+        seconds = len(streamed(pipeline)) / 24_000
+    if megabytes is None:
+        assert not hops
+    else:
+        assert sum(hop.seconds for hop, _ in hops) == pytest.approx(seconds)
+        assert [last for _, last in sorted(hops)] == [False] * (len(hops) - 1) + [True]
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_all_the_tokens_of_a_whole_chunk_are_urgent_if_it_begins_a_live_stream(load, first, monkeypatch):
+    asked = []
+
+    def token_steps(step, *, urgent):
+        if not step:
+            asked.append(urgent)
+        return 1
+
+    with load()[0] as pipeline:
+        monkeypatch.setattr("f5serve.runtime.worker.token_steps", token_steps)
+        chunk = Chunk(TEXT, Options(steps=STEPS, seed=1), first=first)
+        tokens = len(pipeline.synthesize(pipeline.voice(CLIP), chunk).result(PATIENCE)) // 960
+    assert sum(asked) >= tokens if first else not any(asked)
 
 
 def test_streams_and_whole_chunks_sound_together_as_they_do_alone_and_leave_no_block_behind(load):

@@ -7,9 +7,9 @@ import pytest
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import BusyError
 from f5serve.runtime import load as limits
-from f5serve.runtime.load import Load, Owed
+from f5serve.runtime.load import Demand, Load, Owed
 from f5serve.runtime.step_times import FULL_STEP, StepTimes
-from tests.support.simulation import FP16, OPTIONS, PACE, PROMPT, CosyVoice, Simulation
+from tests.support.simulation import FP16, OPTIONS, PACE, PROMPT, CosyVoice, Gpu, Simulation
 
 SLOW = replace(FP16, slower=5.0)
 
@@ -118,3 +118,29 @@ def test_a_language_model_that_fills_the_idle_time_is_not_taken_for_a_full_devic
     held, over = (CosyVoice(gpu).run(listeners, 15) for listeners in (120, 340))
     assert not held.refused and not held.dry and held.load < 0.5
     assert over.refused and over.dry < 0.005 and over.load > 0.8
+
+
+class Uncached(CosyVoice):
+    """A sentence of 300 tokens after a clip of 266 frames, in hops that each solve all before them again."""
+
+    HOPS, ENDS = (64, 50, 200, 286), (350, 400, 600, 866)
+    TOKENS = 300
+
+    def _tokens_for(self, hop):
+        return min(self.TOKENS, (self.ENDS[hop] - 266) // 2 + 3)
+
+    def _add(self, frames, steps, done, **work):
+        (sentence,) = done.args
+        end = self.ENDS[sentence.hops]
+        self.load.hop_begun(sentence.owed, Demand.of(end, 2, steps, frames / 50), last=end == self.ENDS[-1])
+        self.load.hopped(end, frames)
+        super()._add(end, steps, done, **work)
+
+
+def test_hops_that_grow_dearer_starve_nobody_past_capacity_since_each_is_counted(monkeypatch):
+    gpu = Gpu(row=4e-7, fixed=1.5e-3, attention=3e-10, slower=2.0)
+    counted = Uncached(gpu).run(220, 15)
+    monkeypatch.setattr(Load, "hop_begun", lambda *_, last: None)
+    averaged = Uncached(gpu).run(220, 15)
+    assert counted.refused and counted.dry < 0.005 and averaged.dry > 0.1
+    assert counted.playing > 0.8 * averaged.playing

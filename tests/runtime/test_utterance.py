@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import Future
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,9 +27,10 @@ def plan(least=10, most=400):
 class Stages:
     """A frame's mel and its one sample are both the number of its token."""
 
-    def __init__(self, *attempts):
+    def __init__(self, *attempts, **changes):
         self.attempts, self.waiting, self.hops, self.parts = list(attempts), [], [], []
-        self.audio = Hops(plan(), PROMPT, 50, HELD_BACK, self.solve, self.vocode, self.parts.append).run(self.generate)
+        own = replace(plan(), **changes)
+        self.audio = Hops(own, PROMPT, 50, HELD_BACK, self.solve, self.vocode, self.parts.append).run(self.generate)
 
     def generate(self, task, *, on_tokens, urgent):
         future, outputs, self.urgent = Future(), self.attempts.pop(0), urgent
@@ -87,6 +89,13 @@ def test_hops_end_on_blocks_counted_from_the_clips_start_and_wait_for_three_more
     stages.run(random.Random(0))
     assert stages.hops == [(300, 21, False), (350, 46, False), (450, 96, False), (584, 160, True)]
     assert stages.urgent == 21 and [len(part) for part in stages.parts] == [28, 50, 100]
+
+
+def test_a_plan_may_have_its_own_hops_whose_last_size_repeats():
+    stages = Stages(speech(399), hop_blocks=(1, 6))
+    stages.run(random.Random(0))
+    assert [frames for frames, _, _ in stages.hops] == [300, 350, 650, 950, 1_062]
+    assert stages.audio.result(0).tolist() == np.repeat(speech(399), 2).tolist()
 
 
 @pytest.mark.parametrize("seed", range(10))

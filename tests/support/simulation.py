@@ -255,7 +255,7 @@ class CosyVoice(Simulation):
 
     HOPS = (34, 50, 100, 136)  # frames, at 50 a second
     PACE = Pace(5.32, PACE.transcript, 50.0)
-    SLOTS = 128
+    SLOTS, TOKENS = 128, 160
 
     def __init__(self, gpu: Gpu, *, refuses: bool = True, seed: int = 0) -> None:
         super().__init__(gpu, "replies", refuses=refuses, seed=seed)
@@ -282,7 +282,7 @@ class CosyVoice(Simulation):
             self._add(self.HOPS[hop], 10, partial(self._solved, sentence), deadline=due, first=not hop)
 
     def _tokens_for(self, hop: int) -> int:
-        return min(160, sum(self.HOPS[: hop + 1]) // 2 + 3)
+        return min(self.TOKENS, sum(self.HOPS[: hop + 1]) // 2 + 3)
 
     def _solved(self, sentence: _Sentence) -> None:
         hop, sentence.hops, sentence.is_solving = sentence.hops, sentence.hops + 1, False
@@ -307,7 +307,7 @@ class CosyVoice(Simulation):
             for sentence in running:
                 sentence.tokens += 1
                 self._advance(sentence)
-            self._writing = [each for each in self._writing if each.tokens < 160]
+            self._writing = [each for each in self._writing if each.tokens < self.TOKENS]
         if not self.scheduler:
             self.times.rest()
         self._at(launched, self._turn)

@@ -32,6 +32,10 @@ class Demand(NamedTuple):
     work: float  # a step's weight, times the steps
     seconds: float  # of audio, as it is heard
 
+    @classmethod
+    def of(cls, frames: float, branches: int, steps: int, seconds: float) -> "Demand":
+        return cls(weight(frames * branches, branches) * steps, seconds)
+
     @property
     def pace(self) -> float:
         return self.work / self.seconds
@@ -49,16 +53,19 @@ class Owed:
     continues: bool
     in_parts: bool
     excused_until: float = 0.0  # it cannot be expected any sooner
+    # If no block is cached, each hop costs more than the one before. This is the latest, and whether any follows it.
+    hop: Demand = Demand(0.0, 0.0)  # noqa: RUF009
+    hop_follows: bool = False
 
     @classmethod
     def of(cls, chunk: Chunk, pace: Pace, prompt: int, now: float, *, in_parts: bool) -> "Owed":
         """Before any work is done for it. `prompt` is the voice's frames, which a chunk in parts finds cached."""
-        branches = len(guidance_weights(chunk.options.cfg_strength or 0.0))
+        branches, steps = len(guidance_weights(chunk.options.cfg_strength or 0.0)), chunk.options.steps or 1
 
         def demand(seconds: float) -> Demand:
             """For so many seconds as the model speaks them."""
             frames = seconds * pace.frame_rate + (0 if in_parts else prompt)
-            return Demand(weight(frames * branches, branches) * (chunk.options.steps or 1), seconds / chunk.tempo)
+            return Demand.of(frames, branches, steps, seconds / chunk.tempo)
 
         if in_parts:
             own, following = PART_SECONDS / 2 if chunk.first else PART_SECONDS, PART_SECONDS
@@ -126,6 +133,11 @@ class Load:
         with self._lock:
             self._vocoding += change
 
+    def hop_begun(self, owed: Owed, hop: Demand, *, last: bool) -> None:
+        """On an engine with no cache of blocks, where the usual hop's cost would be too little late in a sentence."""
+        with self._lock:
+            owed.hop, owed.hop_follows = hop, not last
+
     def hopped(self, frames: int, new: int) -> None:
         """A hop solved so many frames for its new ones. They are more if the clip or earlier blocks were not cached."""
         with self._lock:
@@ -145,6 +157,9 @@ class Load:
     def _cost(self, owed: Owed, work: float) -> float:
         return work * self._scale(owed) * self._times.rate
 
+    def _next_cost(self, owed: Owed) -> float:
+        return max(self._cost(owed, owed.demand.work), owed.hop.work * self._times.rate)
+
     def _has_room(self, new: Owed, ongoing: float, now: float) -> bool:
         if not self._open and not ongoing:
             return True
@@ -160,8 +175,13 @@ class Load:
         margin = (
             FULL_MARGIN_SECONDS + FULL_MARGIN_STEPS * self._times.usual if now < self._full_until else MARGIN_SECONDS
         )
-        busy = sum(self._cost(each, each.demand.work) for each in firsts)
-        later = [(each.due - now, self._cost(each, each.demand.work)) for each in self._open if not each.first]
+        busy = sum(map(self._next_cost, firsts))
+        later = [(each.due - now, self._next_cost(each)) for each in self._open if not each.first]
+        later += [
+            (each.due - now + each.hop.seconds, self._next_cost(each))
+            for each in self._open
+            if each.hop_follows and not each.first
+        ]
         later += [
             (busy + each.demand.seconds, self._cost(each, each.following.work)) for each in firsts if each.has_more
         ]

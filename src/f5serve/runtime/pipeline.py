@@ -60,6 +60,7 @@ class _Way(NamedTuple):
     due: float  # by the monotonic clock
     first: bool
     bulk: bool
+    tally: Tally | None  # unless it is bulk
 
 
 class Pipeline:
@@ -124,7 +125,7 @@ class Pipeline:
         except BaseException:
             place.cancel()
             raise
-        way = _Way(voice, span, due, chunk.first, bulk)
+        way = _Way(voice, span, due, chunk.first, bulk, tally)
         on_part = partial(tally.pass_on, chunk.on_part) if tally and chunk.on_part else chunk.on_part
         audio = then(made if isinstance(made, Future) else resolved(made), partial(self._begin, way, on_part))
         if tally:
@@ -194,7 +195,7 @@ class Pipeline:
             return self._whole(way, made)
         if on_part and self.info.streams_in_chunk:
             return self._in_hops(way, made, on_part)
-        tokens = speech_tokens(made, partial(self._generate, way))
+        tokens = speech_tokens(made, partial(self._generate, way, urgent=made.task.most))
         return then(tokens, lambda written: self._whole(way, made.flow_task(written)))
 
     def _whole(self, way: _Way, task: FlowTask) -> Future[np.ndarray]:
@@ -203,7 +204,7 @@ class Pipeline:
     def _in_hops(self, way: _Way, plan: TokenPlan, on_part: Callable[[np.ndarray], None]) -> Future[np.ndarray]:
         prompt, held_back = len(way.voice.mel), self._family.vocoder.lookahead
         sentence = Sentence(way.voice, prompt - plan.lookahead * plan.frames_per_token)
-        solved = 0  # frames of speech
+        engine, solved = self._worker.sampler.engine, 0  # frames of speech
 
         def from_frame(frame: int) -> _Way:
             """Later hops are due when the listener reaches them."""
@@ -212,6 +213,8 @@ class Pipeline:
         def solve(task: FlowTask, last: bool) -> Future[Tensor]:
             nonlocal solved
             own, new, solved = from_frame(solved - held_back), task.frames - prompt - solved, task.frames - prompt
+            if way.tally and not engine.cache_slots:
+                way.tally.hop_begun(task, new * self.info.hop_length, last=last)
             mel = self._solve(own, task, sentence=sentence, last=last)
             when_done(mel, partial(note_hop, new))
             return mel
@@ -223,7 +226,7 @@ class Pipeline:
         def vocode(speech: Tensor, start: int, end: int) -> Future[np.ndarray]:
             return self._vocode_later(from_frame(start), speech, start, end)
 
-        hops = Hops(plan, prompt, self._worker.sampler.engine.block, held_back, solve, vocode, on_part)
+        hops = Hops(plan, prompt, engine.block, held_back, solve, vocode, on_part)
         audio = hops.run(partial(self._generate, way))
         when_done(audio, lambda _: self._worker.release(sentence))
         return audio

@@ -6,7 +6,8 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from f5serve.runtime.load import Load, Owed
+from f5serve.families.base import FlowTask
+from f5serve.runtime.load import Demand, Load, Owed
 
 
 class Tally:
@@ -20,6 +21,11 @@ class Tally:
         self._sent += len(samples)
         self._load.sent(self._owed, time.monotonic(), len(samples) / self._rate)
         on_part(samples)
+
+    def hop_begun(self, task: FlowTask, samples: int, *, last: bool) -> None:
+        """All its frames are solved, for so many new samples."""
+        hop = Demand.of(task.frames, task.branches, len(task.times) - 1, samples / self._rate)
+        self._load.hop_begun(self._owed, hop, last=last)
 
     def finish(self, audio: Future[np.ndarray]) -> None:
         if not (audio.cancelled() or audio.exception()):

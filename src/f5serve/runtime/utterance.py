@@ -19,8 +19,6 @@ from f5serve.families.base import FlowTask, TokenPlan
 from f5serve.nn.sampling import TokenTask
 
 ATTEMPTS = 3
-# The blocks in each hop after the first. They are fixed, so that a seed gives the same audio under any load.
-HOP_BLOCKS, LONGEST_HOP_BLOCKS = (1, 2), 4
 FIRST_AUDIO_FRAMES = 16  # the least in a first part, which must last until the second is made
 _SEED_STEP = 0x9E3779B97F4A7C15  # odd and large, so that a second attempt repeats no other request's
 
@@ -78,7 +76,7 @@ class Hops:
         """
         self._plan, self._prompt_frames, self._held_back = plan, prompt_frames, held_back
         self._solve, self._vocode, self._on_part = solve, vocode, on_part
-        self._ends = _hop_ends(prompt_frames + held_back + FIRST_AUDIO_FRAMES, block)
+        self._ends = _hop_ends(prompt_frames + held_back + FIRST_AUDIO_FRAMES, block, plan.hop_blocks)
         self._lock = threading.Lock()
         self._start, self._end = prompt_frames, next(self._ends)  # of the hop that is next, or being solved
         self._tokens: list[int] = []
@@ -153,7 +151,7 @@ class Hops:
             fail(self._audio, error)
 
 
-def _hop_ends(least: int, block: int) -> Iterator[int]:
+def _hop_ends(least: int, block: int, later: Sequence[int]) -> Iterator[int]:
     """Blocks are counted from the start of the clip."""
-    sizes = chain([-(-least // block)], HOP_BLOCKS, repeat(LONGEST_HOP_BLOCKS))
+    sizes = chain([-(-least // block)], later, repeat(later[-1]))
     return (blocks * block for blocks in accumulate(sizes))
