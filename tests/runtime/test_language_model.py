@@ -15,7 +15,7 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import LanguageModelError, UnavailableError
 from f5serve.core.observer import Observer
 from f5serve.core.options import Options
-from f5serve.families.cosyvoice.family import CosyVoice
+from f5serve.families.cosyvoice import family
 from f5serve.runtime.load import Load
 from f5serve.runtime.pipeline import Pipeline
 from tests.support.servers import PATIENCE, wait_for
@@ -157,7 +157,7 @@ def test_closing_fails_a_chunk_whose_tokens_are_being_written(load):
 def test_a_model_that_never_stops_gives_a_clear_error_and_serves_the_next_request(load, on_part, monkeypatch):
     with load()[0] as pipeline:
         with monkeypatch.context() as patch:
-            patch.setattr(CosyVoice, "_lengths", lambda *_: (59, 60))  # and a stop at 59 is as bad
+            patch.setattr(family, "length_bounds", lambda *_: (59, 60))  # and a stop at 59 is as bad
             with pytest.raises(
                 LanguageModelError, match=r"The language model (did not stop within 60|stopped after 59)"
             ):
