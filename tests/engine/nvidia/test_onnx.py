@@ -19,6 +19,7 @@ from f5serve.engine.tensorrt import build, library, vocoder
 from f5serve.engine.tensorrt.export import MASKED, export_dit
 from f5serve.engine.tensorrt.signature import Range
 from f5serve.engine.trtllm import build as trtllm_build
+from f5serve.families.f5.seeded import write_small_model
 from f5serve.families.registry import open_family
 from f5serve.nn.device import DTYPES
 from f5serve.nn.dit import DiTSpec
@@ -226,6 +227,18 @@ def test_vocoder_builds(rtx, vocoder_graph, vocos, tmp_path, monkeypatch):
     sizes = {plan.name: plan.stat().st_size for plan in tmp_path.iterdir()}
     assert sizes.keys() == {vocoder.PLAN_FILE, "scripted.plan"}
     assert min(sizes.values()) > sum(weight.nbytes for weight in vocos.reference().parameters())
+
+
+def test_bigvgans_graph_matches_the_reference_and_builds(rtx, tmp_path):
+    settings, graph = write_small_model(tmp_path, "F5TTS_Base_bigvgan"), tmp_path / "bigvgan.onnx"
+    flags = ["--vocoder", "bigvgan", "--output-path", str(graph), "--model", settings.model]
+    main(export_vocoder.app, args=flags, standalone_mode=False)
+    bigvgan, run = open_family(settings).vocoder, program(graph, vocoder.PROFILE, None).run
+    for batch, frames in (1, limits.MIN_SPEECH_FRAMES), (3, 41):
+        mels = speech_mel(batch * frames, bigvgan.mel).view(batch, frames, -1).mT.contiguous()
+        np.testing.assert_allclose(run({"mel": mels}), bigvgan.reference()(mels), atol=1e-5)
+    main(compile_vocoder.app, args=[str(graph), str(tmp_path / "vocoder.plan")], standalone_mode=False)
+    assert (tmp_path / "vocoder.plan").stat().st_size > sum(each.nbytes for each in bigvgan.reference().parameters())
 
 
 def test_a_profile_that_the_graph_cannot_take_fails_with_the_builders_reason(rtx, dit_graph, tmp_path):
