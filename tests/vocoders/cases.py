@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from f5serve.nn.mel import SlaneyMelSpec
+from f5serve.vocoders.convolutional.weight_norm import NORM
 from f5serve.vocoders.hift import HiFT, HiFTSpec, seeded_weights
-from f5serve.vocoders.hift.weights import NORM
 from f5serve.vocoders.probe import worst_frame
 
 CPU = torch.device("cpu")

@@ -15,9 +15,8 @@ from f5serve.checkpoint.tensors import read_file
 from f5serve.core.errors import InputError
 from f5serve.nn.mel import log_mel
 from f5serve.vocoders import vocos
-from f5serve.vocoders.bigvgan import MEL, BigVGAN, BigVGANSpec, network
+from f5serve.vocoders.bigvgan import MEL, BigVGAN, BigVGANSpec, network, runner
 from f5serve.vocoders.bigvgan.seeded import SMALL, seeded_weights
-from f5serve.vocoders.bigvgan.weights import published_name
 from f5serve.vocoders.probe import vocoder_probe
 from tests.upstream.oracle import TOLERANCE, relative_error
 
@@ -75,7 +74,7 @@ def test_the_comparison_fails_on_a_wrong_switch(tmp_path, upstream, monkeypatch,
     if switch == "filter":
         monkeypatch.setattr(network, "_KAISER_BETA", 8.0)
     if switch == "beta":
-        monkeypatch.setattr(network.Snake, "height", property(lambda snake: 1 / snake.frequency))
+        monkeypatch.setattr(network.Snake, "wave", lambda snake: (snake.alpha.exp(), 1 / snake.alpha.exp()))
     vocode = load(write(tmp_path, SPECS["v2"], **config.get(switch, {}))).open(CPU)
     assert relative_error(vocode(upstream["mel"].T), upstream["v2"]) > 10 * TOLERANCE
 
@@ -94,8 +93,20 @@ def test_no_sample_depends_on_a_frame_beyond_the_reach(tmp_path, seed):
 
 def test_a_file_with_its_weight_norm_removed_sounds_the_same(tmp_path):
     normed, mel = load(write(tmp_path, SMALL)), vocoder_probe(5, MEL).numpy()
-    folded = {published_name(name): weight for name, weight in normed.reference().state_dict().items()}
-    assert np.array_equal(load(write(tmp_path, SMALL, folded)).open(CPU)(mel), normed.open(CPU)(mel))
+    weights = seeded_weights(SMALL, 0)
+    for name in [name.removesuffix("_g") for name in weights if name.endswith("_g")]:
+        weights[name] = torch._weight_norm(weights.pop(f"{name}_v"), weights.pop(f"{name}_g"))
+    assert relative_error(load(write(tmp_path, SMALL, weights)).open(CPU)(mel), normed.open(CPU)(mel)) < 1e-5
+
+
+def test_windows_join_into_the_whole_from_any_frame(tmp_path, monkeypatch):
+    bigvgan, mel = load(write(tmp_path, SMALL)), vocoder_probe(40, MEL)
+    whole = bigvgan.reference()(mel[None])[0].numpy()
+    monkeypatch.setattr(runner, "WINDOW_FRAMES", 9)
+    for start in (0, 13, 39):
+        np.testing.assert_allclose(bigvgan.open(CPU)(mel.numpy(), start), whole[start * 256 :], atol=1e-6)
+    with pytest.raises(InputError, match="from 0 to 39, the last frame, not 40"):
+        bigvgan.open(CPU)(mel.numpy(), 40)
 
 
 def test_the_fingerprint_follows_the_config(tmp_path):

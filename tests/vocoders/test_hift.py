@@ -9,10 +9,10 @@ import torch
 
 from f5serve.core import limits
 from f5serve.core.errors import InputError
+from f5serve.vocoders.convolutional.modules import Convolution
+from f5serve.vocoders.convolutional.weight_norm import NORM, OLD_NORM
 from f5serve.vocoders.hift import HiFT, HiFTSpec, seeded_weights, source_noise, windows
-from f5serve.vocoders.hift.network import Convolution
 from f5serve.vocoders.hift.source import HeldSource
-from f5serve.vocoders.hift.weights import NORM, OLD_NORM
 from f5serve.vocoders.probe import vocoder_probe
 from tests.vocoders.cases import (
     CENTRED,

@@ -11,8 +11,10 @@ import torch
 
 from f5serve.core import limits
 from f5serve.engine.parity import check_vocoder
-from f5serve.vocoders.hift import seeded_weights, vocoder, windows
-from f5serve.vocoders.hift.vocoder import KERNEL_BOUND, fastest
+from f5serve.vocoders.convolutional import choice
+from f5serve.vocoders.convolutional.choice import KERNEL_BOUND
+from f5serve.vocoders.hift import seeded_weights, windows
+from f5serve.vocoders.hift.vocoder import fastest
 from tests.vocoders.cases import (
     CENTRED,
     CENTRED_SHORT,
@@ -78,7 +80,7 @@ def test_a_mel_that_overflows_float16_is_answered_by_the_plain_model(runners):
 
 @pytest.mark.slow
 def test_weights_that_float16_gets_wrong_run_in_float32(monkeypatch, caplog):
-    monkeypatch.setattr(vocoder, "KERNEL_BOUND", 3e-5)
+    monkeypatch.setattr(choice, "KERNEL_BOUND", 3e-5)
     assert fastest(plain_runner(SHORT), [4]).dtype == torch.float32
     assert re.search("tries a wider precision: .* the bound is 3.0e-05", caplog.text)
 

@@ -40,7 +40,11 @@ class Vocoder(ABC):
 
     def open(self, device: torch.device) -> Vocode:
         """The vocoder in PyTorch, as it serves."""
-        return partial(_run, self.reference().to(device), device, self.mel.hop_length)
+        return plain_vocode(self.reference(), device, self.mel.hop_length)
+
+
+def plain_vocode(module: nn.Module, device: torch.device, hop: int) -> Vocode:
+    return partial(_run, module.to(device), device, hop)
 
 
 def check_span(frames: int, start: int) -> None:

@@ -1,9 +1,8 @@
 """HiFT on its own kernels, in CUDA graphs."""
 
-import math
 import threading
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,17 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from f5serve.core import limits
-from f5serve.nn.graphs import LENGTH_BUCKETS, Graphs, bucket_for
+from f5serve.nn.graphs import LENGTH_BUCKETS, bucket_for
 from f5serve.vocoders.base import check_span
-from f5serve.vocoders.hift import kernels
-from f5serve.vocoders.hift.layers import ALIGNMENT, Activation, Layer, Peaks, aligned, layer, leaky_relu, snakes
+from f5serve.vocoders.convolutional import kernels
+from f5serve.vocoders.convolutional.choice import FusedVocode
+from f5serve.vocoders.convolutional.launch import POINTWISE, Rows, convolve, join
+from f5serve.vocoders.convolutional.layers import Activation, Chain, Layer, Peaks, aligned, chain, layer, leaky_relu
+from f5serve.vocoders.graphed import replayer
 from f5serve.vocoders.hift.network import POST_SLOPE, HiFTNetwork
 from f5serve.vocoders.hift.windows import WINDOW_FRAMES, PlainRunner, windows
 
 _BUCKET_FRAMES = 64
-_POINTWISE = {"BM": 64, "BN": ALIGNMENT}
-
-Chain = list[tuple[Activation, Layer]]  # the convolutions of residual blocks, each with the Snake before it
 
 
 @dataclass(frozen=True)
@@ -34,32 +33,12 @@ class _Stage:
     after: Activation
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """Of a tensor: `rate` for each frame and `extra` more. `frames` is on the device, and at most `bucket`."""
-
-    frames: Tensor
-    bucket: int
-    rate: int
-    extra: int = 0
-
-    @property
-    def room(self) -> int:
-        return self.bucket * self.rate + self.extra
-
-    @property
-    def arguments(self) -> tuple[Tensor, int, int, int]:
-        return self.frames, self.rate, self.extra, self.room
-
-    def empty(self, branches: int, width: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        return torch.empty(branches, self.room, width, dtype=dtype, device=self.frames.device)
-
-
 class FusedDecoder:
     """The convolutions. `dtype` is that of the inner ones' inputs. Sums, residuals and Snake are always in float32."""
 
     def __init__(self, network: Any, peaks: Peaks, dtype: torch.dtype) -> None:
         self._spec, self._dtype = network.spec, dtype
+        self._convolve = partial(convolve, dtype=dtype)
         before = [leaky_relu(self._spec.lrelu_slope, peaks[up], dtype) for up in network.ups]
         before.append(leaky_relu(POST_SLOPE, peaks[network.conv_post], torch.float32))
         self._pre, self._after_pre = layer([network.conv_pre], None, torch.float32), before[0]
@@ -68,8 +47,8 @@ class FusedDecoder:
             _Stage(
                 layer([network.ups[index]], peaks, dtype),
                 layer([network.source_downs[index]], None, torch.float32),
-                _chain([network.source_resblocks[index]], peaks, dtype),
-                _chain(network.blocks(index), peaks, dtype),
+                chain([network.source_resblocks[index].steps()], peaks, dtype),
+                chain([block.steps() for block in network.blocks(index)], peaks, dtype),
                 before[index + 1],
             )
             for index in range(len(network.ups))
@@ -77,76 +56,40 @@ class FusedDecoder:
 
     def __call__(self, mel: Tensor, source: Tensor, frames: Tensor, bucket: int) -> Tensor:
         """From the mel and the source's STFT, as [1, rows, aligned channels], to the output's STFT."""
-        rows = _Rows(frames, bucket, 1)
+        rows = Rows(frames, bucket, 1)
         x = self._convolve(mel, self._pre, rows, then=self._after_pre)
         for stage, rate in zip(self._stages, self._spec.upsample_rates, strict=True):
             upsampled = rows.empty(1, stage.up.weight.shape[2])
             self._convolve(x, stage.up, rows, upsampled)
-            rows = _Rows(frames, bucket, rows.rate * rate, int(stage is self._stages[-1]))
+            rows = Rows(frames, bucket, rows.rate * rate, int(stage is self._stages[-1]))
             branches, _, width = stage.blocks[0][0].table.shape
 
             excitation = rows.empty(1, width)
             x = self._convolve(source, stage.down, rows, excitation, then=stage.source[0][0])
             self._blocks(x, excitation, stage.source, rows)
 
-            grid = (width // _POINTWISE["BN"], math.ceil(rows.room / _POINTWISE["BM"]))
-            sizes = (*rows.arguments, width, branches)
+            grid, sizes = rows.pointwise_grid(width), (*rows.arguments, width, branches)
             kept, x = rows.empty(branches, width), rows.empty(branches, width, self._dtype)
-            kernels.fork[grid](upsampled, excitation, stage.blocks[0][0].table, kept, x, *sizes, **_POINTWISE)
+            kernels.fork[grid](upsampled, excitation, stage.blocks[0][0].table, kept, x, *sizes, **POINTWISE)
             self._blocks(x, kept, stage.blocks, rows)
-            x = rows.empty(1, width, stage.after.dtype)
-            kernels.join[grid](kept, stage.after.table, x, *sizes, **_POINTWISE)
+            x = join(kept, stage.after, rows)
         self._convolve(x, self._post, rows, result := rows.empty(1, self._post.weight.shape[2]))
         return result[..., : self._spec.n_fft + 2]
 
-    def _blocks(self, x: Tensor, kept: Tensor, chain: Chain, rows: _Rows) -> None:
+    def _blocks(self, x: Tensor, kept: Tensor, steps: Chain, rows: Rows) -> None:
         """`x` is the first Snake of `kept`, to which every second convolution is added."""
-        for index, (_, each) in enumerate(chain):
-            then = chain[index + 1][0] if index + 1 < len(chain) else None
+        for index, (_, each) in enumerate(steps):
+            then = steps[index + 1][0] if index + 1 < len(steps) else None
             x = self._convolve(x, each, rows, kept if index % 2 else None, adds=bool(index % 2), then=then)
 
-    def _convolve(
-        self,
-        x: Tensor,
-        each: Layer,
-        rows: _Rows,
-        kept: Tensor | None = None,
-        *,
-        adds: bool = False,
-        then: Activation | None = None,
-    ) -> Tensor:
-        """Returns the result as `then` activates it. The kernel touches no tensor that stands in for an absent one."""
-        branches, taps, outputs, inputs = each.weight.shape
-        activated, tile = rows.empty(branches if then else 0, outputs, self._dtype), _tile(x.dtype, outputs, inputs)
-        kernels.convolve[outputs // tile["BN"], math.ceil(rows.room / tile["BM"]), branches](
-            *(x, each.weight, each.affine, each.geometry, then.table if then else each.affine),
-            *(each.affine if kept is None else kept, activated, *rows.arguments, x.shape[1]),
-            *(inputs, outputs, taps, each.stride, int(adds), int(kept is not None), int(then is not None)),
-            **tile,
-        )
-        return activated
 
-
-def _tile(dtype: torch.dtype, outputs: int, inputs: int) -> dict[str, int]:
-    """Never by the number of rows, since another tile might sum in another order."""
-    if dtype == torch.float32:
-        return {"BM": 64, "BN": ALIGNMENT, "BK": ALIGNMENT, "num_warps": 4, "num_stages": 3}
-    return {"BM": 64, "BN": math.gcd(outputs, 64), "BK": math.gcd(inputs, 64), "num_warps": 4, "num_stages": 4}
-
-
-def _chain(blocks: Sequence[Any], peaks: Peaks, dtype: torch.dtype) -> Chain:
-    chain = []
-    for branches in zip(*(block.steps() for block in blocks), strict=True):
-        alphas, convolutions = [snake.alpha for snake, _ in branches], [each for _, each in branches]
-        chain.append((snakes(alphas, [peaks[each] for each in convolutions], dtype), layer(convolutions, peaks, dtype)))
-    return chain
-
-
-class FusedRunner:
-    """A `Vocode`. One graph finds the pitch of the whole mel, and another decodes each window.
+class FusedRunner(FusedVocode):
+    """One graph finds the pitch of the whole mel, and another decodes each window.
 
     On a CPU, the kernels need their compiler's interpreter.
     """
+
+    _plain: PlainRunner
 
     def __init__(self, plain: PlainRunner, peaks: Peaks, dtype: torch.dtype) -> None:
         self.dtype, self._plain, self._lock = dtype, plain, threading.Lock()
@@ -166,13 +109,8 @@ class FusedRunner:
             limits.MAX_FRAMES // WINDOW_FRAMES + 1, 2, dtype=torch.int32, pin_memory=pinned
         )
         self._host_samples = torch.zeros(limits.MAX_FRAMES * spec.hop, pin_memory=pinned)
-        self._find_levels = _replay(self._run_pitch, LENGTH_BUCKETS, device)
-        self._decode = _replay(self._run_window, buckets, device)
-
-    def __call__(self, mel: np.ndarray, /, start: int = 0) -> np.ndarray:
-        """Float16 may overflow on a mel far louder than any speech. That ends in NaN, and the plain model answers."""
-        samples = self.run(mel, start)
-        return samples if np.isfinite(samples).all() else self._plain(mel, start)
+        self._find_levels = replayer(self._run_pitch, LENGTH_BUCKETS, device)
+        self._decode = replayer(self._run_window, buckets, device)
 
     def run(self, mel: np.ndarray, start: int = 0) -> np.ndarray:
         (channels, frames), spec, stream = mel.shape, self._network.spec, self._plain.stream
@@ -206,9 +144,3 @@ class FusedRunner:
         x = self._decoder(self._mel[None, index], source, self._frames, bucket)
         inside = torch.arange(x.shape[1], device=device)[None, :, None] <= self._frames * spec.rows
         return network.samples(x.where(inside, 0.0), inside)
-
-
-def _replay(run: Callable[[int], Tensor], buckets: Sequence[int], device: torch.device) -> Callable[[int], Tensor]:
-    if device.type == "cuda":
-        return Graphs(run, buckets, device).replay
-    return lambda size: run(bucket_for(size, buckets))

@@ -1,54 +1,16 @@
 """HiFT in plain PyTorch. Its weights have their published names."""
 
-from functools import partial
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from f5serve.nn.mel import MelSpec
+from f5serve.vocoders.convolutional.modules import SNAKE_EPS, Convolution, ResidualBlock, Upsampling, in_turn, mean_of
 from f5serve.vocoders.hift.source import HeldSource, InterpolatedSource, Pitch
 from f5serve.vocoders.hift.spec import OUTER_TAPS, HiFTSpec
 from f5serve.vocoders.istft import MAX_MAGNITUDE, InverseStft
 
 POST_SLOPE = 0.01
-SNAKE_EPS = 1e-9
-
-
-class Convolution(nn.Conv1d):
-    """Its last `ahead` taps read later rows."""
-
-    bias: nn.Parameter
-
-    def __init__(self, inputs: int, outputs: int, taps: int, *, stride: int = 1, dilation: int = 1, ahead: int = 0):
-        super().__init__(inputs, outputs, taps, stride, dilation=dilation)
-        self.behind = (taps - 1 - ahead) * dilation
-        self.ahead = max(ahead * dilation - stride, 0) if stride > 1 else ahead * dilation  # rows of padding
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = F.pad(x, (self.behind, self.ahead))
-        if not x.is_cuda:
-            return super().forward(x)
-        # A product for each tap, since cuDNN would round to TF32 and make a plan for every new length.
-        [taps], [stride], [dilation] = self.kernel_size, self.stride, self.dilation
-        span = x.shape[2] - (taps - 1) * dilation
-        y = self.bias[:, None]
-        for tap, weight in enumerate(self.weight.permute(2, 0, 1).contiguous()):
-            y = torch.baddbmm(y, weight.expand(len(x), -1, -1), x[..., tap * dilation : tap * dilation + span : stride])
-        return y
-
-
-class Upsampling(Convolution):
-    """Each row becomes `rate` rows first: copies, or itself and zeros, which makes it a transposed convolution."""
-
-    def __init__(self, inputs: int, outputs: int, taps: int, rate: int, *, copies: bool) -> None:
-        super().__init__(inputs, outputs, taps, ahead=0 if copies else (taps - rate) // 2)
-        self.rate, self.copies = rate, copies
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.copies:
-            return super().forward(x.repeat_interleave(self.rate, dim=2))
-        return super().forward(F.pad(x[..., None], (0, self.rate - 1)).flatten(2))
 
 
 class Snake(nn.Module):
@@ -56,33 +18,23 @@ class Snake(nn.Module):
         super().__init__()
         self.alpha = nn.Parameter(torch.ones(channels))
 
+    def wave(self) -> tuple[Tensor, Tensor]:
+        """The frequency and the height of the squared sine."""
+        return self.alpha, 1 / (self.alpha + SNAKE_EPS)
+
     def forward(self, x: Tensor) -> Tensor:
         alpha = self.alpha[:, None]
         return x + (alpha * x).sin().square() / (alpha + SNAKE_EPS)
 
 
-class Block(nn.Module):
+class Block(ResidualBlock):
     def __init__(self, channels: int, taps: int, dilations: tuple[int, ...], *, causal: bool) -> None:
-        super().__init__()
-        convolution = partial(Convolution, channels, channels, taps, ahead=0 if causal else taps // 2)
-        self.convs1 = nn.ModuleList(convolution(dilation=each) for each in dilations)
-        self.convs2 = nn.ModuleList(convolution() for _ in dilations)
+        super().__init__(channels, taps, dilations, causal=causal)
         self.activations1 = nn.ModuleList(Snake(channels) for _ in dilations)
         self.activations2 = nn.ModuleList(Snake(channels) for _ in dilations)
 
-    def steps(self) -> list[tuple[nn.Module, nn.Module]]:
-        """Each convolution in order, with the Snake before it. Every two have a residual around them."""
-        dilated = zip(self.activations1, self.convs1, strict=True)
-        plain = zip(self.activations2, self.convs2, strict=True)
-        return [step for pair in zip(dilated, plain, strict=True) for step in pair]
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = x
-        for index, (snake, convolution) in enumerate(self.steps()):
-            y = convolution(snake(y))
-            if index % 2:
-                x = y = x + y
-        return x
+    def snakes(self) -> list[nn.Module]:
+        return in_turn(self.activations1, self.activations2)
 
 
 class HiFTNetwork(nn.Module):
@@ -128,8 +80,7 @@ class HiFTNetwork(nn.Module):
             if stage == len(self.ups) - 1:  # a centred STFT has one more row
                 x = F.pad(x, (1, 0), mode="reflect")
             x = x + self.source_resblocks[stage](self.source_downs[stage](source))
-            blocks = self.blocks(stage)
-            x = sum((block(x) for block in blocks[1:]), blocks[0](x)) / len(blocks)
+            x = mean_of(self.blocks(stage), x)
         x = self.conv_post(F.leaky_relu(x, POST_SLOPE)).mT
         return self.samples(x, torch.ones_like(x[..., :1]))
 

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from f5serve.nn.mel import MelSpec
+from f5serve.vocoders.convolutional.weight_norm import NORM, unfolded
 from f5serve.vocoders.hift.spec import HiFTSpec
-from f5serve.vocoders.hift.weights import folded_shapes, is_transposed, norm_names
+from f5serve.vocoders.hift.weights import folded_shapes, is_transposed, normed
 
 _PITCH = 30.0  # Hz, where the pitch network's last layer gives zero
 # By a part of the name. They keep activations near 1 for a real mel, and the audio well inside its limit.
@@ -35,11 +36,8 @@ def seeded_weights(spec: HiFTSpec, channels: int, seed: int) -> dict[str, Tensor
     weights["f0_predictor.classifier.bias"].fill_(_PITCH)
     weights["conv_post.bias"][: spec.n_fft // 2 + 1] += 0.3  # the magnitudes' logarithms
 
-    for name, shape in shapes.items():
-        if parts := norm_names(name, shape):
-            weight = weights.pop(name)
-            length = torch.empty(shape[0], 1, 1).uniform_(0.5, 2, generator=generator)  # which folding must undo
-            weights |= dict(zip(parts, [weight.norm(dim=(1, 2), keepdim=True), weight * length], strict=True))
+    for name in normed(shapes):
+        weights |= unfolded(name, weights.pop(name), NORM, generator)
     return weights
 
 

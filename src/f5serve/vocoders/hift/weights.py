@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from f5serve.checkpoint import tensors
-from f5serve.checkpoint.config import faults_in
 from f5serve.checkpoint.tensors import Shapes, Weights
 from f5serve.nn.mel import MelSpec
+from f5serve.vocoders.convolutional.weight_norm import as_upsampling, folded
 from f5serve.vocoders.hift.network import HiFTNetwork
 from f5serve.vocoders.hift.spec import HiFTSpec
 
-# A weight's gain and direction, as PyTorch names them now and as it used to.
-NORM, OLD_NORM = ("parametrizations.weight.original0", "parametrizations.weight.original1"), ("weight_g", "weight_v")
 _PREFIX = "generator."
 
 
@@ -25,15 +23,11 @@ def folded_shapes(spec: HiFTSpec, mel: MelSpec) -> Shapes:
 
 
 def is_transposed(spec: HiFTSpec, name: str) -> bool:
-    """Such a weight is stored as [inputs, outputs, taps], and its taps run backwards."""
     return not spec.causal and name.startswith("ups.") and name.endswith("weight")
 
 
-def norm_names(name: str, shape: tuple[int, ...], form: tuple[str, str] = NORM) -> list[str]:
-    """Of the gain and the direction that stand for a weight, if it has weight norm."""
-    if len(shape) != 3 or name.startswith("source_downs."):
-        return []
-    return [name.removesuffix("weight") + part for part in form]
+def normed(shapes: Shapes) -> list[str]:
+    return [name for name, shape in shapes.items() if len(shape) == 3 and not name.startswith("source_downs.")]
 
 
 def read_weights(spec: HiFTSpec, mel: MelSpec, state: Mapping[str, Tensor], path: Path) -> Weights:
@@ -41,24 +35,10 @@ def read_weights(spec: HiFTSpec, mel: MelSpec, state: Mapping[str, Tensor], path
     stored = tensors.only_tensors(dict(state), path)
     # A checkpoint from training has the discriminator too.
     stored = {name.removeprefix(_PREFIX): w for name, w in stored.items() if not name.startswith("discriminator.")}
-    form = OLD_NORM if any(name.endswith(OLD_NORM) for name in stored) else NORM
     shapes = folded_shapes(spec, mel)
-    parts = {name: [] if name in stored else norm_names(name, shape, form) for name, shape in shapes.items()}
-    layout: Shapes = {}
-    for name, shape in shapes.items():
-        layout |= dict(zip(parts[name], [(shape[0], 1, 1), shape], strict=True)) if parts[name] else {name: shape}
-    with faults_in(path):
-        tensors.check_layout(stored, layout)
+    weights = folded(stored, shapes, normed(shapes), path, _dtype_of)
+    return {name: as_upsampling(weight) if is_transposed(spec, name) else weight for name, weight in weights.items()}
 
-    weights = {}
-    for name in shapes:
-        dtype = torch.float64 if name.startswith("f0_predictor.") else torch.float32
-        if parts[name]:
-            gain, direction = (stored[part].detach().to(dtype) for part in parts[name])
-            weights[name] = direction * (gain / direction.norm(dim=(1, 2), keepdim=True))
-        else:
-            weights[name] = tensors.owned(stored[name].detach()).to(dtype)
-        if is_transposed(spec, name):
-            weights[name] = weights[name].transpose(0, 1).flip(2).contiguous()
-    tensors.check_finite(weights, str(path))
-    return weights
+
+def _dtype_of(name: str) -> torch.dtype:
+    return torch.float64 if name.startswith("f0_predictor.") else torch.float32

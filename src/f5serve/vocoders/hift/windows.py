@@ -1,30 +1,20 @@
 """HiFT a window at a time, so that a stream's history is not decoded again and a long mel takes little memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from f5serve.vocoders.base import check_span
+from f5serve.vocoders.convolutional.windows import Window, split
 from f5serve.vocoders.hift.network import HiFTNetwork
 from f5serve.vocoders.hift.spec import HiFTSpec
 
 WINDOW_FRAMES = 478  # with the stock context and lookahead, about 512
 
 
-@dataclass(frozen=True)
-class Window:
-    first: int
-    frames: int
-    kept: slice  # of its samples: those that neither of its ends affects, unless the mel ends there too
-
-
 def windows(spec: HiFTSpec, frames: int, start: int) -> Iterator[Window]:
-    for begin in range(start, frames, WINDOW_FRAMES):
-        end, first = min(begin + WINDOW_FRAMES, frames), max(begin - spec.context, 0)
-        kept = slice((begin - first) * spec.hop, (end - first) * spec.hop)
-        yield Window(first, min(end + spec.lookahead, frames) - first, kept)
+    return split(frames, start, WINDOW_FRAMES, spec.context, spec.lookahead, spec.hop)
 
 
 class PlainRunner:

@@ -11,7 +11,7 @@ from f5serve.checkpoint.digest import file_digest
 from f5serve.nn.weights import with_weights
 from f5serve.vocoders.base import Vocode, Vocoder
 from f5serve.vocoders.vocos.network import VocosNetwork
-from f5serve.vocoders.vocos.runner import VocosRunner
+from f5serve.vocoders.vocos.runner import graphed
 from f5serve.vocoders.vocos.spec import VocosSpec
 
 _NAMES = tensors.CONVNEXT_NAMES | {
@@ -47,7 +47,9 @@ class Vocos(Vocoder):
         return with_weights(lambda: VocosNetwork(self.spec), self._weights)
 
     def open(self, device: torch.device) -> Vocode:
-        return VocosRunner(self.reference().to(device), device)
+        if device.type != "cuda":
+            return super().open(device)
+        return graphed(self.reference().to(device), self.lost_frames, device)
 
     def _check_config(self, path: Path) -> None:
         """Refuse a Vocos whose weights load but whose sound would be wrong."""

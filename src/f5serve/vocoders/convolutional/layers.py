@@ -1,4 +1,4 @@
-"""HiFT's layers, laid out for its kernels.
+"""Their layers, laid out for its kernels.
 
 Each input channel of a convolution is scaled by a power of two that brings its peak on a probe to about 16, and each
 row of weights likewise. So float16 has room on both sides, however wide or narrow a model's activations are.
@@ -8,12 +8,13 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from f5serve.vocoders.hift.network import SNAKE_EPS, Convolution, Upsampling
+from f5serve.vocoders.convolutional.modules import Convolution, Upsampling
 
 ALIGNMENT = 32  # channels, which are padded with zeros
 _PEAK = 16
@@ -33,8 +34,11 @@ class Layer:
 
 @dataclass(frozen=True)
 class Activation:
-    table: Tensor  # [branches, 4, channels]: the slope below zero, alpha / pi, 1 / alpha, and a gain
+    table: Tensor  # [branches, 4, channels]: the slope below zero, a Snake's frequency / pi and height, and a gain
     dtype: torch.dtype  # of the layer that it feeds
+
+
+Chain = list[tuple[Activation, Layer]]  # the convolutions of residual blocks, each with the Snake before it
 
 
 @contextmanager
@@ -81,11 +85,19 @@ def layer(convolutions: Sequence[Convolution], peaks: Peaks | None, dtype: torch
     )
 
 
-def snakes(alphas: Sequence[Tensor], peaks: Sequence[Tensor], dtype: torch.dtype) -> Activation:
-    rows = [
-        torch.stack([torch.ones_like(alpha), alpha / math.pi, 1 / (alpha + SNAKE_EPS), _gain(peak)])
-        for alpha, peak in zip(alphas, peaks, strict=True)
+def chain(branches: Sequence[Sequence[tuple[Any, Any]]], peaks: Peaks, dtype: torch.dtype) -> Chain:
+    """From each branch's `ResidualBlock.steps`."""
+    return [
+        (_snakes(steps, peaks, dtype), layer([convolution for _, convolution in steps], peaks, dtype))
+        for steps in zip(*branches, strict=True)
     ]
+
+
+def _snakes(steps: Sequence[tuple[Any, nn.Module]], peaks: Peaks, dtype: torch.dtype) -> Activation:
+    rows = []
+    for snake, convolution in steps:
+        frequency, height = snake.wave()
+        rows.append(torch.stack([torch.ones_like(height), frequency / math.pi, height, _gain(peaks[convolution])]))
     return _activation(torch.stack(rows), dtype)
 
 

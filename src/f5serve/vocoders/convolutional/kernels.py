@@ -1,4 +1,4 @@
-"""HiFT's decoder in the Triton language, for Ampere and later.
+"""Their convolutions and activations in the Triton language, for Ampere and later.
 
 Tensors are [branches, room, channels], and only the first `frames * rate + extra` rows are computed. Sums run in the
 same order wherever a row lies, so a sample is the same to the bit in any window. Sizes and switches are arguments and
