@@ -3,29 +3,22 @@
 docs/cosyvoice.md says how it was run. The files must be made again if the seeded model or the clip changes.
 """
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from f5serve import demo
-from f5serve.audio.decode import decode
 from f5serve.core.chunk import Chunk
-from f5serve.core.clip import Clip
-from f5serve.core.observer import Observer
 from f5serve.core.options import Options
 from f5serve.families.cosyvoice.checkpoint import HEAD, HEAD_BIAS, SPEECH_EMBEDDING
+from f5serve.families.cosyvoice.encoder import TokenEncoder
 from f5serve.families.cosyvoice.family import CosyVoice
 from f5serve.families.cosyvoice.seeded import write_seeded_model
-from f5serve.runtime.pipeline import Pipeline
-from f5serve.vocoders.hift import seeded_weights
+from tests.support.comparison import CPU, TRANSCRIPT, clip, error, solved, speak, tokens_agree, write_exact_hift
 
 UPSTREAM = Path(__file__).with_name("upstream")
-STRIDE = 7  # between the samples that are kept. It shares no factor with a frame's length
-TRANSCRIPT = "Good morning,"
+SHORT = "instruct"
 # For the tokenizer alone, and for what is done to a text before it.
 TEXTS = [
     "Hello there, how are you today",
@@ -62,17 +55,6 @@ CASES_2 = {  # `upstream/2/` has samples for the first two
 }
 
 
-class Speech(NamedTuple):
-    tokens: list[int]  # that reach the flow
-    mel: np.ndarray
-    samples: np.ndarray  # at the level of the prepared clip
-
-
-def clip(transcript=TRANSCRIPT):
-    samples, rate = decode(demo.clip()[0])
-    return Clip(samples[: round(1.3 * rate)], rate, transcript)
-
-
 def write_compared_model(folder, version=3, size="small"):
     """The small model, free to stop, and with a liking for silence, so that it repeats itself and pauses too long."""
     settings = write_seeded_model(folder, size, version=version, tokens_per_text_token=None)
@@ -84,39 +66,48 @@ def write_compared_model(folder, version=3, size="small"):
         weights[HEAD_BIAS] *= 10
         weights[HEAD_BIAS][-3:] = 10  # it has only three stops
     torch.save(weights, folder / "llm.pt")
-    # Drawn in float32, the vocoder's weights differ between CPUs in their last bits, which its phase would magnify.
-    config = CosyVoice(settings).config
-    torch.set_default_dtype(torch.float64)
-    try:
-        weights = seeded_weights(config.hift, config.mel.channels, 0)
-    finally:
-        torch.set_default_dtype(torch.float32)
-    torch.save({name: value.float() for name, value in weights.items()}, folder / "hift.pt")
+    write_exact_hift(folder / "hift.pt", CosyVoice(settings).config.hift)
     return settings
 
 
-class Watched(CosyVoice):
-    def flow_task(self, voice, chunk):
-        self.plan = plan = super().flow_task(voice, chunk)
-
-        def flow_task(tokens):
-            self.tokens = list(tokens)
-            return plan.flow_task(tokens)
-
-        return replace(plan, flow_task=flow_task)
+def upstream(family, name):
+    return np.load(UPSTREAM / {2: "2", 3: ""}[family.version.number] / f"{name}.npz")
 
 
-def speak(family, case, reference=None):
-    """Through the pipeline, with a `Watched` family."""
-    vocode, mels = family.vocoder.open(torch.device("cpu")), []
+def case_of(family, name):
+    return {2: CASES_2, 3: CASES}[family.version.number][name]
 
-    def watched_vocode(mel, start=0):
-        mels.append(mel)
-        return vocode(mel, start)
 
+def spoken(family, name):
+    case = case_of(family, name)
     options = Options(seed=case.seed, instructions=case.instructions)
-    with closing(Pipeline(family, watched_vocode, Observer())) as pipeline:
-        voice = pipeline.voice(reference or clip(case.transcript))
-        chunk = Chunk(case.text, options, on_part=(lambda part: None) if case.streamed else None)
-        samples = pipeline.synthesize(voice, chunk).result()
-    return Speech(family.tokens, mels[-1], samples / np.float32(voice.gain))
+    chunk = Chunk(case.text, options, on_part=(lambda part: None) if case.streamed else None)
+    return speak(family, chunk, clip(case.transcript))
+
+
+def plan_for(family, voice, name):
+    case = case_of(family, name)
+    options = Options(seed=case.seed, instructions=case.instructions).over(family.info.defaults)
+    return family.flow_task(voice, Chunk(case.text, options))
+
+
+def same_tokens(family, voice, name, *, model=lambda same: same, plan=lambda same: same):
+    expected = upstream(family, name)["tokens"].tolist()
+    return tokens_agree(model(family.load_language_model()), plan(plan_for(family, voice, name)), expected)
+
+
+def mel_error(family, voice, name=SHORT, *, network=lambda same: same, task=lambda same: same):
+    """From upstream's tokens, with full attention."""
+    expected = upstream(family, name)
+    made = task(plan_for(family, voice, name).flow_task(expected["tokens"].tolist()))
+    return error(solved(network(family.load_network()), family.load_conditioning(CPU, "fp32"), made), expected["mel"])
+
+
+def spoil_encoder(monkeypatch, wrong):
+    """Have `wrong` change each encoder that is loaded."""
+
+    def load_state_dict(encoder, weights, assign):
+        torch.nn.Module.load_state_dict(encoder, weights, assign=assign)
+        wrong(encoder.requires_grad_(False))
+
+    monkeypatch.setattr(TokenEncoder, "load_state_dict", load_state_dict)

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from f5serve.families.cosyvoice.family import CosyVoice
-from tests.families.cosyvoice.cases import clip, write_compared_model
+from tests.families.cosyvoice.cases import write_compared_model
+from tests.support.comparison import clip
 
 
 @pytest.fixture(scope="session")

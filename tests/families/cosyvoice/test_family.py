@@ -24,7 +24,7 @@ from f5serve.nn.graphs import LENGTH_BUCKETS, bucket_for
 from f5serve.nn.layout import Layout
 from f5serve.streaming.chunker import plan_chunks
 from f5serve.streaming.model_info import ModelInfo
-from tests.families.cosyvoice.cases import clip
+from tests.support.comparison import clip
 from tests.support.harsh import FLOW_VARIANTS, write_flow_variant
 
 CPU = torch.device("cpu")

@@ -16,24 +16,23 @@ from f5serve.families.cosyvoice.text import TAGS, closed
 from f5serve.families.cosyvoice.version import CODES, V3
 from f5serve.nn import mel
 from f5serve.vocoders.hift import HiFT
-from tests.families.cosyvoice.cases import CASES, STRIDE, TEXTS, UPSTREAM, Watched, clip, speak
-from tests.families.cosyvoice.comparison import (
-    BOUND,
-    CPU,
-    END_TO_END_BOUND,
+from tests.families.cosyvoice.cases import (
+    CASES,
     SHORT,
-    error,
+    TEXTS,
+    UPSTREAM,
     mel_error,
+    same_tokens,
     spoil_encoder,
-    tokens_agree,
+    spoken,
     upstream,
 )
+from tests.support.comparison import BOUND, CPU, END_TO_END_BOUND, STRIDE, clip, error
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != SHORT)) for name in CASES])
-def test_a_request_gives_upstreams_tokens_mel_and_samples(compared, name):
-    family = Watched(compared)
-    speech, expected = speak(family, CASES[name]), upstream(family, name)
+def test_a_request_gives_upstreams_tokens_mel_and_samples(family, name):
+    speech, expected = spoken(family, name), upstream(family, name)
     assert speech.tokens == expected["tokens"].tolist()
     assert error(speech.mel, expected["mel"]) < BOUND
     assert error(speech.samples[::STRIDE], expected["samples"]) < END_TO_END_BOUND
@@ -59,13 +58,13 @@ def test_texts_and_tags_get_upstreams_ids(family):
 
 
 def test_the_comparisons_below_pass_with_no_switch_wrong(family, voice):
-    assert tokens_agree(family, voice, SHORT)
+    assert same_tokens(family, voice, SHORT)
     assert mel_error(family, voice) < BOUND
 
 
 @pytest.mark.slow
 def test_so_does_that_of_a_clone(family, voice):
-    assert tokens_agree(family, voice, "clone")
+    assert same_tokens(family, voice, "clone")
 
 
 @pytest.mark.parametrize(
@@ -81,27 +80,27 @@ def test_so_does_that_of_a_clone(family, voice):
     ids=str,
 )
 def test_a_wrong_sampling_rule_gives_other_tokens(family, voice, wrong):
-    assert not tokens_agree(family, voice, SHORT, model=lambda lm: replace(lm, sampling=replace(lm.sampling, **wrong)))
+    assert not same_tokens(family, voice, SHORT, model=lambda lm: replace(lm, sampling=replace(lm.sampling, **wrong)))
 
 
 def test_a_wrong_rotary_base_gives_other_tokens(family, voice):
-    assert not tokens_agree(family, voice, "clone", model=lambda lm: replace(lm, spec=replace(lm.spec, rope_base=1e4)))
+    assert not same_tokens(family, voice, "clone", model=lambda lm: replace(lm, spec=replace(lm.spec, rope_base=1e4)))
 
 
 @pytest.mark.parametrize("wrong", [{"start": CODES + 1}, {"task": CODES + 1}, {"silence": V3.silence - {2_323}}])
 def test_a_wrong_marker_or_silent_token_gives_other_tokens(family, voice, wrong, monkeypatch):
     monkeypatch.setattr(family, "version", replace(V3, **wrong))
-    assert not tokens_agree(family, voice, "clone")
+    assert not same_tokens(family, voice, "clone")
 
 
 def test_a_longer_silence_gives_other_tokens(family, voice, monkeypatch):
     monkeypatch.setattr(cosyvoice, "LONGEST_SILENCE", 6)
-    assert not tokens_agree(family, voice, "clone")
+    assert not same_tokens(family, voice, "clone")
 
 
 @pytest.mark.parametrize("part", ["tokens", "text_tokens"])
 def test_a_prompt_that_lacks_a_part_gives_other_tokens(family, voice, part):
-    assert not tokens_agree(family, replace(voice, **{part: getattr(voice, part)[:1]}), "clone")
+    assert not same_tokens(family, replace(voice, **{part: getattr(voice, part)[:1]}), "clone")
 
 
 def test_a_prompt_that_lacks_its_end_gives_other_tokens(family, voice):
@@ -109,7 +108,7 @@ def test_a_prompt_that_lacks_its_end_gives_other_tokens(family, voice):
         prompt = tuple(each for each in plan.task.prompt if each != family.tokenizer.tags["<|endofprompt|>"])
         return replace(plan, task=replace(plan.task, prompt=prompt))
 
-    assert not tokens_agree(family, voice, "clone", plan=unmarked)
+    assert not same_tokens(family, voice, "clone", plan=unmarked)
 
 
 @pytest.mark.parametrize("wrong", [{"rotated": 2}, {"rotated": 0}, {"block": 0}], ids=["all heads", "none", "centred"])
@@ -162,9 +161,9 @@ def test_the_fmax_of_cosyvoice_2_gives_another_mel(compared):
 @pytest.mark.slow
 def test_a_stream_without_the_mask_or_with_other_blocks_gives_another_mel(compared, family, voice):
     assert mel_error(family, voice, "stream") > 100 * BOUND
-    wrong, flow = Watched(compared), family.config.flow
+    wrong, flow = cosyvoice.CosyVoice(compared), family.config.flow
     wrong.config = replace(family.config, flow=replace(flow, estimator=replace(flow.estimator, block=100)))
-    assert error(speak(wrong, CASES["stream"]).mel, upstream(family, "stream")["mel"]) > 100 * BOUND
+    assert error(spoken(wrong, "stream").mel, upstream(family, "stream")["mel"]) > 100 * BOUND
 
 
 @pytest.mark.parametrize("wrong", [{"lrelu_slope": 0.2}, {"nsf_sigma": 0.03}, {"nsf_voiced_threshold": 0.0}], ids=str)

@@ -12,23 +12,23 @@ from f5serve.families.cosyvoice.family import CosyVoice
 from f5serve.families.cosyvoice.version import CODES, V2, V3
 from f5serve.nn import conformer
 from f5serve.vocoders.hift import HiFT
-from tests.families.cosyvoice.cases import CASES_2, STRIDE, TEXTS, UPSTREAM, Watched, clip, speak
-from tests.families.cosyvoice.comparison import (
-    BOUND,
-    CPU,
-    END_TO_END_BOUND,
+from tests.families.cosyvoice.cases import (
+    CASES_2,
     SHORT,
-    error,
+    TEXTS,
+    UPSTREAM,
     mel_error,
+    same_tokens,
     spoil_encoder,
-    tokens_agree,
+    spoken,
     upstream,
 )
+from tests.support.comparison import BOUND, CPU, END_TO_END_BOUND, STRIDE, clip, error
 
 
-@pytest.mark.parametrize("name", CASES_2)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != SHORT)) for name in CASES_2])
 def test_a_request_gives_upstreams_tokens_mel_and_samples(second, name):
-    speech, expected = speak(Watched(second.settings), CASES_2[name]), upstream(second, name)
+    speech, expected = spoken(second, name), upstream(second, name)
     assert speech.tokens == expected["tokens"].tolist()
     assert error(speech.mel, expected["mel"]) < BOUND
     if name in ("clone", "stream"):  # a stream's parts, joined, against upstream's vocoder on the whole mel
@@ -44,8 +44,8 @@ def test_texts_and_tags_get_upstreams_ids(second, family):
 
 
 def test_the_comparisons_below_pass_with_no_switch_wrong(second, second_voice):
-    assert tokens_agree(second, second_voice, SHORT)
-    assert tokens_agree(second, second_voice, "clone")
+    assert same_tokens(second, second_voice, SHORT)
+    assert same_tokens(second, second_voice, "clone")
     assert mel_error(second, second_voice) < BOUND
 
 
@@ -62,7 +62,7 @@ def test_the_comparisons_below_pass_with_no_switch_wrong(second, second_voice):
 )
 def test_a_wrong_prompt_or_a_silence_filter_gives_other_tokens(second, second_voice, wrong, monkeypatch):
     monkeypatch.setattr(second, "version", replace(V2, **wrong))
-    assert not tokens_agree(second, second_voice, "clone")
+    assert not same_tokens(second, second_voice, "clone")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_wrong_prompt_or_a_silence_filter_gives_other_tokens(second, second_vo
     ids=["no bias", "one stop"],
 )
 def test_a_wrong_head_gives_other_tokens(second, second_voice, wrong):
-    assert not tokens_agree(second, second_voice, "clone", model=wrong)
+    assert not same_tokens(second, second_voice, "clone", model=wrong)
 
 
 def swap_query_biases(block):
@@ -125,11 +125,12 @@ def test_the_fmax_of_cosyvoice_3_gives_another_mel(second, family):
     assert mel_error(wrong, wrong.prepare_voice(clip())) > 100 * BOUND
 
 
+@pytest.mark.slow
 def test_the_conformers_masks_are_for_streams_alone(second, second_voice):
     assert mel_error(second, second_voice, task=lambda task: replace(task, streamed=True)) > 100 * BOUND
-    wrong, flow = Watched(second.settings), second.config.flow
+    wrong, flow = CosyVoice(second.settings), second.config.flow
     wrong.config = replace(second.config, flow=replace(flow, conformer=replace(flow.conformer, block=2_048)))
-    assert error(speak(wrong, CASES_2["stream"]).mel, upstream(second, "stream")["mel"]) > 100 * BOUND
+    assert error(spoken(wrong, "stream").mel, upstream(second, "stream")["mel"]) > 100 * BOUND
 
 
 def test_a_wrong_vocoder_gives_other_samples(second):

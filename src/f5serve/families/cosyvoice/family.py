@@ -176,15 +176,13 @@ class CosyVoice(TokenFamily):
         least, most = length_bounds(voice, len(text), self.config.tokens_per_text_token)
         task = TokenTask(prompt, least, most, int(options.seed or 0))
         keep = partial(without_long_silences, self.version.silence)
-        return TokenPlan(task, keep, flow_task, FRAMES_PER_TOKEN, self.config.flow.lookahead)
+        return TokenPlan(task, keep, flow_task, FRAMES_PER_TOKEN, self.config.flow.lookahead, self.version.hop_blocks)
 
     def _prompt(self, voice: TokenVoice, text: list[int], instructions: str) -> tuple[int, ...]:
         """The model goes on from the clip's speech only if it knows the words, and is not told to speak otherwise."""
         goes_on = voice.text_tokens and not instructions
         said, speech = (voice.text_tokens, voice.tokens) if goes_on else ((), ())
-        start, *rest = (
-            self._decoder.first_output + output for output in (self.version.start, self.version.task, *speech)
-        )
+        start, *rest = map(self._decoder.input_for, (self.version.start, self.version.task, *speech))
         return start, *self.tokenizer.preamble(self.version.system_prompt, instructions), *said, *text, *rest
 
     def probe_task(self, prompt: Tensor, frames: int) -> FlowTask:

@@ -8,6 +8,7 @@ from pathlib import Path
 from f5serve.checkpoint.config import read_json
 from f5serve.core.errors import InputError
 from f5serve.core.extras import needs_extra
+from f5serve.families.stock_decoder import read_added_tokens
 from f5serve.text.alphabets import HAN, KANA, KANJI
 from f5serve.text.files import read_text
 
@@ -95,10 +96,7 @@ class Tokenizer:
                 pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
             ]
         )
-        try:
-            ids |= {token["content"]: int(at) for at, token in read_json(config)["added_tokens_decoder"].items()}
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise InputError(f"{config} has no added_tokens_decoder that gives each added token's id") from None
+        ids |= read_added_tokens(config)
         self.tags = {tag: ids.setdefault(tag, len(ids)) for tag in tags}
         self._spoken_tag = re.compile(f"({'|'.join(map(re.escape, spoken_tags(tags)))})")
         self.size = max(ids.values()) + 1

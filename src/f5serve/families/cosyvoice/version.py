@@ -20,6 +20,7 @@ class Version:
     tags: tuple[str, ...]
     silence: frozenset[int]  # the speech tokens whose long runs are cut, breaths too
     language: str  # the default for reading numbers
+    hop_blocks: tuple[int, ...]
 
     @property
     def stock_repo(self) -> str:
@@ -44,6 +45,7 @@ V2 = Version(
     tags=EVENT_TAGS,
     silence=frozenset(),
     language="auto",  # upstream spells numbers out for it
+    hop_blocks=(1, 4, 12),  # few, since each hop solves all before it again
 )
 V3 = Version(
     number=3,
@@ -55,5 +57,6 @@ V3 = Version(
     tags=TAGS,
     silence=frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323}),
     language="none",  # it reads numbers itself, in each of its languages. By script, German would get English ones
+    hop_blocks=(1, 2, 4),
 )
 VERSIONS = {3: V3, 2: V2}  # the first serves a folder that could be either
