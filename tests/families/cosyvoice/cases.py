@@ -47,7 +47,7 @@ CASES = {
     "no-transcript": Case("对[j][ǐ]予，", seed=6, transcript=""),
     "instruct": Case("Who is it?", seed=0, instructions="Please say it in a very soft voice."),
 }
-CASES_2 = {  # `upstream/2/` has samples for the first two
+CASES_2 = {
     "clone": replace(CASES["clone"], seed=2),
     "stream": replace(CASES["stream"], seed=9),
     "no-transcript": Case("对[j]，", seed=7, transcript=""),

@@ -31,12 +31,15 @@ from tests.support.comparison import BOUND, CPU, END_TO_END_BOUND, STRIDE, clip,
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != SHORT)) for name in CASES])
-def test_a_request_gives_upstreams_tokens_mel_and_samples(family, name):
+@pytest.mark.parametrize("model", ["family", "second"], ids=["3", "2"])
+def test_a_request_gives_upstreams_tokens_mel_and_samples(model, name, request):
+    family = request.getfixturevalue(model)
     speech, expected = spoken(family, name), upstream(family, name)
     assert speech.tokens == expected["tokens"].tolist()
     assert error(speech.mel, expected["mel"]) < BOUND
-    assert error(speech.samples[::STRIDE], expected["samples"]) < END_TO_END_BOUND
-    assert error(family.vocoder.open(CPU)(expected["mel"])[::STRIDE], expected["samples"]) < BOUND
+    if model == "family" or name in ("clone", "stream"):  # CosyVoice 2's other samples are not stored
+        assert error(speech.samples[::STRIDE], expected["samples"]) < END_TO_END_BOUND
+        assert error(family.vocoder.open(CPU)(expected["mel"])[::STRIDE], expected["samples"]) < BOUND
 
 
 def test_a_clip_gives_upstreams_features(family, voice):

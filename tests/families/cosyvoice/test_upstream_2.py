@@ -1,4 +1,4 @@
-"""CosyVoice 2 against upstream's own results, and each comparison against a model with one switch wrong."""
+"""The stages that are CosyVoice 2's own against upstream's results, each also with one switch wrong."""
 
 import json
 from dataclasses import replace
@@ -13,7 +13,6 @@ from f5serve.families.cosyvoice.version import CODES, V2, V3
 from f5serve.nn import conformer
 from f5serve.vocoders.hift import HiFT
 from tests.families.cosyvoice.cases import (
-    CASES_2,
     SHORT,
     TEXTS,
     UPSTREAM,
@@ -24,16 +23,6 @@ from tests.families.cosyvoice.cases import (
     upstream,
 )
 from tests.support.comparison import BOUND, CPU, END_TO_END_BOUND, STRIDE, clip, error
-
-
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != SHORT)) for name in CASES_2])
-def test_a_request_gives_upstreams_tokens_mel_and_samples(second, name):
-    speech, expected = spoken(second, name), upstream(second, name)
-    assert speech.tokens == expected["tokens"].tolist()
-    assert error(speech.mel, expected["mel"]) < BOUND
-    if name in ("clone", "stream"):  # a stream's parts, joined, against upstream's vocoder on the whole mel
-        assert error(speech.samples[::STRIDE], expected["samples"]) < END_TO_END_BOUND
-        assert error(second.vocoder.open(CPU)(expected["mel"])[::STRIDE], expected["samples"]) < BOUND
 
 
 def test_texts_and_tags_get_upstreams_ids(second, family):

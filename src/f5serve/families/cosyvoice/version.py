@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from f5serve.families.base import TokenPlan
 from f5serve.families.cosyvoice.text import EVENT_TAGS, TAGS
 from f5serve.streaming.model_info import COSYVOICE_2, COSYVOICE_3
 
@@ -20,7 +21,7 @@ class Version:
     tags: tuple[str, ...]
     silence: frozenset[int]  # the speech tokens whose long runs are cut, breaths too
     language: str  # the default for reading numbers
-    hop_blocks: tuple[int, ...]
+    hop_blocks: tuple[int, ...] = TokenPlan.hop_blocks
 
     @property
     def stock_repo(self) -> str:
@@ -57,6 +58,5 @@ V3 = Version(
     tags=TAGS,
     silence=frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323}),
     language="none",  # it reads numbers itself, in each of its languages. By script, German would get English ones
-    hop_blocks=(1, 2, 4),
 )
 VERSIONS = {3: V3, 2: V2}  # the first serves a folder that could be either
