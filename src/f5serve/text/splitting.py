@@ -25,6 +25,7 @@ _OPENS_PHRASE = re.compile(
     r"(?:and|but|or|because|that|which|who|when|while|where|if|so|to|for|with|from|in|on|at|by|before|after)\b"
 )
 _JOINED = re.compile(rf"[^\W{UNSPACED}]|[.,:'’-]")
+_SYLLABLE = re.compile(r"(?:<\|[A-Z]+\|>)?<\|[A-Z]+\d\|>")  # in phoneme tags: any initial, and a final with its tone
 _CONTEXT = 40  # characters either side of a gap: enough to hold a word
 _SHORTEST_TAIL = 10  # bytes left by a cut, so that a sentence's last word is not spoken alone
 _LOOK_AHEAD = 200  # characters past the longest chunk; nothing further on bears on a cut
@@ -194,9 +195,10 @@ def _kind(word: str, following: str, language: str) -> Break:
 
 
 def _between_characters(text: str, end: int) -> int:
-    """The last place up to `end` that parts neither a number, a Latin word, nor a letter and its accent."""
+    """The last place up to `end` that parts no number, Latin word or spelt syllable, nor a letter and its accent."""
+    spelt = {at for found in _SYLLABLE.finditer(text) for at in range(found.start() + 1, found.end())}
     for at in range(end, end // 2, -1):
-        joined = _JOINED.match(text[at - 1]) and _JOINED.match(text[at])
+        joined = at in spelt or (_JOINED.match(text[at - 1]) and _JOINED.match(text[at]))
         if not joined and not unicodedata.category(text[at]).startswith("M"):
             return at
     return end

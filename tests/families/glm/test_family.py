@@ -77,6 +77,14 @@ def test_numbers_are_read_and_phonemes_kept_for_a_client_too(family, voice):
     assert closed(found.text) == "琴<|X|><|IAN2|>断了三根，对<|I4|>。"
 
 
+@pytest.mark.parametrize("characters", range(5))
+def test_no_chunk_ends_inside_a_syllable_of_phonemes(voice, characters):
+    text = "琴" * characters + "<|X|><|IAN2|>" * 60
+    texts = [each.text for each in plan_chunks(text, voice.pace, Options(), GLM, streaming=True)]
+    assert len(texts) > 1 and "".join(texts) == text
+    assert all(each.endswith("<|IAN2|>") for each in texts)
+
+
 def test_a_stream_starts_with_a_short_chunk(voice):
     text = "Well now, the last boat leaves the harbour at sunset, so we should all be there early. Bring a coat."
     assert next(plan_chunks(text, voice.pace, Options(), GLM, streaming=True)).text == "Well now,"
