@@ -29,7 +29,7 @@ _F5_SETTINGS = ("variant", "config", "vocab", "tokenizer", "vocoder", "weights")
 
 @dataclass(frozen=True, eq=False)
 class TokenVoice(Voice):
-    tokens: tuple[int, ...] = field(repr=False)  # of the clip's speech, one for every FRAMES_PER_TOKEN of its mel
+    tokens: tuple[int, ...] = field(repr=False)  # of the clip's speech, about one for FRAMES_PER_TOKEN of its mel
     speaker: Tensor = field(repr=False)
     text_tokens: tuple[int, ...] = field(repr=False)  # of the transcript
 

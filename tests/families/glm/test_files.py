@@ -15,27 +15,11 @@ from f5serve.families.glm.config import LLAMA
 from f5serve.families.glm.family import GLM, GlmTts
 from f5serve.families.glm.locate import CONFIG, DECODER_CONFIG, FLOW, INDEX, RANKS, SPEAKER, SPEECH_CONFIG, STOCK_SHARDS
 from f5serve.families.glm.speech_tokenizer import WhisperSpec
-from f5serve.families.registry import open_family
 from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
+from tests.support.folders import edit, load, opened
 
 REPO, SPEAKER_PLACE = "zai-org/GLM-TTS", "FunAudioLLM/Fun-CosyVoice3-0.5B-2512/campplus.onnx"
 OWN_FILES = [name for name in (*locate.FILES, INDEX, *STOCK_SHARDS) if name != SPEAKER]
-
-
-def opened(model, **settings):
-    return open_family(Settings(model=str(model), device="cpu", **settings))
-
-
-def load(folder):
-    family = opened(folder).resolved()
-    family.warm_up()
-    return family.load_network(), family.load_language_model(), family.vocoder
-
-
-def edit(path, old, new):
-    text = path.read_text(encoding="utf-8")
-    assert old in text
-    path.write_text(text.replace(old, new), encoding="utf-8")
 
 
 @pytest.mark.parametrize("model", ["GLM-TTS", REPO, f"hf://{REPO}", f"hf://{REPO}/", f"hf://{REPO}/{CONFIG}"])

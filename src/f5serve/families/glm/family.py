@@ -69,7 +69,7 @@ class GlmTts(TokenFamily):
         return locate.is_glm(settings.model)
 
     def resolved(self) -> Family:
-        config.read_flow_config(self.folder.file(locate.CONFIG))  # a fault in it shows before the long download
+        _ = self._fixed_ratio, self._decoder  # a fault in the small files shows before the long download
         self.folder.files(*locate.FILES)
         checkpoint.read_flow(self.folder.file(locate.FLOW))
         self._read_whisper()
