@@ -17,27 +17,11 @@ from f5serve.families.cosyvoice.config import read_config, read_decoder_spec
 from f5serve.families.cosyvoice.family import CosyVoice, published_info
 from f5serve.families.cosyvoice.locate import MERGES, needed_files
 from f5serve.families.cosyvoice.version import V2, V3
-from f5serve.families.registry import open_family
 from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
+from tests.support.folders import edit, load, opened
 
 FILES, STOCK_NAME, STOCK_REPO = needed_files(V3), V3.stock_name, V3.stock_repo
 CONFIG, DECODER = "cosyvoice3.yaml", "CosyVoice-BlankEN/config.json"
-
-
-def opened(model, **settings):
-    return open_family(Settings(model=str(model), **settings))
-
-
-def load(folder):
-    family = opened(folder).resolved()
-    family.warm_up()
-    return family.load_network(), family.load_language_model(), family.vocoder
-
-
-def edit(path, old, new):
-    text = path.read_text(encoding="utf-8")
-    assert old in text
-    path.write_text(text.replace(old, new), encoding="utf-8")
 
 
 @pytest.mark.parametrize("version", [V2, V3], ids=["2", "3"])
