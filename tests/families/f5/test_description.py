@@ -47,7 +47,10 @@ def test_a_variant_overrides_a_config_with_a_warning(folder, caplog):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model": "F5TTS_v1_base"}, "not a file, a folder, hf://org/repo/file or one of F5TTS_v1_Base, .*demo"),
+        (
+            {"model": "F5TTS_v1_base"},
+            "not a file, a folder, hf://org/repo/file or one of demo, F5TTS_v1_Base, .*E2TTS_Base",
+        ),
         ({"model": ""}, "not a file"),
         ({"model": "hf://org/repo"}, "Write it as hf://org/repo/file"),
         ({"model": "hf://org/repo/../../model.pt"}, "does not name a file"),

@@ -119,8 +119,7 @@ def _weights(model: str) -> Source:
     path = Path(model).expanduser()
     if not (model and path.exists()):
         raise InputError(
-            f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of "
-            f"{', '.join(STOCK_MODELS[1:])}, demo"
+            f"The model {model!r} is not a file, a folder, hf://org/repo/file or one of {', '.join(STOCK_MODELS)}"
         )
     return _weights_in(path) if path.is_dir() else path
 
