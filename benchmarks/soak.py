@@ -1,6 +1,6 @@
 """Mixed requests through a real Triton, a tenth of them bad and a tenth cancelled.
 
-    python -m benchmarks.soak [--requests 2000] [--concurrency 32] [--model demo]
+    python -m benchmarks.soak [--requests 2000] [--concurrency 32] [--model demo] [--seeded small|stock]
 
 Every good request must get the audio that it gets alone, none may hang, and memory must be flat after the first
 quarter. It prints its figures as JSON, and exits with status 1 if any of that fails.
@@ -21,6 +21,7 @@ import numpy as np
 import typer
 
 from f5serve import demo
+from f5serve.bench.seeded import write_seeded
 from f5serve.cli.clips import read_clip
 from f5serve.cli.main import main
 from f5serve.client import http
@@ -28,6 +29,7 @@ from f5serve.client.grpc import GrpcClient
 from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.options import Options
+from f5serve.core.settings import Settings
 from f5serve.streaming.model_info import ModelInfo
 from tests.support.models import write_micro_model
 from tests.support.servers import PATIENCE, Server, start_server, wait_for
@@ -121,9 +123,16 @@ class Soak:
         return "cancelled"
 
 
-def run(requests: int = 2_000, concurrency: int = 32, model: str | None = None) -> None:
-    """Without --model it serves tiny random weights, so that the server's own work is most of the load."""
-    with tempfile.TemporaryDirectory() as folder, start_server(model or write_micro_model(Path(folder))) as server:
+def _chosen(model: str | None, seeded: str | None, folder: Path) -> Settings | str:
+    return write_seeded(model or Settings.model, folder, seeded) if seeded else model or write_micro_model(folder)
+
+
+def run(requests: int = 2_000, concurrency: int = 32, model: str | None = None, seeded: str | None = None) -> None:
+    """Without --model it serves tiny random weights, so that the server's own work is most of the load.
+
+    With --seeded, --model is a stock name, and gets random weights of that size.
+    """
+    with tempfile.TemporaryDirectory() as folder, start_server(_chosen(model, seeded, Path(folder))) as server:
         with closing(GrpcClient(server.grpc)) as client:
             soak, endings, began = Soak(server, client, cases=48), Counter[str](), time.monotonic()
             megabytes: list[int] = []

@@ -55,6 +55,7 @@ class Server:
 
     def __post_init__(self):
         self.http, self.grpc, self.metrics = (f"{HOST}:{port}" for port in self.ports[:3])
+        self.voices = self.log_file.with_name("voices")
 
     def log(self):
         """All that it has printed."""

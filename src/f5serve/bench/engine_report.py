@@ -13,7 +13,7 @@ from rich.table import Table
 
 from f5serve import __version__
 from f5serve.bench.engine import EngineBench, EngineRuns, Figures
-from f5serve.bench.upstream import with_random_weights
+from f5serve.bench.seeded import with_random_weights
 from f5serve.core.errors import SetupError
 from f5serve.core.settings import Settings
 from f5serve.core.writing import write_file

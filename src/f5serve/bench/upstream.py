@@ -9,8 +9,6 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -18,13 +16,9 @@ from unittest import mock
 import torch
 
 from f5serve.core.errors import SetupError
-from f5serve.core.fields import check_choice
 from f5serve.core.settings import Settings
 from f5serve.families.f5.checkpoint import ROTARY_FREQUENCIES, Checkpoint
 from f5serve.families.f5.config import config_document
-from f5serve.families.f5.seeded import write_seeded_model
-from f5serve.families.f5.spec import STOCK_SPECS
-from f5serve.streaming.model_info import COSYVOICE_3
 
 
 def import_upstream(name: str) -> ModuleType:
@@ -61,17 +55,6 @@ def load_upstream(settings: Settings, device: torch.device | str = "cpu", dtype:
     frequencies = {ROTARY_FREQUENCIES: cfm.transformer.rotary_embed.inv_freq}
     cfm.transformer.load_state_dict(checkpoint.stock_weights() | frequencies)
     return cfm.to(device, dtype).requires_grad_(False).eval()
-
-
-def with_random_weights(settings: Settings, folder: Path) -> Settings:
-    """Write a seeded model of the size of upstream's `settings.model` into `folder`, and name it instead."""
-    check_choice("With --random-weights, --model", settings.model, (*STOCK_SPECS, COSYVOICE_3))
-    if settings.model == COSYVOICE_3:
-        from f5serve.families.cosyvoice import seeded as cosyvoice  # it needs the onnx extra
-
-        return replace(settings, model=cosyvoice.write_seeded_model(folder, "stock").model)
-    seeded = write_seeded_model(folder, STOCK_SPECS[settings.model])
-    return replace(settings, model=seeded.model, config=seeded.config, vocab=seeded.vocab, vocoder=seeded.vocoder)
 
 
 @contextmanager
