@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.models import write_micro_model
 
+pytest.register_assert_rewrite("tests.families.shared")
 pytest_plugins = ["tests.support.servers", "tests.support.skips"]
 
 

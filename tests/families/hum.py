@@ -54,7 +54,9 @@ class HumConditioning:
 
 
 class Hum(Family):
-    info = ModelInfo("hum", RATE, HOP, DEFAULTS, max_frames=2_000, window_seconds=18.0)
+    info = ModelInfo(
+        "hum", RATE, HOP, DEFAULTS, max_frames=2_000, window_seconds=18.0, ignored_options=("instructions",)
+    )
     fingerprint, vocoder = "hum", HumVocoder()
 
     @classmethod
