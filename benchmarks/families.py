@@ -77,13 +77,13 @@ PLANS = {
 
 def write_model(name: str, folder: Path, size: str = "stock") -> None:
     """The ratio that gives NEW_TOKENS depends on the family's tokenizer, so a small model counts the text's tokens."""
-    ratio = 1.0
+    ratio = 2.0
     if name in TOKEN_MODELS:
         with tempfile.TemporaryDirectory() as scratch:
-            family = open_family(write_seeded(name, Path(scratch), "small", texts=TEXTS, tokens_per_text_token=1))
+            family = open_family(write_seeded(name, Path(scratch), "small", texts=TEXTS, tokens_per_text_token=ratio))
             chunk = Chunk(TEXT, Options(seed=0).over(family.info.defaults))
             plan = family.flow_task(family.prepare_voice(read_clip(None, None)), chunk)
-        ratio = (NEW_TOKENS + 0.5) / plan.task.most
+        ratio *= (NEW_TOKENS + 0.5) / plan.task.most
     write_seeded(name, folder, size, texts=TEXTS, tokens_per_text_token=ratio)
 
 
