@@ -42,6 +42,7 @@ F5_SUSPECTS = """\
   variant     v0 and v1 both load: try the other --variant, or --config with the training YAML
   vocabulary  --vocab must be the file that it was trained with, in the same order
   tokenizer   try --tokenizer char, or legacy-pinyin for a model from before December 2024
+  vocoder     a model that was trained on BigVGAN's mel needs --vocoder bigvgan, or its config
   weights     after a short fine-tune, try --weights raw
   numbers     models read digits badly: have --language en, zh or auto spell them out, or write them in words
   sway        an unusual --sway can garble a good model
