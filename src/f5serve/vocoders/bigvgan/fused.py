@@ -64,4 +64,4 @@ def _snake(x: Tensor, snake: Activation, rows: Rows) -> Tensor:
 
 def _tile(outputs: int, inputs: int) -> dict[str, int]:
     columns, depth = math.gcd(outputs, 128), math.gcd(inputs, 64)
-    return {"BM": 128, "BN": columns, "BK": depth, "num_warps": 8 if columns == 128 else 4, "num_stages": 3}
+    return {"BM": 128, "BN": columns, "BK": depth, "num_warps": 4, "num_stages": 3}
