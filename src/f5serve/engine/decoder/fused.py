@@ -26,7 +26,7 @@ CAPACITY = SLOTS + PREFILL_BUDGET  # rows in a step
 BUCKETS = (16, 32, 48, 64, 96, 128, 192, 256, 320, 384, 512, 640, 768, CAPACITY)
 # The GEMMs into the residual have too few columns to fill a GPU, so K is split too, in the same way at every size.
 PARTS = {"out": 4, "down": 8}  # at most
-SAMPLER_LANES, ATTENTION_STAGES = 8_192, 3
+SAMPLER_LANES = 8_192
 
 
 class Tile(NamedTuple):
@@ -35,7 +35,6 @@ class Tile(NamedTuple):
     depth: int
     warps: int
     stages: int
-    ahead: int = 0  # so much of each row of weights is fetched while the kernel waits for its turn
 
 
 # For each GEMM, the tile up to so many rows. They were the fastest on an H100, and fit any Ampere's shared memory.
@@ -153,7 +152,7 @@ class FusedDecoder:
             BLOCK=max(16, next_power_of_2(group)),
             **heads,
             **self._overlapped,
-            num_stages=ATTENTION_STAGES,
+            num_stages=3,
         )
 
     def _into_residual(self, name: str, rows: int, x: Tensor, weight: Tensor) -> int:
@@ -174,7 +173,6 @@ class FusedDecoder:
             BM=tile.rows,
             BN=tile.columns,
             BK=64 if k % tile.depth else tile.depth,
-            AHEAD=tile.ahead,
             num_warps=tile.warps,
             num_stages=tile.stages,
             **sizes,

@@ -31,13 +31,6 @@ def take_turn(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
-def prefetch(starts: tl.tensor, size: tl.tensor) -> None:
-    """So many bytes from each, into Hopper's L2 cache. It does not wait for them."""
-    text: tl.constexpr = "cp.async.bulk.prefetch.L2.global [$1], $2; mov.b32 $0, 0;"
-    tl.inline_asm_elementwise(text, "=r,l,r", [starts.to(tl.int64), size], tl.int32, is_pure=False, pack=1)
-
-
-@triton.jit
 def norm(
     x: tl.tensor,
     parts: tl.tensor,
@@ -83,7 +76,6 @@ def gemm(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> tl.tensor:
     """This program's [BM, BN] tile in float32, summed over its span of K. It takes the kernel's turn."""
@@ -92,8 +84,6 @@ def gemm(
     row = tl.minimum(tl.program_id(2) * BM + tl.arange(0, BM), count - 1)
     first = tl.program_id(1) * SPAN
     span = tl.minimum(SPAN, K - first)
-    if OVERLAP and AHEAD:
-        prefetch(weight + column * K + first, 2 * tl.minimum(span, AHEAD))
     take_turn(OVERLAP)
     # The weights go on the left, where the tensor cores want many rows, so a lone sequence wastes little.
     left = weight + column[:, None] * K + first + tl.arange(0, BK)[None, :]
@@ -117,13 +107,12 @@ def linear(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """To float32 [rows, parts, N], with a part for each span of K."""
     row, column = tl.program_id(2) * BM + tl.arange(0, BM), tl.program_id(0) * BN + tl.arange(0, BN)
     count = tl.load(count)
-    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP)
+    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP)
     if bias is not None:
         y += tl.load(bias + column, column < N)[None, :]
     target = out + (row * tl.num_programs(1) + tl.program_id(1))[:, None] * N + column[None, :]
@@ -142,13 +131,12 @@ def swiglu(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """The weight's rows alternate between the gate and what it gates."""
     row, column = tl.program_id(2) * BM + tl.arange(0, BM), tl.program_id(0) * (BN // 2) + tl.arange(0, BN // 2)
     count = tl.load(count)
-    gate, up = tl.split(tl.reshape(gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP), (BM, BN // 2, 2)))
+    gate, up = tl.split(tl.reshape(gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP), (BM, BN // 2, 2)))
     y = (gate * tl.sigmoid(gate) * up).to(out.dtype.element_ty)
     tl.store(out + row[:, None] * (N // 2) + column[None, :], y, (row < count)[:, None] & (column < N // 2)[None, :])
 
@@ -173,7 +161,6 @@ def qkv(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
-    AHEAD: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Project, rotate, and put keys and values in the cache. Channels that turn together are neighbours."""
@@ -184,7 +171,7 @@ def qkv(
     page = tl.load(sequences + slot * RECORD + PAGES_AT + position // PAGE, row < count, 0)
     cos_sin = tl.load(rope + position[:, None] * HEAD_DIM + (column % HEAD_DIM)[None, :])
     offset, middle = tl.load(bias + column, column < N), tl.load(centre + column, column < N)
-    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, AHEAD, OVERLAP) + offset[None, :]
+    y = gemm(x, weight, count, N, K, SPAN, BM, BN, BK, OVERLAP) + offset[None, :]
     cos, sin = tl.split(tl.reshape(cos_sin, (BM, BN // 2, 2)))
     even, odd = tl.split(tl.reshape(y, (BM, BN // 2, 2)))
     # Spelt out, or the compiler could fuse another product at another tile size.
