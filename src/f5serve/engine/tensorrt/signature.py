@@ -1,4 +1,4 @@
-"""A flow network's tensors as both TensorRT engines name them, the sizes they may take, and their values for a layout."""
+"""A network's tensors as both TensorRT engines name them, the sizes they may take, and their values for a layout."""
 
 from typing import NamedTuple
 
