@@ -15,7 +15,12 @@ WITH_TORCH = ["checkpoint", "nn", "vocoders", "families", "engine", "runtime", "
 ORDER = [*WITHOUT_TORCH[:-2], "asr", *WITHOUT_TORCH[-2:], *WITH_TORCH, "server", "bench", "cli"]
 RELEASED_PATHS = ["f5serve.checkpoint.seeded"]  # nothing of ours imports them
 # Beside a family's own files: the converter and the downloader, the comparison with upstream, and seeded models.
-MAY_KNOW_A_FAMILY = ("f5serve.families.registry", "f5serve.cli.scripts", "f5serve.bench.upstream", "f5serve.bench.seeded")
+MAY_KNOW_A_FAMILY = (
+    "f5serve.families.registry",
+    "f5serve.cli.scripts",
+    "f5serve.bench.upstream",
+    "f5serve.bench.seeded",
+)
 ROOT = Path(f5serve.__file__).parent
 
 

@@ -8,7 +8,10 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
+from f5serve.bench.audience import Audience
+from f5serve.bench.settings import Gateway, Source, Target
 from f5serve.cli.main import app
+from f5serve.core.options import Options
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import JOHN, VOICES, WORDS, as_key, inline, metric, refusal, sdk, speak, upload
 from tests.support.agent import Agent
@@ -135,3 +138,13 @@ def test_the_command_line_stores_it_and_say_follows_it(both, triton, other, run,
     run("voices", "replace", "mine", "--route", "")
     run(*say, "Hello.")
     assert (len(triton.calls), len(other.calls)) == (2, 2)
+
+
+def test_a_benchmarks_listeners_follow_it_too(both, triton, other):
+    upload(both, model="other")
+    gateway, source = Gateway(str(both.base_url), voice="mine"), Source(target_text="Hello.")
+    for target, model in (Target(), "Other"), (Target(model_name="f5-tts"), "f5-tts"):
+        with closing(Audience(gateway, target, source, Options())) as listeners:
+            listeners.warm_up(1)
+        assert listeners.report.deployment["model"] == model
+    assert (len(triton.calls), len(other.calls)) == (1, 1)

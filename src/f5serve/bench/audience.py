@@ -38,7 +38,10 @@ class Audience:
         check_choice("--format", gateway.format, tuple(FORMATS))
         self._connect = partial(SpeechApi, gateway.url, gateway.api_key, target.timeout)
         self._api = self._connect()
-        self._model, model = target.model_name, self._api.describe(target.model_name)
+        self._model = target.model_name
+        if gateway.voice and target.model_name == Target.model_name:
+            self._model = self._api.model_of(gateway.voice) or self._model
+        model = self._api.describe(self._model)
         self._metrics = join_address(self._api.host, target.metrics_port) if target.metrics_port else None
         self.workload = workload = load_workload(source, "replies", through_gateway=True)
         self._options = options = fixed_options(options, source, workload)

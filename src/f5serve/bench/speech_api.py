@@ -55,9 +55,18 @@ class SpeechApi:
 
     def describe(self, model: str) -> dict[str, Any]:
         """What the gateway says of the model that this name would get."""
+        return self._get(f"/models/{quote(model)}")
+
+    def model_of(self, voice: str) -> str | None:
+        """A voice that cannot be read names none, and its first request will say why."""
+        with suppress(InputError):
+            return self._get(f"/audio/voices/{quote(voice)}").get("model")
+        return None
+
+    def _get(self, path: str) -> dict[str, Any]:
         where = f"The gateway at {self.host}, port {self._port},"
         try:
-            with self._call("GET", f"/models/{quote(model)}") as response:
+            with self._call("GET", path) as response:
                 return dict(json.load(response))
         except StatusError as error:
             raise InputError(f"{where} answered {error}. Check --url and --api-key") from None
