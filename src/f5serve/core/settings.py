@@ -26,7 +26,9 @@ class Settings:
     config: str | None = declared(None, "The checkpoint's YAML config, in upstream's format.", PATH)
     vocab: str | None = declared(None, "The checkpoint's vocab.txt.", PATH)
     tokenizer: str | None = declared(None, "How text becomes tokens, in place of the config's way.", among=TOKENIZERS)
-    vocoder: str | None = declared(None, "vocos, bigvgan, a folder or hf://org/repo, in place of the model's own.", PATH)
+    vocoder: str | None = declared(
+        None, "vocos, bigvgan, a folder or hf://org/repo, in place of the model's own.", PATH
+    )
     weights: str = declared("ema", "Which weights of a training checkpoint to use.", among=("ema", "raw"))
     engine: str = declared("torch", "What runs the flow network.", among=("auto", "trtllm", "tensorrt", "torch"))
     precision: str = declared(
