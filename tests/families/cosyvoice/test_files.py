@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
+from tokenizers.pre_tokenizers import ByteLevel
 
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
 from f5serve.families.cosyvoice.config import read_config, read_decoder_spec
 from f5serve.families.cosyvoice.family import CosyVoice, published_info
-from f5serve.families.cosyvoice.locate import MERGES, needed_files
+from f5serve.families.cosyvoice.locate import MERGES, TOKENIZER_CONFIG, VOCAB, needed_files
+from f5serve.families.cosyvoice.text import Tokenizer
 from f5serve.families.cosyvoice.version import V2, V3
 from tests.families.f5.test_hub import hub  # noqa: F401 (a fixture)
 from tests.support.folders import edit, load, opened
@@ -135,6 +137,16 @@ def test_merges_that_are_cut_short_are_refused(folder, kept):
     (folder / MERGES).write_bytes(b"".join(lines[: int(kept * len(lines))]))
     with pytest.raises(InputError, match=r"merges\.txt has .* cut short"):
         load(folder)
+
+
+def test_chinese_words_need_no_merges_and_are_read_by_character(folder, family):
+    """As published: the vocabulary is all of Qwen2's, and the ninth of its merges that make such words are left out."""
+    words = [f"你{chr(0x4E00 + 50 * at)}" for at in range(400)]
+    spelt = [ByteLevel(add_prefix_space=False).pre_tokenize_str(word)[0][0] for word in words]
+    ids = json.loads((folder / VOCAB).read_bytes()) | {token: 4_000 + at for at, token in enumerate(spelt)}
+    (folder / VOCAB).write_text(json.dumps(ids), encoding="utf-8")
+    tokenizer = Tokenizer(folder / VOCAB, folder / MERGES, folder / TOKENIZER_CONFIG, V3.tags)
+    assert tokenizer.encode(words[0]) == [each for character in words[0] for each in family.tokenizer.encode(character)]
 
 
 def test_weights_saved_again_with_safetensors_load_under_their_old_name(folder):

@@ -14,6 +14,8 @@ from f5serve.text.files import read_text
 
 END_OF_PROMPT = "<|endofprompt|>"
 _LEAST_MERGED = 0.99  # of the tokens longer than a byte. A few may be special ones, which no merge makes
+# The first byte of a Chinese character. The published merges never join two, though Qwen2's vocabulary has such words.
+_CHINESE_BYTE = re.compile("[\xe4-\xe9]")
 _QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -81,9 +83,10 @@ class Tokenizer:
         if odd := next((line for line in lines if len(line) not in (0, 2)), None):
             raise InputError(f"{merges} has the line {' '.join(odd)!r:.60}, and each must be two tokens")
         pairs = [(first, second) for first, second in filter(None, lines)]
-        if len(pairs) < _LEAST_MERGED * (longer := sum(len(token) > 1 for token in ids)):
+        longer = {token for token in ids if len(token) > 1 and not _CHINESE_BYTE.search(token)}
+        if (merged := len(longer.intersection(map("".join, pairs)))) < _LEAST_MERGED * len(longer):
             raise InputError(
-                f"{merges} has {len(pairs):,} merges for the {longer:,} longer tokens of {vocab.name}. "
+                f"{merges} has merges for {merged:,} of the {len(longer):,} tokens in {vocab.name} that need one. "
                 "It is cut short, so copy or download it again"
             )
         try:
