@@ -212,6 +212,14 @@ def test_a_fault_in_cosyvoice_2s_config_is_named(second_folder, old, new, messag
         load(second_folder)
 
 
+def test_an_early_release_of_cosyvoice_2_is_not_taken_for_1(second_folder):
+    early = (second_folder / V2.config).rename(second_folder / "cosyvoice.yaml")
+    with pytest.raises(InputError, match=r"early release of CosyVoice 2, .* Put the cosyvoice2\.yaml"):
+        opened(second_folder)
+    shutil.copy(early, second_folder / V2.config)
+    assert opened(second_folder).version == V2
+
+
 def test_cosyvoice_1_is_named(folder):
     (folder / CONFIG).rename(folder / "cosyvoice.yaml")
     for model in folder, "CosyVoice-300M-SFT", "hf://FunAudioLLM/CosyVoice-300M-SFT":

@@ -53,6 +53,11 @@ def locate(model: str) -> tuple[Version, Folder]:
     else:
         named = ""
     version = _CONFIGS.get(named) or _version(root)
+    if not version and isinstance(root, Path) and (root / V2.speech_tokenizer).is_file():
+        raise InputError(
+            f"{model} is an early release of CosyVoice 2, with {_FIRST_CONFIG} as its config. "
+            f"Put the {V2.config} of {V2.stock_repo} beside it, or use {V2.stock_name}"
+        )
     if not version:
         raise InputError(f"{model} is a CosyVoice 1 model, and only CosyVoice 2 and 3 are served. Try {V3.stock_name}")
     stand_ins = {LANGUAGE_MODEL: within(root, named)} if _is_language_model(named) and named != LANGUAGE_MODEL else {}
