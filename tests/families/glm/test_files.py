@@ -116,12 +116,13 @@ def test_a_missing_weight_has_its_published_name(folder):
         load(folder)
 
 
-def test_a_fine_tune_may_be_one_file_in_16_bits_with_a_head_of_its_own(folder, family):
+@pytest.mark.parametrize("untied", ['"tie_word_embeddings": false, ', ""], ids=["said", "as Llama's default"])
+def test_a_fine_tune_may_be_one_file_in_16_bits_with_a_head_of_its_own(folder, family, untied):
     weights = load_file(folder / STOCK_SHARDS[0]) | load_file(folder / STOCK_SHARDS[1])
     weights[LLAMA_HEAD] = -weights[LLAMA_EMBEDDING]
     save_file({name: weight.bfloat16() for name, weight in weights.items()}, folder / locate.UNSHARDED)
     (folder / INDEX).unlink()
-    edit(folder / DECODER_CONFIG, 'embeddings": true', 'embeddings": false')
+    edit(folder / DECODER_CONFIG, '"tie_word_embeddings": true, ', untied)
     head = opened(folder).load_language_model().weights[LLAMA_HEAD]
     assert head.equal(-family.load_language_model().weights[LLAMA_HEAD].bfloat16().float())
 

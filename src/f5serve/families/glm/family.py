@@ -104,7 +104,7 @@ class GlmTts(TokenFamily):
         return spec, checkpoint.read_whisper(self.folder.file(locate.SPEECH_TOKENIZER), spec)
 
     def _read_llama(self) -> Weights:
-        spec, tied = self._decoder, read_json(self.folder.file(locate.DECODER_CONFIG)).get("tie_word_embeddings", True)
+        spec, tied = self._decoder, read_json(self.folder.file(locate.DECODER_CONFIG)).get("tie_word_embeddings")
         return checkpoint.read_llama(locate.shards(self.folder), spec, tied=bool(tied))
 
     @property
