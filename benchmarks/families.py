@@ -10,6 +10,7 @@ It prints each figure as a line of JSON, and exits with status 1 if one misses i
 import gc
 import json
 import math
+import re
 import shutil
 import statistics
 import subprocess
@@ -41,6 +42,7 @@ from f5serve.core.errors import SynthesisError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.families.registry import open_family
+from f5serve.families.token_family import LEAST_RATIO
 from f5serve.gateway.keys import OPERATOR
 from f5serve.gateway.voices.store import VoiceStore
 from f5serve.gateway.voices.upload import VoiceUpload
@@ -76,15 +78,15 @@ PLANS = {
 
 
 def write_model(name: str, folder: Path, size: str = "stock") -> None:
-    """The ratio that gives NEW_TOKENS depends on the family's tokenizer, so a small model counts the text's tokens."""
-    ratio = 2.0
+    """The ratio that gives NEW_TOKENS depends on the model's own tokenizer, so it is set once that is written."""
+    settings = write_seeded(name, folder, size, texts=TEXTS, tokens_per_text_token=LEAST_RATIO)
     if name in TOKEN_MODELS:
-        with tempfile.TemporaryDirectory() as scratch:
-            family = open_family(write_seeded(name, Path(scratch), "small", texts=TEXTS, tokens_per_text_token=ratio))
-            chunk = Chunk(TEXT, Options(seed=0).over(family.info.defaults))
-            plan = family.flow_task(family.prepare_voice(read_clip(None, None)), chunk)
-        ratio *= (NEW_TOKENS + 0.5) / plan.task.most
-    write_seeded(name, folder, size, texts=TEXTS, tokens_per_text_token=ratio)
+        family = open_family(replace(settings, device="cpu"))
+        chunk = Chunk(TEXT, Options(seed=0).over(family.info.defaults))
+        plan = family.flow_task(family.prepare_voice(read_clip(None, None)), chunk)
+        ratio = LEAST_RATIO * (NEW_TOKENS + 0.5) / plan.task.most
+        [config] = folder.rglob("*.yaml")
+        config.write_text(re.sub("(?<=tokens_per_text_token: ).*", str(ratio), config.read_text()))
 
 
 @contextmanager
