@@ -60,6 +60,8 @@ def test_a_closed_text_keeps_its_letters_and_phonemes_and_ends_in_one_stop(text)
         ('She asked "why?"', "she asked why?"),
         ("It is 3.5, or 1,000", "it is 3.5, or 1,000."),
         ("面积是3.14 m²", "面积是3.14 m平方。"),
+        ("R&D says x < y, or x > y + z = w", "r and d says x less than y, or x greater than y plus z equals w."),
+        ("对<|L|><|IU2|><|H|><|UI4|>", "对<|L|><|IOU2|><|H|><|UEI4|>。"),
         (" … ", ""),
     ],
 )
@@ -99,7 +101,7 @@ def test_lengths_follow_the_text_and_the_longest_speech_fits(family, voice):
     with pytest.raises(InputError, match="frames; the limit is 4096"):
         family.flow_task(voice, chunk("中" * 20_000, 0))
     with pytest.raises(InputError, match="nothing that this model can say"):
-        family.flow_task(voice, chunk(" ,& ", 0))
+        family.flow_task(voice, chunk(" ,% ", 0))
 
 
 def test_a_clip_needs_its_transcript(family):

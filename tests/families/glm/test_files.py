@@ -1,6 +1,7 @@
 """Finding a model's files, and reading them as data."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,17 @@ def test_a_failed_download_lists_every_file_and_where_to_put_it(hub):  # noqa: F
 def test_upstreams_checkout_has_the_speaker_encoder_beside_the_weights(hub, folder, family):  # noqa: F811
     (folder / "frontend").rename(folder.parent / "frontend")
     assert (opened(folder).resolved().fingerprint, hub.asked) == (family.fingerprint, [])
+
+
+def test_a_model_placed_by_hand_may_have_its_own_speaker_encoder(hub, compared, family):  # noqa: F811
+    shutil.copytree(compared.model, locate.STOCK.placed)
+    assert (opened("GLM-TTS").resolved().fingerprint, hub.asked) == (family.fingerprint, [])
+
+
+@pytest.mark.parametrize("part", ["llm", "flow/", FLOW, STOCK_SHARDS[0]])
+def test_a_part_of_the_model_points_to_its_folder(compared, part):
+    with pytest.raises(InputError, match=f"only a part.*{compared.model}$"):
+        opened(f"{compared.model}/{part}")
 
 
 def test_a_missing_or_cut_file_is_named(folder):

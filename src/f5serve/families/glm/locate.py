@@ -33,16 +33,25 @@ def is_glm(model: str) -> bool:
     if model.startswith(hub.SCHEME):
         parts = model.removeprefix(hub.SCHEME).rstrip("/").split("/")
         return len(parts) == 2 and GLM_TTS.lower() in parts[1].lower()
-    return bool(model) and any(Path(model, name).expanduser().is_file() for name in (CONFIG, FLOW, RANKS))
+    return bool(model) and _folder_holding(Path(model).expanduser().absolute()) is not None
 
 
 def locate(model: str) -> Folder:
     root = STOCK if model in (STOCK.repo, GLM_TTS) else root_of(model.removesuffix(f"/{CONFIG}"))
-    speaker: Source = _PUBLISHED_SPEAKER
-    if isinstance(root, Path):  # in upstream's checkout, it is beside the folder of weights
-        speaker = next((path for path in (root / SPEAKER, root.parent / SPEAKER) if path.is_file()), speaker)
+    if isinstance(root, Path) and (folder := _folder_holding(root)) not in (root, None):
+        raise InputError(f"{model} is only a part of a {GLM_TTS} model. Give its whole folder, {folder}")
+    here = root if isinstance(root, Path) else root.placed
+    places = here / SPEAKER, here.parent / SPEAKER  # in upstream's checkout, it is beside the folder of weights
+    speaker: Source = next(filter(Path.is_file, places), _PUBLISHED_SPEAKER)
     needed = (*FILES, INDEX, *STOCK_SHARDS) if root == STOCK else FILES
     return Folder(GLM_TTS, root, needed, {SPEAKER: speaker})
+
+
+def _folder_holding(path: Path) -> Path | None:
+    """The model whose folder `path` is, or is in one of the subfolders of."""
+    subfolders = {Path(name).parent.name for name in FILES}
+    folders = path, *(each.parent for each in (path, path.parent) if each.name in subfolders)
+    return next((each for each in folders if any((each / name).is_file() for name in (CONFIG, FLOW, RANKS))), None)
 
 
 def shards(folder: Folder) -> list[Path]:

@@ -15,7 +15,13 @@ PHONEMES = tuple(
     f"<|{sound}|>" for sound in (*_INITIALS.split(), *(final + tone for final in _FINALS.split() for tone in "12345"))
 )
 PHONEME = re.compile(f"({'|'.join(map(re.escape, PHONEMES))})")
-NORMALISER = Normaliser("auto", tags=PHONEMES, keeps_kanji=True)
+_SHORT_FINALS = {  # as pinyin is usually written
+    f"<|{short}{tone}|>": f"<|{full}{tone}|>"
+    for short, full in {"IU": "IOU", "UI": "UEI", "UN": "UEN"}.items()
+    for tone in "12345"
+}
+_SHORT_FINAL = re.compile("|".join(map(re.escape, _SHORT_FINALS)))
+NORMALISER = Normaliser("auto", tags=(*PHONEMES, *_SHORT_FINALS), keeps_kanji=True)
 
 _MARKS = "，。,.?!;:"
 _LAST_MARK = (f"[{_MARKS}]+ ?(?=[{_MARKS}])", "")  # of several in a row
@@ -23,6 +29,11 @@ _ENGLISH = (
     ("’", "'"),
     (r"(?<!\w)'|'(?!\w)", ""),
     ("[-–—/]", " "),
+    ("&", " and "),
+    (" < ", " less than "),
+    (" > ", " greater than "),
+    (" = ", " equals "),
+    (r" \+ ", " plus "),
     (r"[^\w\s'.,?!;:]", ""),
     ("!", "."),
     (r"\s*([.,?;:])(?!(?<=\d.)\d)\s*", r"\1 "),  # but not inside a number
@@ -41,6 +52,7 @@ _CHINESE = (
 
 def closed(text: str) -> str:
     """A chunk's text, whose numbers have been read. It is empty if nothing in it can be said."""
+    text = _SHORT_FINAL.sub(lambda found: _SHORT_FINALS[found[0]], text)
     is_chinese = bool(KANJI.search(text) or PHONEME.search(text))
     if is_chinese:
         text = text.replace("²", "平方").replace("³", "立方")
