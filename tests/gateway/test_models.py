@@ -122,6 +122,6 @@ def test_the_gateway_outlives_triton_and_follows_its_new_settings(start, fine_tu
 
 def test_routes_are_parsed_or_refused():
     assert parse_routes(["de = a:1,b:2", "fi=c"]) == {"de": "a:1,b:2", "fi": "c"}
-    for entries in (["de"], ["=a:1"], ["de=a", "de=b"], ["f5-tts=a"]):
-        with pytest.raises(InputError, match=r"NAME=HOST|twice"):
+    for entries in (["de"], ["=a:1"], ["de=a", "de=b"], ["f5-tts=a"], ["d\ne=a"]):
+        with pytest.raises(InputError, match=r"NAME=HOST|twice|control"):
             parse_routes(entries)

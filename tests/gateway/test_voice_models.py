@@ -3,6 +3,7 @@
 import json
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import soundfile
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from f5serve.bench.audience import Audience
 from f5serve.bench.settings import Gateway, Source, Target
 from f5serve.cli.main import app
+from f5serve.client.job_protocol import CHUNK_PATH, MODEL_PATH
 from f5serve.core.options import Options
 from f5serve.gateway.keys import Keys
 from tests.gateway.helpers import JOHN, VOICES, WORDS, as_key, inline, metric, refusal, sdk, speak, upload
@@ -87,7 +89,7 @@ def test_each_key_gets_the_model_of_its_own_voice(start, triton, other):
         assert spoke(http, voice="mine") == model
 
 
-def test_a_model_is_kept_changed_removed_or_refused(both, tmp_path):
+def test_a_model_is_kept_changed_removed_or_refused(both):
     def put(**form):
         return both.put(f"{VOICES}/mine", data=form)
 
@@ -98,8 +100,80 @@ def test_a_model_is_kept_changed_removed_or_refused(both, tmp_path):
     assert put(model="gone").status_code == 400
     models = [put(**form).json()["model"] for form in ({"speed": 2}, {"model": "f5-tts"}, {"model": ""})]
     assert models == ["Other", "f5-tts", None]
-    with zipfile.ZipFile(next(tmp_path.rglob("*.zip"))) as stored:  # an older release can open it again
-        assert "model" not in json.loads(stored.read("voice.json"))
+    assert both.get(f"{VOICES}/mine").json()["model"] is None
+
+
+def test_the_record_has_only_the_fields_of_the_first_release_which_calls_any_other_damage(both, tmp_path):
+    def fields(folder):
+        with zipfile.ZipFile(next(folder.rglob("*.zip"))) as stored:
+            return json.loads(stored.read("voice.json")).keys()
+
+    upload(both, model="other")
+    assert fields(tmp_path) == fields(Path(__file__).with_name("stored_format_1"))
+
+
+def test_a_model_in_the_record_itself_is_read_too(both, tmp_path):
+    upload(both)
+    with zipfile.ZipFile(path := next(tmp_path.rglob("*.zip"))) as stored:
+        record, clip = json.loads(stored.read("voice.json")), stored.read("clip.wav")
+    with zipfile.ZipFile(path, "w") as stored:
+        stored.writestr("voice.json", json.dumps(record | {"model": "Other"}))
+        stored.writestr("clip.wav", clip)
+    assert spoke(both, voice="mine") == "Other"
+
+
+def test_a_name_that_no_route_can_have_is_refused(both, run):
+    run("voices", "add", "mine", JOHN, "--transcript", WORDS, "--route", "other")
+    for name, cause in {"other=localhost:1": "name alone", "a\nb": "control", "x" * 1_001: "characters"}.items():
+        assert cause in run("voices", "add", "new", JOHN, "--transcript", WORDS, "--route", name, status=1)
+        assert cause in run("voices", "replace", "mine", "--route", name, status=1)
+        assert cause in refusal(upload(both, "new", model=name), 400)
+        assert cause in refusal(both.put(f"{VOICES}/mine", data={"model": name}), 400)
+    assert "valid Unicode" in run("voices", "replace", "mine", "--route", "\udcff", status=1)
+    assert "mine  (other)" in (listed := run("voices", "list")) and "new" not in listed
+
+
+@pytest.mark.parametrize("is_speaking", [False, True])
+def test_a_later_model_id_is_compared_with_the_model_that_speaks(both, is_speaking):
+    upload(both, model="other")
+    cases = [
+        ("mine", None, " OTHER", "Other"),
+        ("mine", "sonic-3", "other", "Other"),
+        ("mine", None, "sonic-3", "Other"),
+        ("mine", None, "f5-tts", "Other"),
+        ("mine", "f5-tts", "other", "f5-tts"),
+        ("john", "sonic-3", "f5-tts", "f5-tts"),
+        ("john", "sonic-3", "other", "f5-tts"),
+        ("john", "other", "Other", "Other"),
+    ]
+    for voice, first, later, speaks in cases:
+        with closing(Agent(both.base_url)) as agent:
+            agent.send("Hello. ", more=True, flush=is_speaking, voice=voice, model_id=first)
+            if is_speaking:
+                agent.until(types=("chunk",))
+            ending = agent.speak(voice=voice, model_id=later).ending
+        if later.strip().lower() in (speaks.lower(), "sonic-3"):
+            assert ending["type"] == "done", (voice, first, later)
+        else:
+            assert f"cannot change within a context, and this one's is {speaks!r}" in ending["error"]
+
+
+@pytest.mark.parametrize("has_spoken", [False, True])
+def test_every_route_names_a_model_that_is_down_but_not_its_address(both, other, has_spoken):
+    upload(both, model="other")
+    if has_spoken:
+        spoke(both, voice="mine")
+    other.close()
+    replies = [
+        speak(both, voice="mine"),
+        both.post("/tts/bytes", json={"transcript": "Hello.", "voice": "mine"}),
+        both.post(CHUNK_PATH, json={"input": "Hello.", "model": "other", **inline(JOHN)}),
+    ]
+    wait_for(lambda: not both.get(MODEL_PATH, params={"voice": "mine"}).is_success, "the gateway to notice")
+    messages = [refusal(each, 503) for each in (*replies, both.get(MODEL_PATH, params={"voice": "mine"}))]
+    with closing(Agent(both.base_url)) as agent:
+        messages.append(agent.speak(voice="mine").ending["error"])
+    assert set(messages) == {"The model 'Other' is unavailable: Triton is starting, stopping or out of reach"}
 
 
 def test_no_model_stands_in_for_a_missing_one_unless_it_is_named_or_the_only_one(both, start, triton, run):

@@ -4,7 +4,9 @@ from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
+from f5serve.cli.main import app
 from tests.support.gateway import fake_torch
 from tests.support.texts import INSTRUCTED
 from tests.support.tone_triton import ToneTriton
@@ -57,6 +59,39 @@ def test_a_voices_model_is_saved_chosen_with_it_and_removed(visit, triton, new):
     button(page, "Save voice").click()
     expect(page.locator("#model")).to_have_value("f5-tts")
     assert page.request.get(address).json()["model"] is None and not triton.calls
+
+
+def store_with_model(folder, name, model):
+    words = "voices", "add", name, str(CLIP), "--transcript=Some words.", f"--route={model}", f"--voices-dir={folder}"
+    result = CliRunner().invoke(app, words)
+    assert result.exit_code == 0, result.output
+
+
+def test_no_model_stands_in_for_a_voices_missing_one_until_it_is_chosen(visit, triton, new, tmp_path):
+    store_with_model(tmp_path / "voices", "lost", "nope")
+    store_with_model(tmp_path / "voices", "upper", "NEW")
+    page = visit(routes={"new": new.address, "NEW": new.address})
+    page.get_by_role("radio", name="lost").check()
+    expect(page.locator("#model :checked")).to_have_text("nope (missing)")
+    expect(page.locator("#curl")).to_contain_text('"model": "nope"')
+    speak(page, "Hello.")
+    expect(page.get_by_text("'nope' is none of this gateway's")).to_be_visible()
+    assert not triton.calls and not new.calls
+    page.locator("#model").select_option("new")
+    speak(page, "Hello.")
+    new.wait_for_calls(1)
+    page.get_by_role("radio", name="upper").check()
+    expect(page.locator("#model")).to_have_value("NEW")
+    expect(page.locator("#model option")).to_have_text(["f5-tts", "new", "NEW"])
+
+
+def test_a_lone_model_speaks_a_voice_that_names_another(visit, triton, tmp_path):
+    store_with_model(tmp_path / "voices", "lost", "nope")
+    page = visit()
+    page.get_by_role("radio", name="lost").check()
+    expect(page.locator("#curl")).to_contain_text('"model": "f5-tts"')
+    speak(page, "Hello.")
+    triton.wait_for_calls(1)
 
 
 class TestWithoutF5:

@@ -1,6 +1,7 @@
 """What the operator of one gateway chooses."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from f5serve.asr import DEFAULT_WHISPER
 from f5serve.core.errors import InputError
 from f5serve.core.fields import check_fields, declared
 from f5serve.gateway.keys import Keys
+from f5serve.gateway.voices.voice import MAX_TYPED_CHARACTERS
 
 DEFAULT_MODEL = "f5-tts"
 _MANY = 1_000_000
@@ -38,6 +40,18 @@ class Config:
         check_fields(self)
 
 
+def check_model_name(name: str) -> str:
+    """A name that a route can have, and a request can give."""
+    name = name.strip()
+    if len(name) > MAX_TYPED_CHARACTERS:
+        raise InputError(f"A model's name may have {MAX_TYPED_CHARACTERS:,} characters, not {len(name):,}")
+    if "=" in name:
+        raise InputError(f"Give a model's name alone, with no = or address after it, not {name!r:.120}")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise InputError(f"A model's name must be valid Unicode with no control characters, not {name!r:.120}")
+    return name
+
+
 def parse_routes(entries: Iterable[str]) -> dict[str, str]:
     routes: dict[str, str] = {}
     for entry in entries:
@@ -46,7 +60,7 @@ def parse_routes(entries: Iterable[str]) -> dict[str, str]:
             raise InputError(f"A route is NAME=HOST:PORT[,HOST:PORT], not {entry!r}")
         if name in routes or name == DEFAULT_MODEL:
             raise InputError(f"The model name {name!r} is used twice; the default model is {DEFAULT_MODEL!r}")
-        routes[name] = addresses
+        routes[check_model_name(name)] = addresses
     return routes
 
 

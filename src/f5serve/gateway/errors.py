@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Match
 
-from f5serve.core.errors import F5ServeError, InputError, UnavailableError
+from f5serve.core.errors import EngineDeadError, F5ServeError, InputError, UnavailableError
 
 HUNG_UP, HUNG_UP_CAUSE = 499, "hung_up"  # seen only in logs and metrics
 METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH")
@@ -49,8 +49,8 @@ class ApiError(HTTPException):
         return JSONResponse(self.body(), self.status_code, self.headers)
 
 
-def api_error(error: BaseException) -> ApiError:
-    """What to tell the client."""
+def api_error(error: BaseException, model: str | None = None) -> ApiError:
+    """What to tell the client, whose request was for `model`."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, HTTPException):
@@ -65,6 +65,8 @@ def api_error(error: BaseException) -> ApiError:
     status = _STATUSES.get(error.cause, 400 if isinstance(error, InputError) else 500)
     # Triton's ports have no keys, so their addresses stay in the log.
     message = "Triton is starting, stopping or out of reach" if isinstance(error, UnavailableError) else str(error)
+    if model and isinstance(error, UnavailableError | EngineDeadError):
+        message = f"The model {model!r} is unavailable: {message}"
     return ApiError(status, message, error.cause)
 
 

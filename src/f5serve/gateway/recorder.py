@@ -43,7 +43,7 @@ class RequestRecord:
 
     def explain(self, error: BaseException) -> ApiError:
         """What to tell the client. A client's own mistakes are not logged, since their messages quote its text."""
-        self.error = api_error(error)
+        self.error = api_error(error, self.model)
         if self.error.status_code >= 500 and self.error is not error:
             if isinstance(error, F5ServeError):
                 log.warning("A request failed (%s): %s", self.error.code, error, extra=fields(request_id=self.id))

@@ -16,9 +16,9 @@ from f5serve.gateway.cartesia.messages import DELAY_MS, Message
 from f5serve.gateway.cartesia.sender import ContextSender, Peer
 from f5serve.gateway.cartesia.transcript import Part, Transcript
 from f5serve.gateway.cast import Cast
-from f5serve.gateway.config import DEFAULT_MODEL
 from f5serve.gateway.lanes import LONG_TEXT, Lane
 from f5serve.gateway.meter import Meter
+from f5serve.gateway.models import Deployment
 from f5serve.gateway.recorder import RequestRecord
 from f5serve.gateway.services import Services
 from f5serve.gateway.speech_request import voice_name
@@ -38,11 +38,11 @@ class Context:
     def __init__(self, id: str, first: Message, record: RequestRecord, services: Services) -> None:
         assert record.caller
         self.id, self.record = id, record
-        self._settings = first.settings()._replace(
-            model_id=first.model_id or DEFAULT_MODEL, voice=voice_name(first.voice)
-        )
+        self._settings = first.settings()._replace(voice=voice_name(first.voice))
         self._owner, self._services = record.caller.owner, services
         self._model_id = first.model_id
+        self._model = services.models.find(first.model_id)  # if None, it is known once the voice has been read
+        self._named_models: set[Deployment] = set()  # by any of its messages
         record.model = services.models.route(first.model_id).name  # until its voice has been read
         if not first.audio.is_raw:
             raise InputError(f"output_format.container must be raw on the socket, not {first.audio.container}")
@@ -58,6 +58,9 @@ class Context:
         text, transcript = message.transcript or "", self.transcript
         if changed := self._settings.changed_by(message.settings()):
             raise InputError(f"{changed} cannot change within a context. Use a new context_id")
+        if named := self._services.models.find(message.model_id):
+            self._named_models.add(named)
+            self._check_model()
         if transcript.timeout:
             raise transcript.timeout
         if transcript.has_ended:
@@ -78,9 +81,16 @@ class Context:
         if self.transcript.timeout:
             raise self.transcript.timeout
 
+    def _check_model(self) -> None:
+        if self._model and self._named_models - {self._model}:
+            raise InputError(
+                f"model_id cannot change within a context, and this one's is {self._model.name!r}. Use a new context_id"
+            )
+
     async def _speak_text(self, peer: Peer) -> None:
-        model = await self._services.model_for(self._owner, self._model_id, self._settings.voice)
+        model = self._model = await self._services.model_for(self._owner, self._model_id, self._settings.voice)
         self.record.model = model.name
+        self._check_model()
         info, stopping = await model.info(), peer.stopping
         output, meter = self._output(info.sample_rate), Meter(self.record, self._services.metrics)
         sender = ContextSender(peer, self.id, output, meter, self._services.encoders, with_words=self._with_words)

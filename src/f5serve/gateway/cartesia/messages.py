@@ -54,9 +54,8 @@ class GenerationConfig(_Fields):
 
 
 class Settings(NamedTuple):
-    """What cannot change within a context, under the names of its fields."""
+    """What cannot change within a context, under the names of its fields. The model also depends on the voice."""
 
-    model_id: str | None
     voice: str | None
     output_format: tuple[str, int | None] | None
 
@@ -106,7 +105,7 @@ class Message(Utterance):
 
     def settings(self) -> Settings:
         audio = (self.audio.format, self.audio.sample_rate) if self.output_format else None
-        return Settings(self.model_id, voice_name(self.voice) if self.voice else None, audio)
+        return Settings(voice_name(self.voice) if self.voice else None, audio)
 
 
 class _BytesRequest(SpeechRequest):

@@ -51,9 +51,12 @@ _WITH_OPTIONS = create_model("ChunkRequest", __base__=ChunkRequest, **OPTION_FIE
 
 
 @router.get(MODEL_PATH)
-async def describe_model(owner: Owner, services: Shared, model: Name = "", voice: Name = "") -> dict[str, Any]:
+async def describe_model(
+    request: Request, owner: Owner, services: Shared, model: Name = "", voice: Name = ""
+) -> dict[str, Any]:
     """How the model reads text, its lexicon included, and how many chunks it is worth sending at once."""
     deployment = await services.model_for(owner, model, voice)
+    request.state.record.model = deployment.name
     wanted = {*_RUNS, *(await deployment.info()).describe()}
     return {
         "id": deployment.name,

@@ -14,6 +14,7 @@ from f5serve.core.errors import InputError
 from f5serve.core.fields import declarations
 from f5serve.core.languages import language_code
 from f5serve.core.options import VOICE, Options
+from f5serve.gateway.config import check_model_name
 from f5serve.gateway.headers import ignored_fields
 from f5serve.gateway.lanes import Lane
 from f5serve.gateway.services import Owner, Services, Shared
@@ -118,7 +119,7 @@ async def _model(
 ) -> str | None:
     """As the gateway spells it. It is blank if its field is."""
     if model and model.strip():
-        return services.models.of_voice(model).name
+        return services.models.of_voice(check_model_name(model)).name
     return "" if "model" in await request.form() else None
 
 

@@ -1,4 +1,8 @@
-"""The voice store's files, on a disk that other processes use too. A voice is a zip of `voice.json` and `clip.wav`."""
+"""The voice store's files, on a disk that other processes use too.
+
+A voice is a zip of `voice.json`, `clip.wav` and, if it names a model, `model.txt`. That is no field of `voice.json`,
+since the first release takes a field that it lacks for damage, but passes over a file.
+"""
 
 import io
 import json
@@ -24,6 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 _MARKER = "store.json"
+_MODEL = "model.txt"
 _LOCK_SECONDS = 10
 
 OpenVoice = tuple[StoredVoice, Callable[[], Clip]]  # the function reads its clip, as it was stored
@@ -80,8 +85,9 @@ class Folder:
     def save_voice(self, path: Path, voice: StoredVoice, clip: Clip) -> None:
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w") as members:
-            # Without what is unset, since an older release takes a field that it lacks for damage.
-            fields = {name: value for name, value in asdict(voice).items() if value is not None}
+            fields = asdict(voice)
+            if model := fields.pop("model"):
+                members.writestr(_MODEL, model)
             members.writestr("voice.json", _to_record(**fields))
             members.writestr("clip.wav", exact_wav(clip))
         _save(path, archive.getvalue())
@@ -107,7 +113,10 @@ def open_voice(path: Path) -> Iterator[OpenVoice]:
         members = zipfile.ZipFile(path)
     with members:
         with _reading(path):
-            voice = StoredVoice(**_from_record(members.read("voice.json"), path.name))
+            fields = _from_record(members.read("voice.json"), path.name)
+            if _MODEL in members.namelist():
+                fields["model"] = members.read(_MODEL).decode().strip() or None
+            voice = StoredVoice(**fields)
             if unknown := ", ".join(sorted(set(voice.options) - OPTIONS.keys())):
                 raise SetupError(f"{path.name} sets options that this f5serve lacks: {unknown:.80}. Upgrade f5serve")
         yield voice, read_clip

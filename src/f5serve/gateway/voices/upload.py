@@ -11,6 +11,7 @@ from f5serve.core.clip import Clip
 from f5serve.core.errors import F5ServeError, InputError
 from f5serve.core.limits import MAX_REFERENCE_SECONDS, MAX_TRANSCRIPT_CHARACTERS
 from f5serve.core.options import Options, check_instructions
+from f5serve.gateway.config import check_model_name
 from f5serve.gateway.voices.clips import check_clip, read_upload
 from f5serve.gateway.voices.cut import cut_transcript, find_pause
 from f5serve.gateway.voices.whisper import NoWhisperError, Whisper
@@ -43,7 +44,7 @@ class VoiceUpload:
         self._whisper = whisper
         self._audio = audio
         self._transcript = transcript
-        self._options, self._model = options, model
+        self._options, self._model = options, model and check_model_name(model)
         self.notes: list[str] = []
 
     def options(self, old: dict[str, Any]) -> dict[str, Any]:
@@ -55,7 +56,7 @@ class VoiceUpload:
 
     def model(self, old: str | None) -> str | None:
         """The voice's model from now on. One that was given as blank is removed."""
-        return old if self._model is None else self._model.strip() or None
+        return old if self._model is None else self._model or None
 
     def clip(self, old: Clip | None, language: str | None, model: str | None = None) -> Clip:
         """The voice's clip from now on. A new clip never inherits the old one's transcript."""

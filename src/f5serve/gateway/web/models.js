@@ -10,14 +10,29 @@ export const chosenModel = () => models.find(({ id }) => id === $("model").value
 export const modelIds = () => models.map(({ id }) => id);
 
 let followed = null; // the last voice's id and model, if it had a model
+let wanted = null; // that model's name
 
 /** Chooses a voice's model, or the default after such a voice. The user may then choose another. */
 export function followVoice(voice) {
-  const named = voice?.model?.toLowerCase();
-  const now = named ? `${voice.id} ${named}` : null;
+  wanted = voice?.model;
+  const now = wanted ? `${voice.id} ${wanted}` : null;
   if (now === followed) return;
   followed = now;
-  $("model").value = modelIds().find((id) => id.toLowerCase() === named) ?? modelIds()[0];
+  listModels(voiceModel());
+}
+
+/** One that the gateway lacks keeps its name, and so is refused as in the API. A lone model speaks every voice. */
+function voiceModel() {
+  const ids = modelIds();
+  if (!wanted || ids.length < 2) return ids[0];
+  return ids.includes(wanted) ? wanted : (ids.find((id) => id.toLowerCase() === wanted.toLowerCase()) ?? wanted);
+}
+
+function listModels(chosen) {
+  const ids = modelIds();
+  const shown = ids.length ? [...new Set([...ids, voiceModel()])] : [];
+  $("model").replaceChildren(...shown.map((id) => new Option(ids.includes(id) ? id : `${id} (missing)`, id)));
+  $("model").value = shown.includes(chosen) ? chosen : voiceModel();
 }
 
 /** Until a model has answered, it is taken to be like F5. */
@@ -35,12 +50,11 @@ export const isTranscriptOptional = () => models.some((model) => model.needs_tra
 export const lacksDefaults = () => models.some(({ defaults }) => !defaults);
 
 export async function loadModels({ onSlow } = {}) {
-  models = (await callJson("v1/models", { onSlow })).data;
-  const ids = modelIds();
-  const chosen = $("model").value;
-  if (`${ids}` !== `${[...$("model").options].map(({ value }) => value)}`) {
-    $("model").replaceChildren(...ids.map((id) => new Option(id, id, false, id === chosen)));
-  }
+  const { data } = await callJson("v1/models", { onSlow });
+  const before = `${modelIds()}`;
+  const chosen = $("model").value === voiceModel() ? null : $("model").value; // by the user
+  models = data;
+  if (`${modelIds()}` !== before) listModels(chosen);
   $("model-label").hidden = models.length < 2;
   $("model").dispatchEvent(new Event("input", { bubbles: true }));
 }
