@@ -370,7 +370,7 @@ def test_check_prints_errors_by_length_and_the_table_of_a_start(auto):
     assert [(row[1], row[-1]) for row in rows] == [("50", "ok"), ("77", "ok"), ("129", "ok"), ("333", "ok")]
     table = registry.format_table(select_engine(auto).rows() + select_vocoder(auto, allow_plan=True).rows())
     assert table in result.output
-    assert table.splitlines()[1].endswith("dropped: it needs a GPU")
+    assert table.splitlines()[1].endswith("dropped: it needs a GPU, and runs only F5-TTS")
     assert table.splitlines()[3].endswith("3.00 ms     24.00 ms  passed, chosen")
 
 

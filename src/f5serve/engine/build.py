@@ -48,6 +48,7 @@ class Candidate:
     builder: str | None = None  # takes the same, and writes only in the folder
     versions: str | None = None  # () to its libraries' versions; raises SetupError if they are absent
     needs_gpu: bool = False
+    only_for: str | None = None  # the models that it runs, if not all, so that nobody seeks a GPU in vain
     precision: str = "fp32"
     kernels: str | None = None  # of the `torch` engine or decoder
 

@@ -85,7 +85,7 @@ def _check(candidate: Candidate, family: Family, entry: "CacheEntry", earlier_pa
 
 def _versions(candidate: Candidate, device: torch.device) -> dict[str, str]:
     if candidate.needs_gpu and device.type != "cuda":
-        raise SetupError("it needs a GPU")
+        raise SetupError("it needs a GPU" + (f", and runs only {candidate.only_for}" if candidate.only_for else ""))
     versions = {"torch": str(torch.__version__)} | ({"cuda": torch.version.cuda} if torch.version.cuda else {})
     try:
         return versions | (resolve_name(candidate.versions)() if candidate.versions else {})

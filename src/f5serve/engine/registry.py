@@ -43,7 +43,7 @@ def _built(role: str, name: str, module: str) -> Candidate:
 
 
 ENGINES = {
-    "trtllm": _built("engine", "trtllm", "f5serve.engine.trtllm.build"),
+    "trtllm": replace(_built("engine", "trtllm", "f5serve.engine.trtllm.build"), only_for="F5-TTS"),
     "tensorrt": _built("engine", "tensorrt", "f5serve.engine.tensorrt.build"),
     "torch": Candidate("engine", "torch", f"{__name__}:open_torch_engine"),
 }
