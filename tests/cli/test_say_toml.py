@@ -11,6 +11,7 @@ import soundfile
 from typer.testing import CliRunner
 
 from f5serve.cli.main import app
+from f5serve.families.f5.seeded import write_small_model
 from tests.gateway.helpers import JOHN, LINDA, WORDS, wav
 from tests.support.gateway import fake_torch
 from tests.support.tone_triton import ToneTriton
@@ -130,3 +131,14 @@ def test_without_the_extra_the_message_says_what_to_give_or_install(triton, tmp_
     fake_torch(monkeypatch, tmp_path)
     said = say("Hello.", "--reference-audio", "john.wav", status=1).stderr
     assert re.fullmatch(r"Error: john.wav has no transcript.*--reference-text.*'asr' extra.*pip install.*\n", said)
+
+
+@pytest.mark.slow
+def test_the_files_vocoder_must_suit_the_model_that_a_flag_names():
+    write_small_model(Path("big"), "F5TTS_Base_bigvgan")
+    Path("big.toml").write_text("gen_text = 'Hello.'\nvocoder_name = 'bigvgan'")
+    Path("vocos.toml").write_text("gen_text = 'Hello.'\nvocoder_name = 'vocos'")
+    assert "the vocoder bigvgan reads" in say("--toml", "big.toml", "--model", "demo", status=1).stderr
+    assert "vocoder_name is vocos, but" in say("--toml", "vocos.toml", "--model", "big", status=1).stderr
+    assert say("--toml", "vocos.toml", "--model", "demo", "--dry-run").stdout == "Hello.\n"
+    assert say("--toml", "big.toml", "--model", "demo", "--vocoder", "vocos", "--dry-run").stdout == "Hello.\n"

@@ -162,3 +162,13 @@ def test_any_values_are_read_or_refused():
         except InputError as error:
             outcomes.add("refused" if "job.toml" in str(error) else str(error))
     assert outcomes == {"read", "refused"}
+
+
+def test_what_still_holds_for_another_model(caplog):
+    job = read("vocoder_name = 'bigvgan'\nckpt_file = 'gone.pt'")
+    assert job.settings_for("my.pt") == {"model": "my.pt", "vocoder": "bigvgan"}
+    assert job.settings_for("F5TTS_Base")["model"] == "F5TTS_Base_bigvgan"
+    assert read("vocoder_name = 'vocos'\nload_vocoder_from_local = true").settings_for("my.pt") == {}
+    assert "load_vocoder_from_local is not used" in caplog.text
+    with pytest.raises(InputError, match="must be vocos or bigvgan"):
+        read("vocoder_name = 'hifigan'").settings_for("my.pt")

@@ -10,11 +10,13 @@ from typing import Any
 import typer
 
 from f5serve.cli.clips import read_clip, transcribing
+from f5serve.cli.endpoint import preview_info
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
 from f5serve.core.settings import Settings
 from f5serve.jobs.upstream_toml import MAIN, UpstreamJob, UpstreamVoice
+from f5serve.streaming.model_info import F5_TTS
 from f5serve.streaming.speakers import FindVoice
 
 log = logging.getLogger(__name__)
@@ -30,10 +32,26 @@ def toml_settings(context: typer.Context, job: UpstreamJob, settings: Settings, 
     def is_given(name: str) -> bool:
         return (source := context.get_parameter_source(name)) is not None and source.name != "DEFAULT"
 
-    chosen: dict[str, Any] = {} if is_given("model") else job.model_settings()
-    if device := job.values.get("device"):
+    chosen: dict[str, Any]
+    if is_given("model"):
+        chosen = {} if is_given("vocoder") else job.settings_for(settings.model)
+    else:
+        chosen = {name: value for name, value in job.model_settings().items() if not is_given(name)}
+    if (device := job.values.get("device")) and not is_given("device"):
         chosen["device"] = device
-    return replace(settings, **{name: value for name, value in chosen.items() if not is_given(name)})
+    settings = replace(settings, **chosen)
+    if not settings.vocoder and job.vocoder_name == "vocos":
+        _refuse_bigvgan(job, settings)
+    return settings
+
+
+def _refuse_bigvgan(job: UpstreamJob, settings: Settings) -> None:
+    info = preview_info(settings, None)
+    if info.family == F5_TTS.family and not info.lost_frames:  # Vocos loses a frame, and BigVGAN none
+        raise InputError(
+            f"{job.path}: vocoder_name is vocos, but {settings.model} is for the mel of bigvgan. "
+            "Change that key, or leave it out"
+        )
 
 
 def toml_voices(

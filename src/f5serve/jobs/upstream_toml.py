@@ -86,20 +86,28 @@ class UpstreamJob:
         audio = self._find(key, values["ref_audio"]) if values.get("ref_audio") else None
         return UpstreamVoice(audio, values.get("ref_text", "").strip(), _options(values))
 
+    @property
+    def vocoder_name(self) -> str | None:
+        if (vocoder := self.values.get("vocoder_name")) not in (None, *_LOCAL_VOCODERS):
+            raise InputError(f"{self.path}: vocoder_name must be vocos or bigvgan, not {vocoder!r:.40}")
+        return vocoder
+
     def model_settings(self) -> dict[str, str]:
         """Those that choose the weights. With a checkpoint of one's own, `model` names its architecture."""
-        if (vocoder := self.values.get("vocoder_name", "vocos")) not in _LOCAL_VOCODERS:
-            raise InputError(f"{self.path}: vocoder_name must be vocos or bigvgan, not {vocoder!r:.40}")
+        found, named = self._vocoder_settings(), self._for_the_vocoder(self.values.get("model", ""))
         files = {"model": "ckpt_file", "config": "model_cfg", "vocab": "vocab_file"}
-        found = {name: self._address(key, self.values[key]) for name, key in files.items() if self.values.get(key)}
-        named = self.values.get("model")
-        if vocoder == "bigvgan":
-            found["vocoder"], named = vocoder, "F5TTS_Base_bigvgan" if named == "F5TTS_Base" else named
-        if self.values.get("load_vocoder_from_local"):
-            found["vocoder"] = _LOCAL_VOCODERS[vocoder]
+        found |= {name: self._address(key, self.values[key]) for name, key in files.items() if self.values.get(key)}
         if "model" in found:
             return {"config": named or "F5TTS_v1_Base"} | found
         return ({"model": named} if named else {}) | found
+
+    def settings_for(self, model: str) -> dict[str, str]:
+        """Those that still hold where `model` takes the place of the file's own."""
+        if self.vocoder_name == "bigvgan":
+            return {"model": self._for_the_vocoder(model)} | self._vocoder_settings()
+        if self.values.get("load_vocoder_from_local"):
+            log.warning("%s: load_vocoder_from_local is not used: --model brings its own vocoder", self.path)
+        return {}
 
     def tagged(self, text: str) -> str:
         """With [voice:name] for each [name]. As upstream has it, a name that the file lacks means the main voice."""
@@ -113,6 +121,15 @@ class UpstreamJob:
             return f"[voice:{MAIN}]"
 
         return _BARE_TAG.sub(tag, text)
+
+    def _vocoder_settings(self) -> dict[str, str]:
+        """A plain `vocos` sets nothing, since the model may have a Vocos of its own."""
+        if self.values.get("load_vocoder_from_local"):
+            return {"vocoder": _LOCAL_VOCODERS[self.vocoder_name or "vocos"]}
+        return {"vocoder": "bigvgan"} if self.vocoder_name == "bigvgan" else {}
+
+    def _for_the_vocoder(self, model: str) -> str:
+        return "F5TTS_Base_bigvgan" if (model, self.vocoder_name) == ("F5TTS_Base", "bigvgan") else model
 
     def _address(self, key: str, name: str) -> str:
         return name if name.startswith("hf://") else str(self._find(key, name))
