@@ -17,6 +17,7 @@ from f5serve.checkpoint.hub import HubFile
 from f5serve.core.errors import InputError, SetupError
 from f5serve.core.settings import Settings
 from f5serve.families.f5.locate import locate
+from f5serve.families.f5.seeded import write_small_model
 from f5serve.families.f5.spec import STOCK_SPECS
 from tests.families.f5.helpers import loaded, vocoder_of
 
@@ -198,3 +199,34 @@ def test_progress_is_logged_where_there_is_no_terminal(hub, caplog, monkeypatch)
     hub.may_finish.clear()
     assert HubFile("someone/tuned", "model.pt").download().stat().st_size == 12_000_000
     assert hub.may_finish.is_set()
+
+
+def test_a_vocoder_on_the_hub_is_told_by_its_files(published, tmp_path, micro_model):
+    own = write_small_model(tmp_path / "big", "F5TTS_Base_bigvgan")
+    expected = loaded(own).fingerprint, vocoder_of(own).fingerprint
+    published.files |= {f"me/big/{file.name}": file.read_bytes() for file in (tmp_path / "big/bigvgan").iterdir()}
+    shutil.rmtree(tmp_path / "big/bigvgan")
+    (tmp_path / "big/config.yaml").unlink()
+    with pytest.raises(InputError, match="the vocoder hf://me/big reads that of bigvgan"):
+        locate(Settings(micro_model.model, vocoder="hf://me/big"))
+    settings = Settings(own.model, variant="v0", vocoder="hf://me/big")
+    locate(settings)
+    published.asked.clear()
+    assert (loaded(settings).fingerprint, vocoder_of(settings).fingerprint) == expected
+    assert published.asked == []
+    assert vocoder_of(Settings(vocoder="hf://me/big")).fingerprint == expected[1]  # as the export asks for it
+
+
+def test_a_repository_with_both_vocoders_serves_each_model_its_own(hub, micro_model):
+    names = ("config.yaml", "pytorch_model.bin", "config.json", "bigvgan_generator.pt")
+    hub.files |= {f"me/both/{name}": b"x" for name in names}
+    for config, name in (("F5TTS_Base", names[1]), ("F5TTS_Base_bigvgan", names[3])):
+        assert locate(Settings(micro_model.model, config=config, vocoder="hf://me/both"))[2].weights.name == name
+
+
+def test_a_vocoder_that_the_hub_does_not_show_is_said_to_be_taken_for_vocos(hub, folder, caplog):
+    (folder / "config.yaml").unlink()
+    shutil.rmtree(folder / "vocos")
+    with pytest.raises(SetupError, match="404"):
+        locate(Settings(str(folder), variant="v1", vocoder="hf://me/unseen"))
+    assert "is taken for vocos" in caplog.text and "bigvgan_generator.pt" in caplog.text

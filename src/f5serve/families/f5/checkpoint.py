@@ -50,7 +50,9 @@ class Checkpoint:
             raise InputError(variant_question(file.weights))
         self.spec = replace(spec, tokenizer=settings.tokenizer or spec.tokenizer)
         variant = f"{spec.variant}, " if file.declared else ""  # otherwise it is the user's, or is being measured
-        log_once(logging.INFO, f"Model {file.name}: {variant}{spec.dim} wide and {spec.depth} deep, {self._choice}")
+        sizes = f"{variant if spec.backbone == 'DiT' else 'E2-TTS, '}{spec.dim} wide and {spec.depth} deep"
+        doubt = " (assumed: if it was trained for bigvgan, pass --vocoder bigvgan)" if file.is_vocoder_assumed else ""
+        log_once(logging.INFO, f"Model {file.name}: {sizes}, vocoder {file.vocoder.name}{doubt}, {self._choice}")
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -152,6 +154,8 @@ def _spec(weights: Weights, file: WeightsFile, variant: str | None) -> ModelSpec
     )
     if backbone == "UNetT":
         _check_skips(weights, spec, file)
+        if variant and (spec.as_variant(variant) != spec if file.declared else variant != "v0"):
+            raise InputError(f"it is an E2-TTS model, and --variant {variant} is for F5-TTS. Leave out --variant")
     tensors.check_layout(weights, stock_shapes(spec))
     if file.declared is None:
         return spec.as_variant(variant or "v0")  # all of upstream's configs for a UNetT have v0's switches

@@ -40,6 +40,10 @@ def holds_model(path: Path) -> bool:
     return "input_embed.proj.weight" in _names(path)
 
 
+def holds_unett(path: Path) -> bool:
+    return any(name.startswith("layers.") for name in _names(path))
+
+
 def refuse_adapter(path: Path) -> None:
     if found := next(filter(_ADAPTER.search, _names(path)), None):
         raise InputError(

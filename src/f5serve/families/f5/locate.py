@@ -1,5 +1,6 @@
 """From a model's name, path or hub address to its files on this host."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,12 +8,24 @@ from f5serve import demo
 from f5serve.checkpoint import hub
 from f5serve.checkpoint.hub import HubFile, Source
 from f5serve.core.errors import InputError
+from f5serve.core.logs import Once
 from f5serve.core.settings import Settings
 from f5serve.families.f5.config import read_config
 from f5serve.families.f5.contents import holds_model, holds_vocoder, refuse_adapter
 from f5serve.families.f5.spec import STOCK_SPECS, ModelSpec
-from f5serve.families.f5.vocoders import VOCOS, VocoderKind, kind_at, kind_for
+from f5serve.families.f5.vocoders import (
+    BIGVGAN,
+    VOCOS,
+    VocoderKind,
+    is_named_for_bigvgan,
+    kind_at,
+    kind_for,
+    kind_suggested,
+)
 from f5serve.streaming.model_info import F5_STOCK_MODELS, STOCK_MODELS
+
+log = logging.getLogger(__name__)
+log.addFilter(Once())
 
 PUBLISHED = {
     "F5TTS_v1_Base": HubFile("SWivid/F5-TTS", "F5TTS_v1_Base/model_1250000.safetensors"),
@@ -32,6 +45,7 @@ class WeightsFile:
     declared: ModelSpec | None  # what a stock name or a config says; the weights must agree with it
     declared_by: str
     vocoder: VocoderKind
+    is_vocoder_assumed: bool
 
 
 @dataclass(frozen=True)
@@ -73,15 +87,28 @@ def locate_weights(settings: Settings) -> WeightsFile:
     [weights] = hub.fetch([source])
     refuse_adapter(weights)
     name = settings.model if is_stock_or_demo(settings.model) else f"{weights.absolute().parent.name}/{weights.name}"
-    return WeightsFile(name, weights, declared, declared_by, vocoder_kind(settings))
+    known = _known_vocoder(settings, source)
+    if declared and known is VOCOS and not settings.vocoder and is_named_for_bigvgan(source):
+        log.warning("%s is named for bigvgan, but with %s it gets vocos", name, declared_by)
+    return WeightsFile(name, weights, declared, declared_by, known or VOCOS, known is None)
 
 
 def vocoder_kind(settings: Settings) -> VocoderKind:
-    """No weights show which mel they were trained on, so `--vocoder` or a config must, unless it is Vocos's."""
-    if named := kind_at(settings.vocoder):
-        return named
-    declared, _ = _declared(settings, _weights(settings.model))
-    return kind_for(declared.mel) if declared else VOCOS
+    return _known_vocoder(settings, _weights(settings.model)) or VOCOS
+
+
+def _known_vocoder(settings: Settings, weights: Source) -> VocoderKind | None:
+    """No weights show which mel they were trained on, so `--vocoder`, a config or the files around them must."""
+    address, stated = settings.vocoder, _stated_vocoder(settings, weights)
+    if stated and address and stated.is_at(address, ask_hub=True):  # one place may hold both kinds
+        return stated
+    return kind_at(address) or stated or kind_suggested(address, weights)
+
+
+def _stated_vocoder(settings: Settings, weights: Source) -> VocoderKind | None:
+    """A config that names no mel takes whichever it is offered."""
+    one, other = (_given_spec(settings, weights, kind)[0] for kind in (VOCOS, BIGVGAN))
+    return kind_for(one.mel) if one and one == other else None
 
 
 def locate_vocoder(settings: Settings) -> VocoderFiles:
@@ -171,9 +198,9 @@ def _vocab(settings: Settings, weights: Source) -> Source:
 
 def _declared(settings: Settings, weights: Source) -> tuple[ModelSpec | None, str]:
     """The spec that the user's config or stock name gives, and which of them gave it."""
-    named = kind_at(settings.vocoder)
-    spec, source = _given_spec(settings, weights, named or VOCOS)
-    if spec and named and named.mel != spec.mel:
+    named = _known_vocoder(settings, weights) or VOCOS
+    spec, source = _given_spec(settings, weights, named)
+    if spec and named.mel != spec.mel:
         raise InputError(
             f"{source} is for the mel of {kind_for(spec.mel).name}, but the vocoder {settings.vocoder} reads that of "
             f"{named.name}. A model speaks only through the vocoder whose mel it was trained on"
@@ -197,7 +224,16 @@ def _given_spec(settings: Settings, weights: Source, vocoder: VocoderKind) -> tu
 
 
 def _vocoder(settings: Settings) -> list[Source]:
-    return vocoder_kind(settings).files(settings.vocoder, _weights(settings.model))
+    weights = _weights(settings.model)
+    known = _known_vocoder(settings, weights)
+    if settings.vocoder and not known:
+        log.warning(
+            "The vocoder %s is taken for vocos, since its files do not show its kind. For bigvgan, it must hold %s, "
+            "or the model's config must have mel_spec_type: bigvgan",
+            settings.vocoder,
+            BIGVGAN.weights,
+        )
+    return (known or VOCOS).files(settings.vocoder, weights)
 
 
 def _may_carry_vocoder(settings: Settings) -> bool:

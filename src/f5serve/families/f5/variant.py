@@ -16,6 +16,7 @@ from f5serve.core.errors import InputError
 from f5serve.core.settings import Settings, cache_dir
 from f5serve.core.writing import write_file
 from f5serve.families.f5.checkpoint import Checkpoint, log_once, variant_question
+from f5serve.families.f5.contents import holds_unett
 from f5serve.families.f5.locate import is_stock_or_demo, locate_weights
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.families.text_encoder.conditioning import TextEncoder, lay_out
@@ -42,7 +43,7 @@ def settle_variant(settings: Settings) -> Settings:
     if is_stock_or_demo(settings.model) and file.declared and file.declared.variant == settings.variant:
         return settings
     is_given = bool(settings.variant or file.declared)
-    checkpoint = Checkpoint(settings if is_given else replace(settings, variant="v1"))
+    checkpoint = Checkpoint(settings if is_given or holds_unett(file.weights) else replace(settings, variant="v1"))
     if checkpoint.spec.backbone != "DiT":  # upstream has only one variant of the UNetT
         return settings
     losses = _read_losses(checkpoint, settings)
