@@ -1,5 +1,6 @@
 """scripts/export_vocoder_to_onnx.py"""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from f5serve.cli.flags import flag
 from f5serve.core.extras import needs_extra
 from f5serve.core.settings import Settings
 from f5serve.core.writing import drafting
+
+log = logging.getLogger(__name__)
 
 app = typer.Typer(add_completion=False)
 
@@ -25,9 +28,12 @@ def export(
     with needs_extra("server", "Exporting the vocoder"):
         from f5serve.engine.tensorrt.export import export_vocoder
         from f5serve.families.registry import open_family
+        from f5serve.vocoders.bigvgan import BigVGAN
 
     loaded = open_family(Settings(model=model, vocoder=None if vocoder == "vocos" else vocoder)).vocoder
     loaded.check_exportable()
+    if vocoder == "vocos" and isinstance(loaded, BigVGAN):
+        log.warning("Exporting BigVGAN, not Vocos: --vocoder vocos means the model's own, and %s needs BigVGAN", model)
     with drafting(output_path) as draft:
         export_vocoder(loaded, draft)
     typer.echo(f"Wrote {output_path}")
