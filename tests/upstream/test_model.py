@@ -21,6 +21,7 @@ from f5serve.runtime.sampler import Sampler
 from f5serve.streaming.model_info import F5_TTS
 from f5serve.vocoders import bigvgan
 from f5serve.vocoders.vocos import MEL
+from tests.support.folders import edit
 from tests.upstream.oracle import TOLERANCE, packaged, random_cfm, relative_error, stock_config, stock_vocab
 
 pytestmark = pytest.mark.slow
@@ -162,7 +163,9 @@ def test_the_comparison_fails_when_v0_and_v1_are_swapped(variant, other, tmp_pat
 
 def test_e2_needs_no_config_and_the_comparison_fails_if_every_head_is_rotated(tmp_path):
     pair = make_pair(tmp_path, *CONFIGS["E2"])
-    right, wrong = (Pair(pair.theirs, replace(pair.settings, config=None, variant=v)).ours() for v in (None, "v1"))
+    right = Pair(pair.theirs, replace(pair.settings, config=None)).ours()
+    edit(tmp_path / "training.yaml", "pe_attn_head: 1", "pe_attn_head: null")
+    wrong = pair.ours()
     assert step_error(pair, right, frames=101) < TOLERANCE
     assert step_error(pair, wrong, frames=101) > 100 * TOLERANCE
 
