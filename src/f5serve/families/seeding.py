@@ -85,6 +85,11 @@ def draw(shapes: Shapes, bits: np.random.PCG64, *, embeddings: Collection[str] =
     return weights
 
 
+def rotary_frequencies(head_dim: int) -> torch.Tensor:
+    """Published checkpoints hold them, and their makers' loaders demand them."""
+    return 1 / 10_000 ** (torch.arange(0, head_dim, 2) / head_dim)
+
+
 def uniform(shape: tuple[int, ...], deviation: float, bits: np.random.PCG64) -> np.ndarray:
     """From the generator's raw bits, which no release of a library and no CPU changes."""
     count = math.prod(shape)

@@ -10,6 +10,7 @@ ROTARY_FREQUENCIES = "rotary_embed.inv_freq"  # computed, and not learnt
 # This projection reads the noisy mel and then the conditions. Only the first changes from step to step, so its
 # columns go to the DiT, and the rest go to the family's conditioning with the bias.
 INPUT_WEIGHT, INPUT_BIAS = "input_embed.proj.weight", "input_embed.proj.bias"
+CONVOLUTIONS = ("conv1d.0", "conv1d.2")  # the two for position, unless a family renamed them
 _POSITION = "input_embed.conv_pos_embed"
 SHARED_NAMES = {
     "time_embed.time_mlp.0": "time_in",

@@ -1,11 +1,10 @@
 """The UNetT's weights under the names that its makers gave them."""
 
 from f5serve.checkpoint.tensors import Shapes, Weights, layer
-from f5serve.families.stock_dit import SHARED_NAMES, block_shapes, input_shapes, own_weights
+from f5serve.families.stock_dit import CONVOLUTIONS, SHARED_NAMES, block_shapes, input_shapes, own_weights
 from f5serve.nn.flow import Network
 from f5serve.nn.unett import UNetTSpec
 
-CONVOLUTIONS = ("conv1d.0", "conv1d.2")
 # A block is a list: its skip's projection, a norm, attention, a norm and the feed-forward.
 _PARTS = {"0.weight": "skip.weight", "1.g": "norm.weight", "2.": "attn.", "3.g": "ff_norm.weight", "4.": "ff."}
 

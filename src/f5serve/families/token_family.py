@@ -12,7 +12,9 @@ from torch import Tensor
 
 from f5serve import demo
 from f5serve.audio.decode import decode
+from f5serve.checkpoint.config import number
 from f5serve.checkpoint.folder import Folder
+from f5serve.checkpoint.hyperyaml import HyperYaml
 from f5serve.core import limits
 from f5serve.core.clip import Clip
 from f5serve.core.errors import InputError
@@ -74,6 +76,12 @@ class TokenFamily(Family):
         """Load and try all that a voice needs, so that no request waits for it or finds it faulty."""
         audio, transcript = demo.clip()
         self.prepare_voice(Clip(*decode(audio), transcript))
+
+
+def read_fixed_ratio(document: HyperYaml) -> float | None:
+    """Our own key in a model's config, which fixes the length of a seeded model's speech."""
+    fixed = {"tokens_per_text_token": document.get("tokens_per_text_token")}
+    return None if None in fixed.values() else float(number(fixed, "tokens_per_text_token", 1.0, least=LEAST_RATIO))
 
 
 def length_bounds(voice: TokenVoice, text_tokens: int, fixed_ratio: float | None) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from f5serve.checkpoint.hyperyaml import TAG, HyperYaml
 from f5serve.core.errors import InputError
 from f5serve.families import stock_decoder
 from f5serve.families.cosyvoice.version import CODES, V2, Version
-from f5serve.families.token_family import FRAMES_PER_TOKEN
+from f5serve.families.token_family import FRAMES_PER_TOKEN, read_fixed_ratio
 from f5serve.nn.conformer import ConformerSpec
 from f5serve.nn.decoder import DecoderSpec
 from f5serve.nn.dit import POSITION_GROUPS, DiTSpec
@@ -60,7 +60,7 @@ class Config:
     sampling: Sampling
     hift: HiFTSpec
     mel: SlaneyMelSpec
-    tokens_per_text_token: float | None  # our own key. It fixes the length of a seeded model's speech
+    tokens_per_text_token: float | None
 
 
 def read_config(path: Path, version: Version) -> Config:
@@ -68,13 +68,12 @@ def read_config(path: Path, version: Version) -> Config:
     with faults_in(path):
         require({"sample_rate": document.get("sample_rate") or MEL.sample_rate}, {"sample_rate": MEL.sample_rate})
         require(document.section("llm"), {"speech_token_size": CODES})
-        fixed = {"tokens_per_text_token": document.get("tokens_per_text_token")}
         return Config(
             _flow(document, has_conformer=is_second),
             _sampling(document.section("llm.sampling"), range(CODES, version.outputs)),
             _hift(document, causal=not is_second),
             _mel({"fmax": 8_000 if is_second else None} | document.section("feat_extractor")),
-            None if None in fixed.values() else number(fixed, "tokens_per_text_token", 1.0, least=2),
+            read_fixed_ratio(document),
         )
 
 

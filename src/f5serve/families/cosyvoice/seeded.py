@@ -29,6 +29,7 @@ from f5serve.families.seeding import (
     COMMON_WORDS,
     draw,
     merged_tokens,
+    rotary_frequencies,
     uniform,
     write_json,
     write_onnx,
@@ -137,8 +138,7 @@ def _flow_weights(spec: FlowSpec, bits: np.random.PCG64) -> Weights:
         for embed, kind in product((TOKEN_EMBED, FRAME_EMBED), ("weight", "bias")):
             weights[f"{embed}.1.{kind}"] /= math.sqrt(spec.conformer.dim)  # or its scale would drown the blocks
     else:
-        width = spec.estimator.head_dim
-        weights[checkpoint.ESTIMATOR + ROTARY_FREQUENCIES] = 1 / 10_000 ** (torch.arange(0, width, 2) / width)
+        weights[checkpoint.ESTIMATOR + ROTARY_FREQUENCIES] = rotary_frequencies(spec.estimator.head_dim)
     return weights
 
 

@@ -17,13 +17,14 @@ from f5serve.families.f5.locate import WeightsFile, locate_vocab, locate_weights
 from f5serve.families.f5.spec import ModelSpec
 from f5serve.families.f5.vocabulary import Vocabulary, read_tokens
 from f5serve.families.stock_dit import (
+    CONVOLUTIONS,
     INPUT_WEIGHT,
     ROTARY_FREQUENCIES,
     dit_network,
     time_shapes,
     trunk_shapes,
 )
-from f5serve.families.stock_unett import CONVOLUTIONS, unett_network, unett_shapes
+from f5serve.families.stock_unett import unett_network, unett_shapes
 from f5serve.families.text_encoder.spec import EMBEDDING, TEXT, text_shapes, text_weights
 from f5serve.nn.flow import Network
 from f5serve.nn.unett import UNetTSpec

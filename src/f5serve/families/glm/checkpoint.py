@@ -13,7 +13,14 @@ from f5serve.checkpoint.tensors import Shapes, Weights, dimension
 from f5serve.families.glm.config import MEL, SPEAKER_DIM
 from f5serve.families.glm.speech_tokenizer import CODES, WhisperSpec
 from f5serve.families.stock_decoder import layer_shapes
-from f5serve.families.stock_dit import INPUT_WEIGHT, ROTARY_FREQUENCIES, dit_network, time_shapes, trunk_shapes
+from f5serve.families.stock_dit import (
+    CONVOLUTIONS,
+    INPUT_WEIGHT,
+    ROTARY_FREQUENCIES,
+    dit_network,
+    time_shapes,
+    trunk_shapes,
+)
 from f5serve.families.text_encoder.spec import EMBEDDING, TEXT, TextSpec, text_shapes, text_weights
 from f5serve.nn.decoder import DecoderSpec
 from f5serve.nn.dit import DiTSpec
@@ -23,7 +30,6 @@ from f5serve.vocoders.hift import HiFT, HiFTSpec
 LLAMA_EMBEDDING, LLAMA_HEAD = "model.embed_tokens.weight", "lm_head.weight"
 WHISPER = "model.encoder."
 HEAD_DIM = 64
-_CONVOLUTIONS = ("conv1d.0", "conv1d.2")
 _PREFIXES = {TEXT: "text_emb_layer.", "input_embed.": "emb_concator."}  # F5's, and this model's
 
 
@@ -46,7 +52,7 @@ class FlowSpec(NamedTuple):
 
     def shapes(self) -> Shapes:
         """Under F5's names."""
-        trunk = trunk_shapes(self.dit, MEL.channels + self.token_dim, _CONVOLUTIONS)
+        trunk = trunk_shapes(self.dit, MEL.channels + self.token_dim, CONVOLUTIONS)
         return text_shapes(replace(self.text, vocab_size=self.rows - 1)) | time_shapes(self.dit) | trunk
 
 
@@ -73,7 +79,7 @@ def network(path: Path) -> Network:
     spec, stock = read_flow(path)
     tensors.check_finite(stock, str(path))  # the small encoder's too, so that no engine is built in vain
     dit = {name: weight for name, weight in stock.items() if not name.startswith(TEXT)}
-    return dit_network(spec.dit, dit, _CONVOLUTIONS)
+    return dit_network(spec.dit, dit, CONVOLUTIONS)
 
 
 def encoder(path: Path) -> tuple[TextSpec, Weights]:

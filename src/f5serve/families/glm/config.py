@@ -6,6 +6,7 @@ from f5serve.checkpoint.config import faults_in, number, read_json, require
 from f5serve.checkpoint.hyperyaml import HyperYaml
 from f5serve.core.errors import InputError
 from f5serve.families.glm.speech_tokenizer import CHANNELS, CODES, POOLED, WhisperSpec
+from f5serve.families.token_family import read_fixed_ratio
 from f5serve.nn.decoder import DecoderSpec
 from f5serve.nn.mel import SlaneyMelSpec
 from f5serve.nn.sampling import Sampling
@@ -41,13 +42,12 @@ FLOW_SWITCHES = {
 
 
 def read_flow_config(path: Path) -> float | None:
-    """Check it, and give our own key `tokens_per_text_token`, which fixes the length of a seeded model's speech."""
+    """Check it, and give any fixed ratio of speech tokens to text tokens."""
     document = HyperYaml(path)
     with faults_in(path):
         require(dict.fromkeys(FLOW_SWITCHES, "missing") | (flow := document.section("flow")), FLOW_SWITCHES)
         require(flow, {"mel_dim": MEL.channels, "t_scheduler": "cosine", "use_wavlm_emb": False})
-        fixed = {"tokens_per_text_token": document.get("tokens_per_text_token")}
-        return None if None in fixed.values() else float(number(fixed, "tokens_per_text_token", 1.0, least=2))
+        return read_fixed_ratio(document)
 
 
 def read_whisper_spec(path: Path) -> WhisperSpec:

@@ -109,13 +109,13 @@ def _write_flow(folder: Path, spec: FlowSpec, ratio: float | None, bits: np.rand
     switches = "".join(f"  {key}: {value}\n" for key, value in FLOW_SWITCHES.items())
     document = f"tokens_per_text_token: {json.dumps(ratio)}\nflow: !new:flow.flow.Flow\n{switches}"
     (folder / locate.CONFIG).write_text(document, encoding="utf-8")
-    weights, width = seeding.draw(spec.shapes(), bits, embeddings=[EMBEDDING]), checkpoint.HEAD_DIM
+    weights = seeding.draw(spec.shapes(), bits, embeddings=[EMBEDDING])
     for name, weight in weights.items():
         if ".grn." in name:
             weight *= 0.3 * weight.numel() ** 0.5
         elif name.endswith("linear.weight"):  # a modulation. The speaker's length is 1, so its values are small
             weight[:, spec.dim :] *= 8
-    weights[ROTARY_FREQUENCIES] = 1 / 10_000 ** (torch.arange(0, width, 2) / width)
+    weights[ROTARY_FREQUENCIES] = seeding.rotary_frequencies(checkpoint.HEAD_DIM)
     torch.save({"model": {published(name): weight for name, weight in weights.items()}}, folder / locate.FLOW)
 
 
