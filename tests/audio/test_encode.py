@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from f5serve.audio.encode import FORMATS, Encoder, encode, output_rate
+from f5serve.audio.encode import FORMATS, Encoder, encode, held_back, output_rate
+from f5serve.bench.playtime import Playtime
 from f5serve.core.errors import InputError
 from tests.gateway.helpers import decoded, seconds
 from tests.support.tone_triton import tone
@@ -49,6 +50,16 @@ def test_the_default_rate_is_the_sources_or_the_nearest_above_that_the_format_ca
 def test_most_of_a_first_piece_can_be_played_at_once(format):
     first = Encoder(format, RATE).write(TONE[:19_200])
     assert seconds(first, format, output_rate(format, RATE)) >= 0.65
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_what_a_stream_cannot_play_yet_is_known_at_every_rate(format):
+    random = np.random.default_rng(0)
+    for rate in FORMATS[format].rates:
+        encoder, playtime = Encoder(format, RATE, rate), Playtime(format, rate)
+        pieces = [TONE[:count] for count in random.integers(2_000, 9_000, 40)]
+        unplayed = np.cumsum([len(piece) / RATE - playtime.add(encoder.write(piece)) for piece in pieces])
+        assert unplayed.max() - 1e-6 <= held_back(format, RATE, rate) < unplayed.max() + 0.25, rate
 
 
 @pytest.mark.parametrize("format", ["pcm", "wav", "flac"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -71,8 +73,15 @@ def test_what_cannot_be_sent_is_refused_before_sending(clip):
 
 def test_a_chunk_reads_back_and_a_whole_request_is_none():
     chunk = Chunk("Hi.", Options(seed=3), 7, tempo=1.5, stream="stream", due_in=-1.25, first=True, continues=True)
-    assert protocol.read_chunk(chunk.text, chunk.options, protocol.chunk_parameters(chunk)) == chunk
+    for each in (chunk, replace(chunk, held_back=0.1)):
+        assert protocol.read_chunk(each.text, each.options, protocol.chunk_parameters(each)) == each
     assert protocol.read_chunk("Hi.", Options(), {}) is None
+
+
+@pytest.mark.parametrize("value", [-1, 1_001, "0.1"])
+def test_a_chunk_cannot_be_held_back_for_any_time_at_all(value):
+    with pytest.raises(InputError, match="held_back_ms"):
+        protocol.read_chunk("Hi.", Options(), {"stream_id": "stream", "held_back_ms": value})
 
 
 def test_only_the_options_that_were_given_are_sent(clip):

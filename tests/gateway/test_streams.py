@@ -9,8 +9,11 @@ import pytest
 
 from f5serve.audio.encode import Encoder
 from f5serve.core import errors
+from f5serve.streaming.chunker import plan_chunks
+from f5serve.streaming.model_info import F5_TTS
 from tests.gateway.helpers import SEVERAL_CHUNKS, events, metric, post_by_hand, refusal, sentences, speak, streaming
 from tests.support.servers import wait_for
+from tests.support.simulation import OPTIONS, PACE
 from tests.support.tone_triton import chunk_index, length
 
 
@@ -46,6 +49,17 @@ def test_a_long_text_starts_like_a_short_one_and_later_chunks_are_due_before_pla
     assert length(short) < 3
     for index, call in enumerate(calls[1:], 1):
         assert 0 <= call.parameters["due_in_ms"] / 1000 <= 1.3 * sum(map(length, calls[:index]))
+
+
+@pytest.mark.parametrize(
+    ("format", "rate", "held_ms"), [("pcm", 24_000, 0), ("mp3", 24_000, 100), ("mp3", 8_000, 380), ("mulaw", 8_000, 80)]
+)
+def test_a_chunk_is_due_when_its_listener_runs_out_though_the_encoder_holds_more(http, triton, format, rate, held_ms):
+    speak(http, SEVERAL_CHUNKS, response_format=format, sample_rate=rate)
+    first, second, *_ = sorted(triton.calls, key=chunk_index)
+    planned = next(plan_chunks(SEVERAL_CHUNKS, PACE, OPTIONS, F5_TTS, streaming=True))
+    assert (first.text, first.parameters.get("held_back_ms", 0)) == (planned.text, held_ms)
+    assert second.parameters["due_in_ms"] <= round(1000 * planned.total_seconds) - held_ms
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,21 @@ def test_all_the_tokens_of_a_whole_chunk_are_urgent_if_it_begins_a_live_stream(l
     assert sum(asked) >= tokens if first else not any(asked)
 
 
+def test_later_hops_are_due_sooner_by_what_the_encoder_holds_back(load, monkeypatch):
+    def deadlines(held_back):
+        found.clear()
+        chunk = Chunk(TEXT, Options(steps=STEPS, seed=1), first=True, on_part=lambda part: None, held_back=held_back)
+        pipeline.synthesize(pipeline.voice(CLIP), chunk).result(PATIENCE)
+        return np.subtract(found[1:], found[0])
+
+    found, solve = [], Pipeline._solve
+    monkeypatch.setattr(
+        Pipeline, "_solve", lambda self, way, task, **hop: found.append(way.due) or solve(self, way, task, **hop)
+    )
+    with load()[0] as pipeline:
+        assert deadlines(0.0)[0] - deadlines(0.1)[0] == pytest.approx(0.1)
+
+
 def test_streams_and_whole_chunks_sound_together_as_they_do_alone_and_leave_no_block_behind(load):
     cases = [(TEXT[: 30 + 9 * seed], seed, (lambda part: None) if seed % 3 else None) for seed in range(5)]
     with load(block_cache_mb=10)[0] as pipeline:

@@ -87,11 +87,28 @@ def test_streams_that_go_on_keep_their_room_until_they_fall_silent(continues, la
         add(load, later)
 
 
+def test_a_second_chunk_counts_while_it_is_on_its_way_and_then_once():
+    def accepted(*, second_sent, later=0.0):
+        """New streams, after one whose first chunk is made."""
+        load, count = a_load(rate=5e-6), 0
+        load.remove(first := add(load, 0, "early"), 0, first.demand.seconds)
+        if second_sent:
+            load.add(replace(first, demand=first.following), 0, is_new=False)
+        with pytest.raises(BusyError):
+            while count < 100:
+                add(load, later, str(count))
+                count += 1
+        return count
+
+    gone_elsewhere = accepted(second_sent=False, later=limits.AWAITED_SECONDS)
+    assert 0 < accepted(second_sent=True) == accepted(second_sent=False) < gone_elsewhere
+
+
 def test_a_server_that_only_queues_starves_its_listeners_past_capacity():
-    assert Simulation(FP16, "replies", refuses=False).run(200, 15).dry > 0.1
+    assert Simulation(FP16, "replies", refuses=False).run(220, 15).dry > 0.1
 
 
-@pytest.mark.parametrize(("workload", "listeners"), [("replies", 145), ("paragraphs", 170)])
+@pytest.mark.parametrize(("workload", "listeners"), [("replies", 160), ("paragraphs", 180)])
 def test_nobody_is_refused_near_capacity_and_bulk_work_takes_only_what_is_left(workload, listeners):
     alone, beside = (Simulation(FP16, workload, bulk=bulk).run(listeners, 20) for bulk in (0, 24))
     assert alone.holds and beside.holds and beside.bulk
@@ -100,7 +117,7 @@ def test_nobody_is_refused_near_capacity_and_bulk_work_takes_only_what_is_left(w
 
 @pytest.mark.parametrize(
     ("gpu", "workload", "capacity", "seconds"),
-    [(FP16, "replies", 155, 20), (FP16, "paragraphs", 185, 30), (SLOW, "replies", 30, 90), (SLOW, "books", 42, 150)],
+    [(FP16, "replies", 170, 20), (FP16, "paragraphs", 200, 30), (SLOW, "replies", 33, 90), (SLOW, "books", 45, 150)],
 )
 def test_past_capacity_the_device_stays_full_and_listeners_do_not_run_dry(gpu, workload, capacity, seconds):
     result = Simulation(gpu, workload).run(round(1.3 * capacity), seconds, ramp=40 if workload == "books" else None)
@@ -115,7 +132,7 @@ def test_audio_that_is_played_faster_counts_for_more(speed, callers):
 
 def test_a_language_model_that_fills_the_idle_time_is_not_taken_for_a_full_device():
     gpu = replace(FP16, slower=1.5)
-    held, over = (CosyVoice(gpu).run(listeners, 15) for listeners in (120, 340))
+    held, over = (CosyVoice(gpu).run(listeners, 15) for listeners in (120, 400))
     assert not held.refused and not held.dry and held.load < 0.5
     assert over.refused and over.dry < 0.005 and over.load > 0.8
 

@@ -50,9 +50,10 @@ def chunks_of(text, streaming):
     return plan_chunks(text or passage(600), PACE, Options(seed=1).over(F5_TTS.defaults), F5_TTS, streaming=streaming)
 
 
-def speak(synthesize, text=None, *, streaming=True, plan=at_once, clock=lambda: 100.0):
+def speak(synthesize, text=None, *, streaming=True, plan=at_once, clock=lambda: 100.0, held_back=0.0):
     chunks = chunks_of(text, streaming)
-    return AudioStream(next(chunks), synthesize, 24_000, streaming=streaming, clock=clock).pieces(planned(chunks, plan))
+    stream = AudioStream(next(chunks), synthesize, 24_000, streaming=streaming, held_back=held_back, clock=clock)
+    return stream.pieces(planned(chunks, plan))
 
 
 def on_a_loop(test):
@@ -113,11 +114,12 @@ async def test_a_stream_sends_its_first_chunk_alone_and_stays_just_ahead_of_its_
     await pieces.aclose()
 
 
+@pytest.mark.parametrize("held_back", [0.0, 0.1])
 @on_a_loop
-async def test_a_later_chunk_is_due_when_playback_reaches_it():
+async def test_a_later_chunk_is_due_when_playback_reaches_it(held_back):
     model, now = Model(), [100.0]
-    ends = np.cumsum([chunk.total_seconds for chunk in chunks_of(None, True)])
-    pieces = speak(model, clock=lambda: now[0])
+    ends = np.cumsum([chunk.total_seconds for chunk in chunks_of(None, True)]) - held_back
+    pieces = speak(model, clock=lambda: now[0], held_back=held_back)
     for index in (0, 1):
         piece = await asked_for(pieces)
         now[0] += 0.5 * index

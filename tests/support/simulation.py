@@ -9,6 +9,7 @@ from itertools import count
 
 import numpy as np
 
+from f5serve.audio.encode import held_back
 from f5serve.bench.report import DRY_SECONDS
 from f5serve.bench.workloads import listener_texts
 from f5serve.core.chunk import Chunk
@@ -29,25 +30,26 @@ PACE = Pace(
 PROMPT = round(PACE.seconds * PACE.frame_rate)
 OPTIONS = Options(seed=0).over(F5_TTS.defaults)
 RETRY_SECONDS = 1.0
+UNPLAYED_SECONDS = 0.085  # of an mp3 stream's audio, on average, until its last chunk
 
 
 @dataclass(frozen=True)
 class Gpu:
     """In seconds. The defaults are an H100's in float16."""
 
-    row: float = 7.15e-7
+    row: float = 6.7e-7
     fixed: float = 0.52e-3
-    attention: float = 2.38e-10  # for each pair of frames in a sequence
+    attention: float = 2.3e-10  # for each pair of frames in a sequence
     slower: float = 1.0
-    chunk: float = 1.6e-3  # the text encoder and the vocoder
-    way: float = 7e-3  # between the listener and the engine, in each direction
+    chunk: float = 0.6e-3  # the text encoder and the vocoder
+    way: float = 4e-3  # between the listener and the engine, in each direction
 
     def step(self, works: Sequence[Work]) -> float:
         each = (work.frames * (self.row + self.attention * work.frames / work.sequences) for work in works)
         return self.slower**0.5 * self.fixed + self.slower * max(sum(each), 1500 * self.row)
 
 
-FP16, FP8 = Gpu(), Gpu(row=4.37e-7)
+FP16, FP8 = Gpu(), Gpu(row=3.7e-7)
 
 
 @cache
@@ -93,7 +95,9 @@ class Result:
 
 
 class Simulation:
-    """Each listener plays its audio and then asks again. It follows `AudioStream` and `Worker._loop`."""
+    """Each listener plays its mp3 and then asks again. It follows `AudioStream` and `Worker._loop`."""
+
+    held_back = held_back("mp3", F5_TTS.sample_rate, F5_TTS.sample_rate)
 
     def __init__(
         self, gpu: Gpu, workload: str, *, refuses: bool = True, bulk: int = 0, seed: int = 0, speed: float = 1.0
@@ -153,14 +157,15 @@ class Simulation:
 
     def _submit(self, request: Request) -> None:
         waiting = sum(chunk.total_seconds for chunk in request.chunks[request.read : request.submitted])
-        due_in = max(0.0, request.heard_until - self.now) + waiting
+        ahead = max(0.0, request.heard_until + UNPLAYED_SECONDS * bool(request.read) - self.now) + waiting
+        due_in = max(0.0, ahead - self.held_back)
         self._travel(partial(self._arrive, request, request.chunks[request.submitted], due_in))
         request.submitted += 1
 
     def _arrive(self, request: Request, chunk: Chunk, due_in: float) -> None:
         first = chunk.index == 0
         chunk = replace(chunk, stream=request.stream, due_in=due_in, first=first, continues=not chunk.last)
-        owed = self._owed(chunk)
+        owed = self._owed(replace(chunk, held_back=self.held_back * first))
         try:
             self.load.add(owed, self.now, is_new=first)
         except BusyError:
@@ -191,7 +196,8 @@ class Simulation:
             else:
                 request.first_audio = self.now - request.asked
             start = max(self.now, request.heard_until)
-            request.heard_until = start + request.chunks[request.read].total_seconds
+            flushed = (request.read == len(request.chunks) - 1) - (request.read == 0)
+            request.heard_until = start + request.chunks[request.read].total_seconds + flushed * UNPLAYED_SECONDS
             self._pieces.append((start, request.heard_until))
             request.read += 1
             if request.read == len(request.chunks):
@@ -278,7 +284,7 @@ class CosyVoice(Simulation):
     def _advance(self, sentence: _Sentence) -> None:
         hop = sentence.hops
         if not sentence.is_solving and hop < len(self.HOPS) and sentence.tokens >= self._tokens_for(hop):
-            sentence.is_solving, due = True, sentence.due + sum(self.HOPS[:hop]) / 50
+            sentence.is_solving, due = True, sentence.due + max(0.0, sum(self.HOPS[:hop]) / 50 - self.held_back)
             self._add(self.HOPS[hop], 10, partial(self._solved, sentence), deadline=due, first=not hop)
 
     def _tokens_for(self, hop: int) -> int:

@@ -27,6 +27,7 @@ class Format:
     rates: tuple[int, ...] = (8_000, 11_025, 12_000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000)
     default_rate: int | None = None  # where it is not the source's
     subtype: str = "PCM_16"  # of its samples, as libsndfile names it, where it has no muxer
+    held: int = 0  # the most samples that its codec holds back, at rates up to `_LONGER_FRAMES_RATE`
 
     def bytes_a_second(self, rate: int) -> int:
         """At most, near enough."""
@@ -35,7 +36,7 @@ class Format:
 
 FORMATS = {
     # LAME's default noise shaping takes most of its time, and speech has bits to spare at this rate.
-    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000, codec_options={"compression_level": "7"}),
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", 64_000, codec_options={"compression_level": "7"}, held=2_400),
     # Ogg holds back a second of audio to fill a page, unless told to close one every 20 ms.
     # Opus takes three times as long at its default complexity.
     "opus": Format(
@@ -46,9 +47,10 @@ FORMATS = {
         {"page_duration": "20000"},
         {"compression_level": "5"},
         rates=(8_000, 12_000, 16_000, 24_000, 48_000),
+        held=960,
     ),
-    "aac": Format("audio/aac", "adts", "aac", 64_000, codec_options={"aac_coder": "fast"}),
-    "flac": Format("audio/flac", "flac", "flac"),
+    "aac": Format("audio/aac", "adts", "aac", 64_000, codec_options={"aac_coder": "fast"}, held=2_048),
+    "flac": Format("audio/flac", "flac", "flac", held=2_304),
     "wav": Format("audio/wav"),
     "pcm": Format("audio/pcm"),
     "f32le": Format("application/octet-stream", subtype="FLOAT"),
@@ -56,6 +58,8 @@ FORMATS = {
     "alaw": Format("audio/PCMA", default_rate=8_000, subtype="ALAW"),
 }
 _UNKNOWN_SIZE = 0xFFFFFFFF
+_LONGER_FRAMES_RATE = 24_000  # above which codecs put more samples in a frame
+_RESAMPLER_SECONDS = 0.08  # the most that it holds back
 
 
 def check_output(format: str, rate: int | None) -> None:
@@ -69,6 +73,11 @@ def output_rate(format: str, source_rate: int, rate: int | None = None) -> int:
     check_output(format, rate)
     rates = FORMATS[format].rates
     return rate or FORMATS[format].default_rate or next((each for each in rates if each >= source_rate), rates[-1])
+
+
+def held_back(format: str, source_rate: int, rate: int) -> float:
+    """At most so many seconds at the end of a stream's audio so far cannot be played until more follows."""
+    return FORMATS[format].held / min(rate, _LONGER_FRAMES_RATE) + (rate != source_rate) * _RESAMPLER_SECONDS
 
 
 def encode(samples: np.ndarray, source_rate: int, format: str, rate: int | None = None) -> bytes:

@@ -6,6 +6,7 @@ Every tensor has a batch axis of 1. Types go by their wire names, where text is 
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ DTYPES = {"FP32": np.float32, "INT32": np.int32, "INT64": np.int64, "BYTES": np.
 Tensors = dict[str, np.ndarray]
 Parameters = dict[str, str | int | bool]
 
+_MAX_HELD_MS = 1_000
 _MAX_DUE_MS = 10**12
 _TEMPO_PERCENTS = (1, 10_000)
 _ERRORS: dict[str, type[F5ServeError]] = {
@@ -143,6 +145,7 @@ def chunk_parameters(chunk: Chunk) -> Parameters:
         **({PRIORITY: LATER_PRIORITY} if chunk.index else {}),
         **({"continues": True} if chunk.continues else {}),
         **({"tempo_percent": round(np.clip(100 * chunk.tempo, *_TEMPO_PERCENTS))} if chunk.tempo != 1 else {}),
+        **({"held_back_ms": round(chunk.held_back * 1000)} if chunk.held_back else {}),
         **({IN_PARTS: True} if chunk.on_part else {}),
         **chunk.trace,
     }
@@ -162,8 +165,9 @@ def read_chunk(text: str, options: Options, parameters: Mapping[str, Any]) -> Ch
     stream, first = str(parameters[STREAM_ID]), parameters.get("opening") is True
     continues = parameters.get("continues") is True
     check_range("tempo_percent", percent := parameters.get("tempo_percent", 100), _TEMPO_PERCENTS, whole=True)
-    due_in, tempo = due_in_ms / 1000, percent / 100
-    return Chunk(text, options, index, tempo=tempo, stream=stream, due_in=due_in, first=first, continues=continues)
+    check_range("held_back_ms", held_ms := parameters.get("held_back_ms", 0), (0, _MAX_HELD_MS), whole=True)
+    chunk = Chunk(text, options, index, tempo=percent / 100, stream=stream, first=first, continues=continues)
+    return replace(chunk, due_in=due_in_ms / 1000, held_back=held_ms / 1000)
 
 
 def cancel_request(call_id: str) -> tuple[Tensors, Parameters]:

@@ -44,6 +44,7 @@ class Chunk:
     # Asks a model that can to stream the chunk. It is called in order, from any thread, with each part but the last,
     # and must return at once. The chunk's result still holds all its samples.
     on_part: "Callable[[np.ndarray], None] | None" = field(default=None, compare=False, repr=False)
+    held_back: float = 0.0  # seconds of a first chunk that its encoder keeps, so that all after them is due sooner
 
     @property
     def total_seconds(self) -> float:

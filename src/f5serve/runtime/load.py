@@ -19,6 +19,7 @@ MARGIN_SECONDS, FULL_MARGIN_SECONDS = 0.1, 0.4
 FULL_MARGIN_STEPS = 8  # and as long as so many steps take, which matters on a slow GPU
 FULL_SECONDS = 5.0
 GRACE_SECONDS = 0.6  # for a chunk that was due on arrival, or nearly: refusing others would not have saved it
+AWAITED_SECONDS = 0.25  # for a second chunk, which is sent once the first is heard. After that, it went elsewhere
 MOST_ONGOING = 0.98  # of the device, for streams with more to come. Their later chunks are in no queue yet
 STUCK_CHUNKS, STUCK_SECONDS = 4, 0.1  # so many, so near running dry, show a delay that step times do not
 MOST_VOCODING = 64  # live chunks or parts in the vocoder's queue. So many show that it is full before the engine is
@@ -52,6 +53,7 @@ class Owed:
     first: bool  # a listener is waiting in silence for it
     continues: bool
     in_parts: bool
+    held_back: float = 0.0  # seconds of its first audio, which cannot be played until more comes
     excused_until: float = 0.0  # it cannot be expected any sooner
     # If no block is cached, each hop costs more than the one before. This is the latest, and whether any follows it.
     hop: Demand = Demand(0.0, 0.0)  # noqa: RUF009
@@ -72,8 +74,8 @@ class Owed:
         else:
             own = pace.seconds_for(chunk.text, chunk.options)
             following = min(GROWTH * own, NEXT_SECONDS * chunk.tempo, LONGEST_SECONDS) if chunk.first else own
-        due = now + chunk.due_in
-        return cls(chunk.stream, due, demand(own), demand(following), chunk.first, chunk.continues, in_parts)
+        due, demands = now + chunk.due_in, (demand(own), demand(following))
+        return cls(chunk.stream, due, *demands, chunk.first, chunk.continues, in_parts, chunk.held_back)
 
     @property
     def has_more(self) -> bool:
@@ -87,6 +89,7 @@ class Load:
         self._times, self._refuses = times, refuses
         self._lock = threading.Lock()
         self._open: set[Owed] = set()
+        self._awaited: dict[str, tuple[float, Owed]] = {}  # by stream: until when, and its first chunk, which is made
         self._playing, self._ongoing = Playing(), Ongoing()
         self._full_until = self._busy_at = self._counted_at = -math.inf
         self._hop_weight = self._new_weight = 1.0
@@ -102,6 +105,9 @@ class Load:
         with self._lock:
             if not self._open and now > self._busy_at + IDLE_SECONDS:
                 self._ongoing = Ongoing()
+            self._awaited = {
+                name: each for name, each in self._awaited.items() if name != owed.stream and now < each[0]
+            }
             is_judged = is_new and self._refuses
             if is_judged or now > self._counted_at + IDLE_SECONDS:
                 self._counted_at = now
@@ -124,6 +130,8 @@ class Load:
         with self._lock:
             self._open.remove(owed)
             self._busy_at = now
+            if owed.first and owed.continues and seconds:
+                self._awaited[owed.stream] = now + AWAITED_SECONDS, owed
             self._play(owed, now, seconds)
             if not (seconds and owed.continues):
                 self._ongoing.end(owed.stream)
@@ -145,8 +153,8 @@ class Load:
             self._new_weight = _HOP_MEMORY * self._new_weight + weight(new, 1)
 
     def _play(self, owed: Owed, now: float, seconds: float) -> None:
-        start = max(now, owed.due)
-        owed.due, owed.first = start + seconds, False
+        start, held_back = max(now, owed.due), owed.held_back if owed.first and owed.has_more else 0.0
+        owed.due, owed.first = start + max(seconds - held_back, seconds / 2), False
         if seconds:
             self._playing.add(now, start, owed.due, self._scale(owed) * owed.demand.pace)
             self._ongoing.add(owed.stream, now, start, owed.due, self._scale(owed) * owed.following.pace)
@@ -185,6 +193,7 @@ class Load:
         later += [
             (busy + each.demand.seconds, self._cost(each, each.following.work)) for each in firsts if each.has_more
         ]
+        later += [(each.due - now, self._cost(each, each.following.work)) for _, each in self._awaited.values()]
         for left, cost in sorted(later):
             busy += cost
             if busy > max(left - margin, GRACE_SECONDS - min(margin, FULL_MARGIN_SECONDS)):

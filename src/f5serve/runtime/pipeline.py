@@ -58,6 +58,7 @@ class _Way(NamedTuple):
     voice: Voice
     span: Span
     due: float  # by the monotonic clock
+    start: float  # likewise, from which its later frames' deadlines count
     first: bool
     bulk: bool
     tally: Tally | None  # unless it is bulk
@@ -125,7 +126,7 @@ class Pipeline:
         except BaseException:
             place.cancel()
             raise
-        way = _Way(voice, span, due, chunk.first, bulk, tally)
+        way = _Way(voice, span, due, due - chunk.held_back, chunk.first, bulk, tally)
         on_part = partial(tally.pass_on, chunk.on_part) if tally and chunk.on_part else chunk.on_part
         audio = then(made if isinstance(made, Future) else resolved(made), partial(self._begin, way, on_part))
         if tally:
@@ -208,7 +209,7 @@ class Pipeline:
 
         def from_frame(frame: int) -> _Way:
             """Later hops are due when the listener reaches them."""
-            return way._replace(due=way.due + frame / self.info.frame_rate, first=False) if frame > 0 else way
+            return way._replace(due=way.start + frame / self.info.frame_rate, first=False) if frame > 0 else way
 
         def solve(task: FlowTask, last: bool) -> Future[Tensor]:
             nonlocal solved

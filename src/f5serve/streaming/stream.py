@@ -90,7 +90,8 @@ class AudioStream:
     """Building it submits the first chunk, on whichever thread planned it, since each change of thread delays audio.
 
     Read `pieces` next, or call `close`. `in_parts` says that the model can stream inside a chunk. A stream
-    with a `loudness` needs `voice_loudness`.
+    with a `loudness` needs `voice_loudness`. If an encoder holds back the end of each piece, its listener needs the
+    next one `held_back` seconds sooner.
     """
 
     def __init__(
@@ -102,11 +103,12 @@ class AudioStream:
         streaming: bool,
         in_parts: bool = False,
         voice_loudness: VoiceLoudness = unknown_loudness,
+        held_back: float = 0.0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._synthesize, self._rate, self._streaming, self._clock = synthesize, rate, streaming, clock
         self._in_parts = in_parts and streaming
-        self._first, self._voice_loudness = first, voice_loudness
+        self._first, self._voice_loudness, self._held_back = first, voice_loudness, held_back
         self._id = uuid.uuid4().hex
         self._in_flight: deque[_Submitted] = deque()
         self._heard_until = 0.0  # when the listener will have played every piece so far
@@ -198,11 +200,12 @@ class AudioStream:
 
     def _submit(self, chunk: Chunk) -> None:
         live = self._streaming and chunk.options.priority == "live"
-        due_in = self.seconds_ahead() if live else chunk.seconds
+        due_in = max(0.0, self.seconds_ahead() - self._held_back) if live else chunk.seconds
         first, continues = live and chunk.index == 0, live and not chunk.last
         if chunk.options.loudness is not None:  # it is set here, so a server need not know the option
             chunk = replace(chunk, options=replace(chunk.options, loudness=None))
-        chunk = replace(chunk, stream=self._id, due_in=due_in, first=first, continues=continues)
+        held_back = self._held_back if first else 0.0
+        chunk = replace(chunk, stream=self._id, due_in=due_in, first=first, continues=continues, held_back=held_back)
         if self._in_parts and chunk.text and chunk.tempo == 1:  # a stretch needs the whole chunk
             parts = _Parts()
             when_done(audio := self._synthesize(replace(chunk, on_part=parts.add)), parts.wake)

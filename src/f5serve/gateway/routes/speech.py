@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter, Request, Response
 from starlette.types import Send
 
-from f5serve.audio.encode import FORMATS, check_output
+from f5serve.audio.encode import FORMATS, check_output, held_back
 from f5serve.core.chunk import Chunk
 from f5serve.core.options import Options
 from f5serve.gateway.cast import Cast
@@ -103,6 +103,7 @@ async def _speak(parse: Parse, body: bytearray, request: Request, owner: str, se
                     streaming=streaming,
                     in_parts=in_parts,
                     voice_loudness=plan.cast.loudness,
+                    held_back=held_back(output.format, rate, output.rate),
                 )
                 with closing(stream), services.encoders.open(output) as encoding:
                     async with aclosing(stream.pieces(planned(plan.chunks, plan_later))) as pieces:
