@@ -17,6 +17,7 @@ SPEC = dit.DiTSpec(channels=100, dim=256, depth=1, heads=2, head_dim=64, ff_dim=
 SLOTS = 4
 BOUNDS = {torch.float16: 3e-3, torch.bfloat16: 2.4e-2, FP8: 8e-2}  # by the type that a result is stored in
 LENGTHS = [(131, 5, 64), on_gpu((1100, 1, 193, 128, 4096, 385))]
+ODD_KEYS = tuple(length for strips in range(8) for length in (129 + 16 * strips, 272 + 16 * strips))
 # The interpreter has no bfloat16 GEMMs, and does not round to FP8 as a GPU does.
 NARROW = [pytest.param(torch.float16, id="fp16"), on_gpu(torch.bfloat16, "bf16"), on_gpu(FP8, "fp8")]
 VARIANTS = {"v1": SPEC, "v0": replace(SPEC, rotated=1), "qk_norm": replace(SPEC, qk_norm=True)}
@@ -134,7 +135,7 @@ def test_plain_gemm_of_an_odd_width(kernel_set, lengths, epilogue):
     step.check(out, plain(values) + (epilogue == Epilogue.ADD) * before)
 
 
-@for_each_kernel_set(lengths=LENGTHS, narrow=NARROW)
+@for_each_kernel_set(lengths=[*LENGTHS, on_gpu(ODD_KEYS, "odd keys")], narrow=NARROW)
 def test_attention_stays_within_each_sequence(kernel_set, lengths, narrow):
     step = Step(kernel_set, lengths, narrow=narrow)
     (qkv, values), out = step.random(3 * SPEC.attention_dim, spread=1.5), step.buffer(SPEC.attention_dim, narrow)

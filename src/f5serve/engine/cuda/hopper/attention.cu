@@ -4,10 +4,11 @@
 // the GEMMs, so the two overlap: the warpgroups take turns at the tensor cores, and take a softmax in between. A turn
 // is the weighing of one block of keys and the scores of the next.
 //
-// A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it.
+// A sequence's odd keys are taken first, so that only that block needs a mask and the rest lie wholly inside it. That
+// block is only as many strips wide as they need.
 //
-// Given: HEADS, GROUPS, BN, STAGES, Out (u16 for halves, u8 for FP8), score(sums, queries, keys, accumulate) and
-// weigh(sums, weights, values, accumulate), each for 16 terms of its sum.
+// Given: HEADS, GROUPS, BN, STAGES, Out (u16 for halves, u8 for FP8), score(sums, queries, keys, accumulate) for every
+// number of strips, and weigh(sums, weights, values, accumulate), each for 16 terms of its sum.
 
 constexpr int WIDTH = HEADS * HEAD_DIM, QUERY_BYTES = GROUPS * 64 * ROW_BYTES, KEY_BYTES = BN * ROW_BYTES;
 
@@ -18,6 +19,15 @@ struct Queries : Tile {
   // A sequence shorter than a block is read with the rows before it. Those after it may hold anything, NaN included.
   __device__ int lead() const { return max(BN - length, 0); }
 };
+
+// Calls `use` with room for the scores of the fewest strips that hold `keys`.
+template <int COUNT = 1, class Use>
+DEVICE void with_strips_for(int keys, Use use) {
+  if constexpr (COUNT < STRIPS)
+    if (keys > 16 * COUNT) return with_strips_for<COUNT + 1>(keys, use);
+  Scores<COUNT> scores;
+  use(scores, COUNT);
+}
 
 // Among four neighbouring threads: thread q ends with word q of each.
 DEVICE void transpose(u32 (&words)[4]) {
@@ -96,34 +106,39 @@ extern "C" __global__ __launch_bounds__((GROUPS + 1) * WARPGROUP, 1) void kernel
       continue;
     }
     const u64 query = describe(queries + query_ring.stage * QUERY_BYTES + group * 64 * ROW_BYTES);
-    Scores scores;
+    Scores<STRIPS> scores;
     float sums[HEAD_DIM / 2] = {};
     Softmax softmax;
     u32 values, in_use;  // of the block that the weights belong to
 
-    const auto start_weighing = [&] {
-      UNROLL for (int i = 0; i < STRIPS; ++i) weigh(sums, softmax.weights[i], describe(values) + i * ROW_BYTES, 1);
+    const auto start_weighing = [&](int strips) {
+      UNROLL for (int i = 0; i < strips; ++i) weigh(sums, softmax.weights[i], describe(values) + i * ROW_BYTES, 1);
     };
-    const auto take_turn = [&](bool weighs) {
+    const auto take_turn = [&](auto& next, int weighed) {
       const u32 stage = keys + ring.stage * 2 * KEY_BYTES;
       ring.await_filled(), await_turn(group);
-      if (weighs) pin(sums);
-      mma_begin();
-      if (weighs) start_weighing();
-      UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(scores, query + 2 * i, describe(stage) + 2 * i, i);
+      if (weighed) pin(sums);
+      mma_begin(), start_weighing(weighed);
+      UNROLL for (int i = 0; i < HEAD_DIM / 16; ++i) score(next, query + 2 * i, describe(stage) + 2 * i, i);
       mma_commit(), give_turn(next_group);
-      mma_wait<0>(), pin(scores);
-      if (weighs) pin(sums), barrier_arrive(in_use);
+      mma_wait<0>(), pin(next);
+      if (weighed) pin(sums), barrier_arrive(in_use);
       values = stage + KEY_BYTES, in_use = ring.freed();
       ring.advance();
     };
 
     query_ring.await_filled();
-    take_turn(false), softmax.begin(scores, tile.lead(), tile.odd_keys());
+    if (tile.blocks() == 1) {
+      take_turn(scores, 0), softmax.begin(scores, tile.lead(), tile.length, 0);
+    } else {
+      with_strips_for(tile.odd_keys(), [&](auto& odd, int strips) {
+        take_turn(odd, 0), softmax.begin(odd, 0, tile.odd_keys(), strips - 1), take_turn(scores, strips);
+      });
 #pragma unroll 1
-    for (int block = tile.blocks(); block > 1; --block) take_turn(true), softmax.update(scores, sums);
+      for (int block = tile.blocks() - 1; softmax.update(scores, sums), --block;) take_turn(scores, STRIPS);
+    }
     barrier_arrive(query_ring.freed());
-    pin(sums), mma_begin(), start_weighing(), mma_commit();
+    pin(sums), mma_begin(), start_weighing(STRIPS), mma_commit();
     mma_wait<0>(), pin(sums), barrier_arrive(in_use);
 
     UNROLL for (int r = 0; r < 2; ++r) {

@@ -15,7 +15,7 @@ from f5serve.core.writing import write_file
 from f5serve.engine.cuda.hopper.tiling import ROW_BYTES
 
 # Without contraction, the rounding of a sum cannot differ between two tile sizes of one kernel.
-OPTIONS = [b"--gpu-architecture=sm_90a", b"--std=c++17", b"--fmad=false"]
+OPTIONS = [b"--gpu-architecture=sm_90a", b"--std=c++17", b"--fmad=false", b"--device-as-default-execution-space"]
 
 TensorMap = ctypes.c_char * 128
 Argument = Tensor | float | ctypes.Array | None

@@ -74,7 +74,7 @@ def attention(heads: int, out: torch.dtype) -> KernelSource:
     text = _text(
         "softmax.cuh attention.cu",
         out,
-        _mma("score", ATTENTION_KEYS),
+        *(_mma("score", keys) for keys in range(16, ATTENTION_KEYS + 1, 16)),
         _mma("weigh", HEAD_DIM, from_registers=True),
         HEADS=heads,
         GROUPS=TILE_SLABS,
