@@ -31,18 +31,28 @@ class Conditions(NamedTuple):
 
 def lay_out(spec: TextSpec, prompt: Tensor, tokens: Sequence[int], frames: int, rows: int | None = None) -> Conditions:
     """Conditions on the CPU for `frames` frames, no fewer than the prompt's or the tokens, padded to `rows`."""
-    rows = rows or frames
-    ids = np.zeros(rows, np.int64)
+    packed = torch.empty(rows or frames, spec.channels + _INDEX_COLUMNS)
+    _pack(spec, prompt, tokens, frames, packed.numpy())
+    return _unpacked(packed)
+
+
+def _pack(spec: TextSpec, prompt: Tensor, tokens: Sequence[int], frames: int, out: np.ndarray) -> None:
+    """`Conditions` side by side. PyTorch would wake a pool of threads for this, and a copy would fault in new pages."""
+    mel, (ids, source, inside) = out[:, :-_INDEX_COLUMNS], out[:, -_INDEX_COLUMNS:].T
+    out.fill(0)
+    mel[: len(prompt)] = prompt.numpy()
     ids[: len(tokens)] = np.asarray(tokens) + 1
-    source = np.arange(rows)
+    source[:], inside[:frames] = np.arange(len(out)), 1
     if spec.text_upsampling and len(tokens):
         # Every token gets an even share of the frames, and the last ones take what is left over.
         share, left_over = divmod(frames, len(tokens))
         order = np.arange(len(tokens))
         source[:frames] = np.repeat(order, share + (order >= len(tokens) - left_over))
-    padded = np.zeros((rows, prompt.shape[1]), np.float32)
-    padded[: len(prompt)] = prompt.numpy()
-    return Conditions(*map(torch.from_numpy, (padded, ids, source, np.arange(rows) < frames)))
+
+
+def _unpacked(packed: Tensor) -> Conditions:
+    tokens, source, inside = packed[:, -_INDEX_COLUMNS:].long().unbind(1)
+    return Conditions(packed[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)
 
 
 class TextBlock(nn.Module):
@@ -129,12 +139,10 @@ class TextConditioning:
             self._graphs = Graphs(lambda bucket: self._run(self._rows[:bucket]), LENGTH_BUCKETS, device)
 
     def prepare(self, task: FlowTask) -> Tensor:
-        """`Conditions` side by side, to cross in one copy."""
+        """Its conditions cross to the device in one copy."""
         count = bucket_for(task.frames, LENGTH_BUCKETS) if self._graphed else task.frames
         rows = torch.empty(count, self._width, pin_memory=self._graphed)
-        conditions = lay_out(self._encoder.spec, task.prompt, task.conditions, task.frames, count)
-        parts = [part.numpy().reshape(count, -1) for part in conditions]
-        np.concatenate(parts, axis=1, out=rows.numpy())  # PyTorch would wake a pool of threads for it
+        _pack(self._encoder.spec, task.prompt, task.conditions, task.frames, rows.numpy())
         return rows
 
     def encode(self, prepared: Tensor, task: FlowTask) -> Tensor:
@@ -146,5 +154,4 @@ class TextConditioning:
         return torch.cat(both[: task.branches, : task.frames].unbind())
 
     def _run(self, rows: Tensor) -> Tensor:
-        tokens, source, inside = rows[:, -_INDEX_COLUMNS:].long().unbind(1)
-        return self._forward(rows[:, :-_INDEX_COLUMNS], tokens, source, inside != 0)
+        return self._forward(*_unpacked(rows))
