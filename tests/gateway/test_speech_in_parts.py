@@ -126,6 +126,7 @@ def test_the_socket_resamples_a_sentence_as_one_sound_and_its_words_have_audio_a
     shifts = np.array([word[1:] for word in reply.words]) - [word[1:] for word in expected.words]
     assert np.ptp(shifts) < 0.003 and (abs(shifts.max()) < 0.003 or user_agent != "Pipecat")  # LiveKit's has any stall
     assert metric(parted, "first_audio_seconds_count") == firsts + 1
+    assert min(model.calls, key=chunk_index).parameters.get("held_back_ms") == (None if rate == 24_000 else 80)
 
 
 def test_a_stall_in_a_sentence_is_kept_alive_by_its_own_samples_and_loses_no_word(parted, model, http, monkeypatch):

@@ -47,7 +47,7 @@ FORMATS = {
         {"page_duration": "20000"},
         {"compression_level": "5"},
         rates=(8_000, 12_000, 16_000, 24_000, 48_000),
-        held=960,
+        held=1_200,
     ),
     "aac": Format("audio/aac", "adts", "aac", 64_000, codec_options={"aac_coder": "fast"}, held=2_048),
     "flac": Format("audio/flac", "flac", "flac", held=2_304),

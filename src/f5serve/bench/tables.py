@@ -90,7 +90,7 @@ def headline(report: Report) -> str:
         return f"{interrupted}{counts}. {speed}; {waits}.{scores}"
     faults = "failure" if report.wait == "latency" else "failure or underrun"
     if report.through_gateway:
-        faults = f"refusal or failure, and under {MAX_DRY_SHARE:.1%} dry"
+        faults = f"refusal or failure, with under {MAX_DRY_SHARE:.1%} running dry"
     target = f"p95 {WAITS[report.wait].lower()} within {report.target_ms:g} ms and no {faults}"
     if not report.levels:
         return f"{interrupted}No load was held to its end."

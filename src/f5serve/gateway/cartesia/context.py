@@ -8,7 +8,7 @@ from functools import partial
 
 import anyio
 
-from f5serve.audio.encode import check_output
+from f5serve.audio.encode import check_output, held_back
 from f5serve.core.chunk import Chunk
 from f5serve.core.errors import InputError
 from f5serve.core.options import Options
@@ -109,6 +109,8 @@ class Context:
                     streaming=True,
                     in_parts=info.streams_in_chunk,
                     voice_loudness=self._cast.loudness,
+                    # A whole chunk is encoded by itself, to its end.
+                    held_back=held_back(output.format, rate, output.rate) if info.streams_in_chunk else 0.0,
                 )
                 async with aclosing(self._stream.pieces(chunks)) as pieces:
                     async for piece in pieces:
