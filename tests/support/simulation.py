@@ -49,7 +49,7 @@ class Gpu:
         return self.slower**0.5 * self.fixed + self.slower * max(sum(each), 1500 * self.row)
 
 
-FP16, FP8 = Gpu(), Gpu(row=3.7e-7)
+FP16 = Gpu()
 
 
 @cache
